@@ -1,0 +1,1 @@
+"""The edge tier: a Flower ClientApp on one box's own flows."""

@@ -1,0 +1,1 @@
+"""Federated intrusion detection for IoT networks."""

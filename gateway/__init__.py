@@ -1,0 +1,1 @@
+"""The gateway tier: a client to the cloud and a server to its edges."""

@@ -1,0 +1,1 @@
+"""What every tier shares: flows, networks, the round, settings and the model folder."""

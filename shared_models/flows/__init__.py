@@ -1,0 +1,1 @@
+"""From traffic files to encoded rows. Imports neither torch nor Flower."""

@@ -1,0 +1,78 @@
+"""Flows as narrow arrays: what every reader produces and everything else consumes."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Order = Literal["capture", "shuffled", "label-blocks"]
+Rows = NDArray[np.int64]
+
+UNLABELLED = -1
+NO_STRETCH = -1
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The feature columns, by name."""
+
+    numeric: tuple[str, ...]
+    categorical: tuple[str, ...]
+    units: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """One file that went into a table."""
+
+    path: str
+    digest: str
+    rows: int
+    order: Order
+
+
+@dataclass(frozen=True)
+class Label:
+    """One label as the data spells it (``neptune``), and the class it belongs to (``DoS``)."""
+
+    name: str
+    class_name: str
+    benign: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlowTable:
+    """Flows in file order. Every array has one entry per row, and may be memory-mapped."""
+
+    schema: Schema
+    numeric: NDArray[np.float32]
+    """Rows by ``schema.numeric``, unscaled. NaN is missing; infinities are kept."""
+    codes: NDArray[np.int32]
+    """Rows by ``schema.categorical``: indices into ``categories``."""
+    categories: tuple[tuple[str, ...], ...]
+    label: NDArray[np.int32]
+    """Indices into ``labels``, or UNLABELLED."""
+    labels: tuple[Label, ...]
+    file: NDArray[np.int32]
+    """Indices into ``files``."""
+    files: tuple[SourceFile, ...]
+    source_row: NDArray[np.int64]
+    """The flow's number among all flows read, from 0. It survives sampling."""
+    stretch: NDArray[np.int32]
+    """Names an unbroken stretch of one file in time order; NO_STRETCH where rows have none."""
+    fingerprint: NDArray[np.uint64]
+    """A hash of the features: equal for copies of one row."""
+    order: Order
+    time: NDArray[np.float64] | None = None
+    """Seconds since the epoch; NaN where one row lacks it."""
+    device: NDArray[np.uint64] | None = None
+    """A hash of the address of the flow's local end."""
+    group: NDArray[np.uint64] | None = None
+    """A hash of the value in the column that the caller asked to group by."""
+    folder: Path | None = None
+    """Where the arrays are stored, if they are."""
+
+    def __len__(self) -> int:
+        return len(self.label)
