@@ -12,6 +12,8 @@ Rows = NDArray[np.int64]
 
 UNLABELLED = -1
 NO_STRETCH = -1
+NO_HOST = 0
+NO_PORT = -1
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,24 @@ class Label:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Findings:
+    """What the reader learned about the files, for the audit."""
+
+    format: str = "arrays"
+    dataset: str = "table"
+    repairs: dict[str, int] = field(default_factory=dict)
+    dropped: dict[str, str] = field(default_factory=dict)
+    """Why each column is not a feature."""
+    dropped_scores: dict[str, list[float]] = field(default_factory=dict)
+    """For dropped columns that predict the label: that accuracy, and the majority's."""
+    artefacts: list[str] = field(default_factory=list)
+    """Features known to reflect the testbed rather than the traffic."""
+    partitions: dict[str, int] = field(default_factory=dict)
+    """Rows of each published partition, by the word in its file name."""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
 class FlowTable:
     """Flows in file order. Every array has one entry per row, and may be memory-mapped."""
 
@@ -71,6 +91,13 @@ class FlowTable:
     """A hash of the address of the flow's local end."""
     group: NDArray[np.uint64] | None = None
     """A hash of the value in the column that the caller asked to group by."""
+    source_host: NDArray[np.uint64] | None = None
+    """A hash of the source address, or NO_HOST."""
+    destination_host: NDArray[np.uint64] | None = None
+    """A hash of the destination address, or NO_HOST."""
+    destination_port: NDArray[np.int32] | None = None
+    """The port, or NO_PORT."""
+    findings: Findings = field(default_factory=Findings)
     folder: Path | None = None
     """Where the arrays are stored, if they are."""
 

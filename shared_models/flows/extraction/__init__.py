@@ -1,0 +1,1 @@
+"""From batches of cells to features, times, hosts and labels."""

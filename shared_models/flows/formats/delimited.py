@@ -1,0 +1,216 @@
+"""Rows of separated cells: the body of CSV, TSV, ARFF and Zeek logs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from shared_models.errors import InputError
+from shared_models.flows.formats.lines import (
+    NEWLINE,
+    TextSource,
+    outside_quotes,
+    positions,
+    unclosed_quote,
+)
+from shared_models.flows.formats.source import (
+    SAMPLE_ROWS,
+    Batch,
+    Decimal,
+    Repairs,
+    Wanted,
+    column_key,
+    numbered_rows,
+)
+from shared_models.flows.table import Rows
+
+_GROUPED_OR_DECIMAL = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    format: str
+    separator: bytes
+    skipped_lines: int
+    has_header: bool = True
+    quote: bytes | None = b'"'
+    comment: bytes = b"#"
+    missing: str = "-"
+    trailing_separators: int = 0
+    """Empty cells that end every row, beyond the named columns."""
+    spaces_separate: bool = False
+    """Whether three spaces stand for a separator, as in IoT-23."""
+    zeek_fields: bytes | None = None
+    """The ``#fields`` line, which logs joined end to end must agree on."""
+
+
+class DelimitedSource(TextSource):
+    def __init__(
+        self, name: str, header: Sequence[str], dialect: Dialect, head: Sequence[bytes]
+    ) -> None:
+        super().__init__(name, header)
+        self.format, self.has_header = dialect.format, dialect.has_header
+        self.skipped_lines, self.quote = dialect.skipped_lines, dialect.quote
+        self._dialect, self._header = dialect, header
+        self._width = len(header) + dialect.trailing_separators
+        rows = head[dialect.skipped_lines :][:SAMPLE_ROWS]
+        text, first_line = b"".join(rows), dialect.skipped_lines + 1
+        whole = self._whole_rows(text, 0, positions(text, NEWLINE), first_line)
+        if whole < text.count(b"\n"):
+            text = b"".join(rows[:whole])
+        self.sample = self.parse(text, first_line, Wanted(), Repairs()).cells
+        self.decimal = _decimal_mark(self.sample, text, dialect)
+
+    def parse(self, block: bytes, first_line: int, wanted: Wanted, repairs: Repairs) -> Batch:
+        dialect = self._dialect
+        if dialect.spaces_separate:
+            repairs["separators written as spaces"] += block.count(b"   ")
+            block = block.replace(b"   ", dialect.separator)
+        # Polars pads a short row and refuses a long one, so the total shows if all are whole.
+        numbers = wanted.numbers if self.decimal != "," else frozenset()
+        cells = self._cells(block, numbers) if self._is_plain(block) else None
+        separators = np.count_nonzero(np.frombuffer(block, np.uint8) == dialect.separator[0])
+        if cells is not None and separators == len(cells) * (self._width - 1):
+            lines = numbered_rows(first_line, len(cells))
+        else:
+            block, lines = self._whole_lines(block, first_line, repairs)
+            cells = self._cells(block, numbers)
+            if cells is None:
+                cells = self._cells(block, frozenset())
+            if cells is None or len(cells) != len(lines):
+                raise self._stray_quote(block, lines)
+        return self._without_filler(Batch(cells, lines, f"{self.name}, line"), repairs)
+
+    def _is_plain(self, block: bytes) -> bool:
+        """Whether the block has neither quotes nor comments."""
+        quote, comment = self._dialect.quote, self._dialect.comment
+        commented = comment in block and (block.startswith(comment) or b"\n" + comment in block)
+        return not commented and (quote is None or quote not in block)
+
+    def _cells(self, block: bytes, numbers: frozenset[str]) -> pl.DataFrame | None:
+        """None if a row is too long, or one of ``numbers`` holds anything else."""
+        dialect = self._dialect
+        schema = {name: pl.Float64 if name in numbers else pl.String for name in self.columns}
+        schema |= {f" {extra}": pl.String for extra in range(dialect.trailing_separators)}
+        if not block:
+            return pl.DataFrame(schema=schema)
+        try:
+            return pl.read_csv(
+                block,
+                has_header=False,
+                schema=schema,
+                separator=dialect.separator.decode(),
+                quote_char=dialect.quote.decode() if dialect.quote else None,
+                null_values=dialect.missing,
+                encoding="utf8-lossy",
+            )
+        except pl.exceptions.PolarsError:
+            return None
+
+    def _whole_lines(self, block: bytes, first_line: int, repairs: Repairs) -> tuple[bytes, Rows]:
+        """Cut out blank lines and comments, and refuse rows of the wrong length."""
+        dialect = self._dialect
+        unfinished = not block.endswith(b"\n")
+        block += b"\n" * unfinished
+        ends, separators = positions(block, NEWLINE), positions(block, dialect.separator[0])
+        last_lines = numbered_rows(first_line, len(ends))
+        if dialect.quote and dialect.quote in block:
+            quotes = positions(block, dialect.quote[0])
+            closed = outside_quotes(ends, quotes)
+            ends, last_lines = ends[closed], last_lines[closed]
+            separators = separators[outside_quotes(separators, quotes)]
+            if not closed[-1]:
+                raise unclosed_quote(self.name, int(last_lines.max(initial=first_line - 1)) + 1)
+        starts = np.concatenate([[0], ends[:-1] + 1])
+        lines = np.concatenate([[first_line], last_lines[:-1] + 1])
+        widths = np.diff(np.searchsorted(separators, ends), prepend=0) + 1
+        comments = np.frombuffer(block, np.uint8)[starts] == dialect.comment[0]
+        # In a CSV, a row as wide as the others is a row, whatever it starts with.
+        odd = (widths != self._width) | (comments & (dialect.zeek_fields is not None))
+        for row in np.flatnonzero(odd):
+            text = block[starts[row] : ends[row]]
+            if not text.strip(b" \t\r\x1a" + dialect.separator):
+                repairs["empty rows skipped"] += bool(text) or not unfinished
+            elif comments[row]:
+                self._check_comment(text, lines[row])
+            else:
+                cut = unfinished and row == len(ends) - 1
+                raise self._wrong_width(int(widths[row]), lines[row], cut=cut)
+        if odd.any():
+            block = np.frombuffer(block, np.uint8)[np.repeat(~odd, ends + 1 - starts)].tobytes()
+        return block, lines[~odd]
+
+    def _check_comment(self, text: bytes, line: int) -> None:
+        fields = self._dialect.zeek_fields
+        if fields and text.startswith(b"#fields") and text.split() != fields.split():
+            raise InputError(
+                f"{self.name}, line {line}: the fields change here; keep such logs in "
+                "separate files"
+            )
+
+    def _wrong_width(self, width: int, line: int, *, cut: bool) -> InputError:
+        expected = "the header has" if self.has_header else "other rows have"
+        cause = "the file is cut short: " if cut and width < self._width else ""
+        return InputError(
+            f"{self.name}, line {line}: {cause}{width} fields where {expected} {self._width}"
+        )
+
+    def _stray_quote(self, block: bytes, lines: Rows) -> InputError:
+        quote, separator = re.escape(self.quote or b'"'), re.escape(self._dialect.separator)
+        inside = b"[^%b%b\r\n]" % (quote, separator)
+        stray = re.search(inside + quote + inside, block)
+        row = min(block.count(b"\n", 0, stray.start()), len(lines) - 1) if stray else 0
+        return InputError(f"{self.name}, line {lines[row]}: a quote in the middle of a field")
+
+    def _without_filler(self, batch: Batch, repairs: Repairs) -> Batch:
+        """Drop rows of empty cells and repeats of the header."""
+        cells = batch.cells
+        for extra in cells.get_columns()[len(self.columns) :]:
+            filled = extra.str.strip_chars().fill_null("") != ""
+            if filled.any():
+                raise InputError(f"{batch.where(filled.arg_true()[0])}: more fields than names")
+        cells = cells[:, : len(self.columns)] if cells.width > len(self.columns) else cells
+        batch = Batch(cells, batch.lines, batch.origin)
+        numbers = [column for column in cells if column.dtype != pl.String]
+        if any(not column.has_nulls() for column in numbers):
+            return batch
+        blank = [
+            pl.nth(at).is_null() if dtype != pl.String else _is_blank(pl.nth(at))
+            for at, dtype in enumerate(cells.dtypes)
+        ]
+        empty = cells.select(pl.all_horizontal(blank)).to_series()
+        repairs["empty rows skipped"] += int(empty.sum())
+        batch = batch.filter(~empty)
+        if numbers or not self.has_header:
+            return batch
+        repeated = self._is_header(batch.cells)
+        repairs["repeated headers skipped"] += int(repeated.sum())
+        return batch.filter(~repeated)
+
+    def _is_header(self, cells: pl.DataFrame) -> pl.Series:
+        last = max(at for at, name in enumerate(self._header) if name.strip() or not at)
+        likely = cells.to_series(last).str.contains(self._header[last].strip(), literal=True)
+        keys = [column_key(name) for name in self._header]
+        repeats = [
+            row
+            for row in likely.arg_true()
+            if [column_key(cell or "") for cell in cells.row(row)] == keys
+        ]
+        return pl.Series(np.isin(np.arange(len(cells)), repeats))
+
+
+def _is_blank(column: pl.Expr) -> pl.Expr:
+    return column.str.strip_chars().fill_null("") == ""
+
+
+def _decimal_mark(sample: pl.DataFrame, text: bytes, dialect: Dialect) -> Decimal:
+    """The mark that most of the unambiguous numbers use: 1,234 could be either."""
+    if dialect.zeek_fields or (dialect.separator == b"," and b'"' not in text):
+        return "."
+    cells = pl.concat([column.alias("") for column in sample]).str.strip_chars()
+    cells = cells.filter(~cells.str.contains(_GROUPED_OR_DECIMAL))
+    points = cells.str.contains(r"^[-+]?(\d*|[1-9]\d{0,2}(,\d{3})+)\.\d+([eE][-+]?\d+)?$").sum()
+    commas = cells.str.contains(r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+),\d+([eE][-+]?\d+)?$").sum()
+    return "," if commas > points else "." if points else None

@@ -1,0 +1,132 @@
+"""Text files as blocks of whole lines. They stay bytes: the parser decodes what it keeps."""
+
+import codecs
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from shared_models.errors import InputError
+from shared_models.flows import limits
+from shared_models.flows.formats.containers import Member, Stream
+from shared_models.flows.formats.source import Batch, Repairs, Source, Wanted
+from shared_models.flows.table import Rows
+
+BLOCK_BYTES = 8 << 20
+HEAD_BYTES = 2 * limits.MAX_LINE_BYTES
+NEWLINE, RETURN = b"\n\r"
+
+
+class TextSource(Source):
+    """A format with a row to a line. ``parse`` also serves a log that is still growing."""
+
+    skipped_lines = 0
+    """How many lines come before the first row."""
+    quote: bytes | None = None
+    """The mark within which a line end belongs to a cell."""
+
+    @abstractmethod
+    def parse(self, block: bytes, first_line: int, wanted: Wanted, repairs: Repairs) -> Batch:
+        """The rows in a block of whole lines that follows the header."""
+
+    def batches(self, member: Member, wanted: Wanted, repairs: Repairs) -> Iterator[Batch]:
+        with member.open() as stream:
+            for block, first_line in self._blocks(stream, repairs):
+                batch = self.parse(block, first_line, wanted, repairs)
+                open_ended = not block.endswith(b"\n")
+                yield replace(batch, open_ended=open_ended, position=stream.position())
+
+    def _blocks(self, stream: Stream, repairs: Repairs) -> Iterator[tuple[bytes, int]]:
+        rest = stream.read(len(codecs.BOM_UTF8))
+        if rest == codecs.BOM_UTF8:
+            rest = b""
+            repairs["byte-order marks removed"] += 1
+        line, finished = 1, False
+        while not finished:
+            chunk = stream.read(BLOCK_BYTES)
+            finished = not chunk
+            text = with_newlines(rest + chunk, finished=finished)
+            ends = positions(text, NEWLINE)
+            check_line_lengths(self.name, ends, len(text), line)
+            skipped = min(max(self.skipped_lines + 1 - line, 0), len(ends))
+            start = int(ends[skipped - 1]) + 1 if skipped else 0
+            line += skipped
+            whole = self._whole_rows(text, start, ends[skipped:], line)
+            end = int(ends[skipped + whole - 1]) + 1 if whole else start
+            if finished and line > self.skipped_lines:
+                end = len(text)
+            block, rest = text[start:end], text[end:]
+            if block:
+                repairs["bytes that are not UTF-8 replaced"] += _undecodable(block)
+                yield block, line
+            line += whole
+
+    def _whole_rows(self, text: bytes, start: int, ends: Rows, line: int) -> int:
+        """How many lines can be parsed without cutting a quoted cell in two."""
+        if self.quote is None or text.find(self.quote, start) < 0:
+            return len(ends)
+        quotes = positions(text, self.quote[0])
+        closed = np.flatnonzero(outside_quotes(ends, quotes[quotes >= start]))
+        whole = int(closed[-1]) + 1 if len(closed) else 0
+        if len(text) - (ends[whole - 1] if whole else start) > limits.MAX_LINE_BYTES + 1:
+            raise unclosed_quote(self.name, line + whole)
+        return whole
+
+
+def head_lines(name: str, head: bytes) -> list[bytes]:
+    """The whole lines among a file's first bytes."""
+    text = with_newlines(head.removeprefix(codecs.BOM_UTF8), finished=True)
+    check_line_lengths(name, positions(text, NEWLINE), len(text), 1)
+    lines = text.splitlines(keepends=True)
+    return lines[:-1] if len(head) >= HEAD_BYTES else lines
+
+
+def decoded(text: bytes) -> str:
+    return text.decode("utf-8", errors="replace")
+
+
+def positions(text: bytes, byte: int) -> Rows:
+    return np.flatnonzero(np.frombuffer(text, np.uint8) == byte)
+
+
+def outside_quotes(places: Rows, quotes: Rows) -> np.typing.NDArray[np.bool_]:
+    return np.asarray(np.searchsorted(quotes, places) % 2 == 0)
+
+
+def unclosed_quote(name: str, line: int) -> InputError:
+    return InputError(f"{name}, line {line}: a quote is never closed, or the file is cut short")
+
+
+def with_newlines(text: bytes, *, finished: bool) -> bytes:
+    """End every line in LF or CRLF. An unfinished text's last CR may yet get its LF."""
+    if b"\r" not in text:
+        return text
+    returns = positions(text, RETURN)
+    array = np.frombuffer(text, np.uint8)
+    following = array[np.minimum(returns + 1, len(text) - 1)]
+    lone = returns[(following != NEWLINE) & (finished | (returns + 1 < len(text)))]
+    if not len(lone):
+        return text
+    array = array.copy()
+    array[lone] = NEWLINE
+    return array.tobytes()
+
+
+def check_line_lengths(name: str, ends: Rows, size: int, first_line: int) -> None:
+    too_long = np.flatnonzero(np.diff(ends, prepend=0, append=size) > limits.MAX_LINE_BYTES)
+    if len(too_long):
+        raise InputError(
+            f"{name}, line {first_line + too_long[0]}: longer than the limit of "
+            f"{limits.MAX_LINE_BYTES:,} bytes"
+        )
+
+
+def _undecodable(block: bytes) -> int:
+    if block.isascii():
+        return 0
+    array = np.frombuffer(block, np.uint8)
+    high = np.flatnonzero(array > 127)
+    # The byte after each keeps apart the sequences that were apart.
+    odd = array[np.union1d(high, np.minimum(high + 1, len(array) - 1))].tobytes()
+    return decoded(odd).count("\ufffd") - odd.count("\ufffd".encode())

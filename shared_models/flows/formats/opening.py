@@ -1,0 +1,51 @@
+"""Telling a file's format from its first bytes. Its name plays no part."""
+
+import codecs
+
+from shared_models.errors import InputError
+from shared_models.flows.formats import headers, pcap
+from shared_models.flows.formats.containers import Member
+from shared_models.flows.formats.json_lines import JsonLinesSource
+from shared_models.flows.formats.lines import HEAD_BYTES, TextSource, head_lines
+from shared_models.flows.formats.source import NotATableError, Source
+
+_OTHER_ARCHIVES = (b"BZh9", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
+
+
+def open_source(member: Member) -> Source:
+    with member.open() as stream:
+        head = stream.read(HEAD_BYTES)
+    if head.startswith(b"PAR1"):
+        from shared_models.flows.formats.parquet import ParquetSource  # PyArrow is slow to import.
+
+        return ParquetSource(member)
+    if head.startswith(pcap.MAGICS):
+        return pcap.PcapSource(member.name)
+    if head.startswith(_OTHER_ARCHIVES) or head[257:262] == b"ustar":
+        raise InputError(f"{member.name}: only gzip and one level of zip are read; unpack it first")
+    return open_text(member.name, head)
+
+
+def open_text(name: str, head: bytes) -> TextSource:
+    """The format of a text that starts with ``head``: whole lines, or HEAD_BYTES of it."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError(f"{name}: the text is UTF-16; save it as UTF-8")
+    if b"\0" in head[:1024]:
+        raise NotATableError(f"{name}: neither UTF-8 text, Parquet nor a packet capture")
+    lines = head_lines(name, head)
+    first = next((text for line in lines if (text := line.strip()) and text[:1] != b"%"), None)
+    if first is None:
+        raise InputError(f"{name}: the file is empty, so it has no flows")
+    if first.startswith((b"#separator", b"#fields")):
+        return headers.open_zeek(name, lines)
+    if first.lower().startswith(b"@relation"):
+        return headers.open_arff(name, lines)
+    if first in (b"[", b"{") or first.startswith(b"[{"):
+        raise NotATableError(f"{name}: one JSON document; save it as JSON lines, a flow to a line")
+    if first.startswith(b"{"):
+        return JsonLinesSource(name, lines)
+    if first.startswith(b"version https://git-lfs"):
+        raise InputError(f"{name}: a Git LFS pointer, not the data; fetch it with git lfs pull")
+    if first.lower().startswith((b"<!doctype", b"<html", b"<?xml")):
+        raise NotATableError(f"{name}: a web page or XML, not flows; did the download fail?")
+    return headers.open_csv(name, lines)

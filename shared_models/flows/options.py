@@ -1,0 +1,34 @@
+"""The settings that decide how files become flows."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator
+
+DateOrder = Literal["day-first", "month-first"]
+
+
+class ReadOptions(BaseModel):
+    """How to read the data. The known data sets need none of these."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    features: Literal["native", "portable"] = "native"
+    """The data set's own columns, or one schema that every flow source can give."""
+    label: str | None = None
+    """The label column. ``@file`` and ``@folder`` take the class from the file's path."""
+    benign: tuple[str, ...] = ()
+    """The labels that mean benign traffic. Every other label is an attack."""
+    description: Path | None = None
+    """A YAML file that describes the columns."""
+    max_rows: PositiveInt | None = None
+    """Keep a seeded sample of this many flows, with its rare classes."""
+    date_order: DateOrder | None = None
+    """How to read dates such as 01/02/2024."""
+
+    @field_validator("benign", mode="before")
+    @classmethod
+    def _as_texts(cls, value: object) -> object:
+        """YAML gives ``benign: 0`` as one number, where a list of texts is meant."""
+        values = value if isinstance(value, list | tuple) else [value]
+        return tuple(str(one) if isinstance(one, int | float) else one for one in values)
