@@ -1,0 +1,38 @@
+"""Everything but the weights: what a node needs to rebuild the network and feed it."""
+
+from typing import Self
+
+from shared_models.errors import InputError
+from shared_models.flows.classes import ClassList
+from shared_models.flows.encoder import Encoder
+from shared_models.flows.survey import Survey
+from shared_models.settings import Section, Settings
+
+_ROWS_PER_ROUND = 60_000
+_MOST_EPOCHS = 5
+
+
+class Blueprint(Section):
+    settings: Settings
+    encoder: Encoder
+    classes: ClassList
+
+    @classmethod
+    def from_survey(cls, survey: Survey, settings: Settings) -> Self:
+        if survey.rows == 0:
+            raise InputError(
+                f"no edge has the {settings.survey_min_rows} training rows that the survey needs;"
+                " use fewer edges or more data"
+            )
+        window = settings.window.settled(ordered=2 * survey.ordered_rows > survey.rows)
+        epochs = settings.local_epochs
+        if epochs == "auto":
+            # One pass over few rows is too few steps to learn anything in a round.
+            epochs = min(max(round(_ROWS_PER_ROUND / survey.rows), 1), _MOST_EPOCHS)
+        return cls(
+            settings=settings.shared().model_copy(
+                update={"window": window, "local_epochs": epochs}
+            ),
+            encoder=Encoder.from_survey(survey, settings.encoding),
+            classes=ClassList.from_survey(survey, settings.task, settings.classes),
+        )

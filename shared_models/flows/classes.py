@@ -1,0 +1,96 @@
+"""The one list of classes that all edges share."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shared_models.errors import InputError
+from shared_models.flows.selection import Selection
+from shared_models.flows.survey import Survey, add_counts
+from shared_models.flows.table import UNLABELLED, Label
+from shared_models.settings import Section
+
+
+class FlowClass(Section):
+    name: str
+    benign: bool
+    training_rows: int
+
+
+class ClassList(Section):
+    task: Literal["multiclass", "binary"]
+    members: tuple[FlowClass, ...]
+    """Benign classes first. A network has one output for each."""
+    permitted: tuple[str, ...] | None
+    seen_labels: tuple[str, ...]
+    """The labels of the training rows, as the data spells them."""
+
+    @classmethod
+    def from_survey(
+        cls, survey: Survey, task: Literal["multiclass", "binary"], permitted: Iterable[str] | None
+    ) -> Self:
+        allowed = None if permitted is None else tuple(map(spelling_key, permitted))
+        benign = set(map(spelling_key, survey.benign))
+        spelling: dict[str, str] = {}
+        rows: Counter[tuple[bool, str]] = Counter()
+        for name, count in sorted(add_counts(survey.holdings.values()).items()):
+            key = spelling_key(name)
+            if allowed is None or key in allowed:
+                shown = _binary_name(key in benign) if task == "binary" else name
+                rows[key not in benign, spelling.setdefault(spelling_key(shown), shown)] += count
+        if len(rows) < 2:
+            found = f"only {next(iter(rows))[1]!r}" if rows else "none"
+            raise InputError(f"training needs two classes or more, and the rows have {found}")
+        return cls(
+            task=task,
+            members=tuple(
+                FlowClass(name=name, benign=not attack, training_rows=count)
+                for (attack, name), count in sorted(rows.items())
+            ),
+            permitted=allowed,
+            seen_labels=tuple(sorted(survey.labels)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @property
+    def names(self) -> list[str]:
+        return [member.name for member in self.members]
+
+    @property
+    def benign(self) -> NDArray[np.bool_]:
+        return np.array([member.benign for member in self.members])
+
+    def index_of(self, label: Label) -> int:
+        """The label's class, or UNLABELLED if the list has none for it."""
+        name = _binary_name(label.benign) if self.task == "binary" else label.class_name
+        keys = [spelling_key(member.name) for member in self.members]
+        if spelling_key(name) in keys:
+            return keys.index(spelling_key(name))
+        # Sources name benign traffic differently. With one benign class there is no doubt.
+        return 0 if label.benign and self.benign.sum() == 1 else UNLABELLED
+
+    def targets(self, flows: Selection) -> NDArray[np.int64]:
+        """What to train or validate each flow against; UNLABELLED where nothing."""
+        lookup = [
+            self.index_of(label) if self._permits(label) else UNLABELLED
+            for label in flows.table.labels
+        ]
+        # UNLABELLED is -1, and so picks the last entry.
+        return np.array([*lookup, UNLABELLED], np.int64)[flows.label]
+
+    def _permits(self, label: Label) -> bool:
+        return self.permitted is None or spelling_key(label.class_name) in self.permitted
+
+
+def spelling_key(name: str) -> str:
+    """Equal for the spellings of one name on different edges."""
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+def _binary_name(benign: bool) -> str:
+    return "benign" if benign else "attack"

@@ -1,0 +1,191 @@
+"""Scales numbers and numbers categories, the same way on every node.
+
+The output stays narrow: bins, one-hot codes and embeddings are expanded inside the network.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shared_models.errors import InputError
+from shared_models.flows.host_counts import HOST_COUNT_NAMES
+from shared_models.flows.selection import Selection
+from shared_models.flows.survey import Survey, category_key, cell_values
+from shared_models.flows.table import Rows, Schema
+from shared_models.settings import EncodingSettings, Section
+
+UNKNOWN_CATEGORY = 0
+_SMALLEST_SPREAD = 1e-30
+_Float = TypeVar("_Float", bound=np.floating)
+
+
+class Encoded(NamedTuple):
+    numeric: NDArray[np.float32]
+    codes: NDArray[np.int64]
+
+
+class NumericFeature(Section):
+    name: str
+    unit: str | None
+    lowest: float
+    highest: float
+    """The extremes of the training rows, which stand in for infinities."""
+    centre: float
+    gain: float
+    """scaled = (value - centre) * gain. A constant feature has no gain, as in STWGA's Eq. 3."""
+    bin_edges: tuple[float, ...]
+
+
+class CategoricalFeature(Section):
+    name: str
+    keys: tuple[int, ...]
+    """Hashes of the known categories, whose codes count from 1."""
+
+
+class Encoder(Section):
+    logarithmic: bool
+    clip: float
+    host_seconds: float | None
+    numeric: tuple[NumericFeature, ...]
+    categorical: tuple[CategoricalFeature, ...]
+
+    @classmethod
+    def from_survey(cls, survey: Survey, settings: EncodingSettings) -> Self:
+        """Use the features that most edges have, by name, so column order never matters."""
+        shared = sorted(name for name, n in survey.edges_with.items() if 2 * n > survey.edges)
+        numeric = [name for name in shared if survey.numeric.get(name)]
+        categorical = [n for n in shared if n in survey.categorical and n not in numeric]
+        if not numeric and not categorical:
+            raise InputError("the edges have no feature in common; try --features portable")
+        return cls(
+            logarithmic=settings.scaling == "log-z",
+            clip=settings.clip,
+            host_seconds=settings.host_seconds,
+            numeric=tuple(
+                _fit_numeric(name, survey.units.get(name), survey.numeric[name], settings)
+                for name in numeric
+            ),
+            categorical=tuple(
+                _fit_categorical(name, survey.categorical[name], settings.max_categories)
+                for name in categorical
+            ),
+        )
+
+    @property
+    def source_schema(self) -> Schema:
+        """What a reader must supply."""
+        derived = HOST_COUNT_NAMES if self.host_seconds else ()
+        read = [feature for feature in self.numeric if feature.name not in derived]
+        return Schema(
+            numeric=tuple(feature.name for feature in read),
+            categorical=tuple(feature.name for feature in self.categorical),
+            units={feature.name: feature.unit for feature in read if feature.unit},
+        )
+
+    def bind(self, flows: Selection) -> Callable[[Rows], Encoded]:
+        """A function that encodes the flows at some positions of the selection."""
+        numeric_names, categorical_names = flows.numeric_names, flows.table.schema.categorical
+        missing = [feature.name for feature in self.numeric if feature.name not in numeric_names]
+        missing += [f.name for f in self.categorical if f.name not in categorical_names]
+        if missing:
+            raise InputError(f"the flows lack features of the model: {', '.join(missing)}")
+        numeric_columns = np.array([numeric_names.index(f.name) for f in self.numeric], np.intp)
+        lowest, highest, centre, gain = (
+            np.array([getattr(feature, field) for feature in self.numeric], np.float32)
+            for field in ("lowest", "highest", "centre", "gain")
+        )
+        lookups = []
+        for feature in self.categorical:
+            column = categorical_names.index(feature.name)
+            known = {key: code for code, key in enumerate(feature.keys, start=1)}
+            local = flows.table.categories[column]
+            lookup = [known.get(category_key(category), UNKNOWN_CATEGORY) for category in local]
+            lookups.append((column, np.array(lookup, np.int64)))
+
+        def encode(positions: Rows) -> Encoded:
+            values = flows.numeric(positions).take(numeric_columns, axis=1)
+            rows, columns = np.divmod(np.flatnonzero(~np.isfinite(values)), max(len(gain), 1))
+            broken = values[rows, columns]
+            values[rows, columns] = np.select(
+                [broken > 0, broken < 0], [highest[columns], lowest[columns]], 0
+            )
+            if self.logarithmic:
+                values = signed_log(values)
+            # Halving first keeps the difference of two huge values finite.
+            values *= 0.5
+            values -= centre * 0.5
+            with np.errstate(over="ignore"):
+                values *= gain * 2
+            np.clip(values, -self.clip, self.clip, out=values)
+
+            local_codes = flows.codes(positions)
+            codes = np.empty((len(positions), len(lookups)), np.int64)
+            for index, (column, lookup) in enumerate(lookups):
+                codes[:, index] = lookup[local_codes[:, column]]
+            return Encoded(values, codes)
+
+        return encode
+
+
+def signed_log(values: NDArray[_Float]) -> NDArray[_Float]:
+    magnitude: NDArray[_Float] = np.abs(values)
+    np.log1p(magnitude, out=magnitude)
+    np.copysign(magnitude, values, out=magnitude)
+    return magnitude
+
+
+def _fit_numeric(
+    name: str, unit: str | None, histogram: Mapping[int, int], settings: EncodingSettings
+) -> NumericFeature:
+    cells = sorted(histogram)
+    values = cell_values(cells)
+    finite = values[np.isfinite(values)]
+    lowest, highest = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
+    values, merged = np.unique(
+        np.nan_to_num(values, posinf=highest, neginf=lowest), return_inverse=True
+    )
+    counts = np.bincount(merged, weights=[histogram[cell] for cell in cells]).astype(np.float64)
+    if settings.scaling == "log-z":
+        values = signed_log(values)
+    centre, spread = _centre_and_spread(values, counts, settings.scaling)
+    gain = 1 / spread if len(values) > 1 and spread > _SMALLEST_SPREAD else 0.0
+    scaled = np.clip((values - centre) * gain, -settings.clip, settings.clip)
+    return NumericFeature(
+        name=name,
+        unit=unit,
+        lowest=lowest,
+        highest=highest,
+        centre=centre,
+        gain=gain,
+        bin_edges=_quantile_edges(scaled, counts, settings.bins),
+    )
+
+
+def _centre_and_spread(
+    values: NDArray[np.floating],
+    counts: NDArray[np.floating],
+    scaling: Literal["log-z", "z-score", "min-max"],
+) -> tuple[float, float]:
+    if scaling == "min-max":
+        return float(values[0]), float(values[-1] - values[0])
+    rows = max(float(counts.sum()), 1)
+    mean = float((values * counts).sum()) / rows
+    variance = float(((values - mean) ** 2 * counts).sum()) / max(rows - 1, 1)  # OGG's Eq. 2
+    return mean, variance**0.5
+
+
+def _quantile_edges(
+    scaled: NDArray[np.floating], counts: NDArray[np.floating], bins: int
+) -> tuple[float, ...]:
+    cumulative = np.cumsum(counts)
+    at = np.searchsorted(cumulative, np.linspace(0, cumulative[-1], bins + 1))
+    edges = np.unique(scaled[at].round(5))
+    # A single bin would only repeat the scaled value.
+    return tuple(edges.tolist()) if len(edges) > 2 else ()
+
+
+def _fit_categorical(name: str, histogram: Mapping[int, int], limit: int) -> CategoricalFeature:
+    commonest = sorted(histogram, key=lambda key: (-histogram[key], key))[:limit]
+    return CategoricalFeature(name=name, keys=tuple(commonest))

@@ -1,0 +1,61 @@
+"""Some rows of a table: an edge's share, its validation rows, or the test rows."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shared_models.flows.host_counts import HOST_COUNT_NAMES, host_counts
+from shared_models.flows.table import NO_STRETCH, FlowTable, Rows
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Row numbers into a shared table, ascending. A *position* is an index into ``rows``."""
+
+    table: FlowTable
+    rows: Rows
+    counts: NDArray[np.float32] | None = None
+    """Per-host counts, one row per position."""
+
+    @classmethod
+    def whole(cls, table: FlowTable) -> Self:
+        return cls(table, np.arange(len(table)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def with_host_counts(self, seconds: float | None) -> Self:
+        """Count over these rows alone, as a box that saw nothing else would."""
+        if seconds is None:
+            return self
+        return replace(self, counts=host_counts(self.table, self.rows, seconds))
+
+    def where(self, keep: NDArray[np.bool_]) -> Self:
+        counts = None if self.counts is None else self.counts[keep]
+        return replace(self, rows=self.rows[keep], counts=counts)
+
+    @property
+    def numeric_names(self) -> tuple[str, ...]:
+        return self.table.schema.numeric + (() if self.counts is None else HOST_COUNT_NAMES)
+
+    def numeric(self, positions: Rows | slice) -> NDArray[np.float32]:
+        """A fresh copy of the unscaled values."""
+        values = np.asarray(self.table.numeric)[self.rows[positions]]
+        return values if self.counts is None else np.hstack([values, self.counts[positions]])
+
+    def codes(self, positions: Rows | slice) -> NDArray[np.int32]:
+        return np.asarray(self.table.codes)[self.rows[positions]]
+
+    @property
+    def label(self) -> NDArray[np.int32]:
+        return np.asarray(self.table.label)[self.rows]
+
+    @property
+    def stretch(self) -> NDArray[np.int32]:
+        """Files of one class each are label blocks when read together, however each is timed."""
+        table = self.table
+        if table.order != "capture" and len({label.class_name for label in table.labels}) > 1:
+            return np.full(len(self), NO_STRETCH, np.int32)
+        return np.asarray(table.stretch)[self.rows]

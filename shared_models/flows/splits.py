@@ -1,0 +1,89 @@
+"""Holding rows out, for testing or for validation. Each split returns a mask of those rows."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shared_models.errors import InputError
+from shared_models.flows.selection import Selection
+
+Mask = NDArray[np.bool_]
+SplitKind = Literal["time", "grouped", "random"]
+
+
+def hold_out(flows: Selection, kind: SplitKind, share: float, rng: np.random.Generator) -> Mask:
+    """``time`` holds out the latest rows, and the others a share of each class.
+
+    ``grouped`` keeps all copies of a row on one side.
+    """
+    if share == 0 or len(flows) == 0:
+        return np.zeros(len(flows), np.bool_)
+    if kind == "time":
+        clock = clock_of(flows)
+        return clock > np.quantile(clock, 1 - share, method="lower")
+    classes = class_codes(flows)
+    if kind == "random":
+        return _stratified(np.arange(len(flows)), classes, share, rng)
+    _, first, group = np.unique(
+        flows.table.fingerprint[flows.rows], return_index=True, return_inverse=True
+    )
+    # Numbering groups by their first row makes the draw independent of the hash's values.
+    return _stratified(first[group], classes, share, rng)
+
+
+def hold_out_validation(
+    flows: Selection, kind: SplitKind, share: float, rng: np.random.Generator
+) -> Mask:
+    """Like ``hold_out``, but a cut by time moves later rather than take a class out of training."""
+    held = hold_out(flows, kind, share, rng)
+    if kind == "time" and held.any():
+        clock, classes = clock_of(flows), class_codes(flows)
+        held &= clock > max(clock[classes == code].min() for code in np.unique(classes))
+    return held
+
+
+def has_clock(flows: Selection) -> bool:
+    return flows.table.time is not None or flows.table.order == "capture"
+
+
+def clock_of(flows: Selection) -> NDArray[np.float64]:
+    """A number for each flow that grows with time."""
+    if not has_clock(flows):
+        raise InputError(
+            "these flows have no times and are not in capture order, so they cannot be cut by time"
+        )
+    if flows.table.time is None:
+        return flows.rows.astype(np.float64)
+    times = np.asarray(flows.table.time)[flows.rows]
+    # A flow without a time takes that of the flow before it.
+    known = np.isfinite(times)
+    latest_known = np.maximum.accumulate(np.where(known, np.arange(len(times)), np.argmax(known)))
+    return np.nan_to_num(times[latest_known])
+
+
+def class_codes(flows: Selection) -> NDArray[np.int32]:
+    """Numbers the classes in the order of their names; unlabelled rows come last."""
+    names = sorted({label.class_name for label in flows.table.labels})
+    lookup = [names.index(label.class_name) for label in flows.table.labels]
+    return np.array([*lookup, len(names)], np.int32)[flows.label]
+
+
+def _stratified(
+    leader: NDArray[np.int64], classes: NDArray[np.int32], share: float, rng: np.random.Generator
+) -> Mask:
+    """Hold out whole groups. ``leader`` is the position of the first row of each row's group."""
+    sizes = np.bincount(leader, minlength=len(leader))
+    members = [np.flatnonzero(classes == code) for code in np.unique(classes)]
+    # One group of every class stays behind, so that each class is trained on.
+    sizes[[leader[rng.choice(rows)] for rows in members]] = 0
+    held = np.zeros(len(leader), np.bool_)
+    for rows in members:
+        wanted = round(share * len(rows))
+        groups = rng.permutation(rows[(sizes[rows] > 0) & (sizes[rows] <= wanted)])
+        while len(groups):
+            fits = np.cumsum(sizes[groups]) <= wanted
+            held[groups[fits]] = True
+            wanted -= int(sizes[groups[fits]].sum())
+            groups = groups[~fits & (sizes[groups] <= wanted)]
+    return held[leader]

@@ -1,0 +1,70 @@
+"""Scores from a confusion matrix, which is a sum and so can be gathered across edges."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+Confusion = NDArray[np.int64]
+
+
+class ClassScores(BaseModel):
+    precision: float
+    recall: float
+    f1: float
+    support: int
+
+
+class Scores(BaseModel):
+    """Fractions. A rate is None where no row could count towards it."""
+
+    macro_f1: float
+    """Over the classes that are present or predicted, as scikit-learn has it."""
+    attack_recall: float | None
+    """Attack rows given any attack class."""
+    false_positive_rate: float | None
+    """Benign rows given any attack class."""
+    accuracy: float
+    weighted_f1: float
+    rows: int
+    per_class: dict[str, ClassScores]
+    confusion: list[list[int]]
+    """True classes by predicted classes, in the order of ``per_class``."""
+
+    @classmethod
+    def of(cls, confusion: Confusion, names: Sequence[str], benign: NDArray[np.bool_]) -> Self:
+        hits, support, predicted = np.diag(confusion), confusion.sum(axis=1), confusion.sum(axis=0)
+        precision = hits / np.maximum(predicted, 1)
+        recall = hits / np.maximum(support, 1)
+        f1 = 2 * hits / np.maximum(support + predicted, 1)
+        alarms = confusion[:, ~benign].sum(axis=1)
+        return cls(
+            macro_f1=f1[support + predicted > 0].mean(),
+            attack_recall=rate(alarms[~benign].sum(), support[~benign].sum()),
+            false_positive_rate=rate(alarms[benign].sum(), support[benign].sum()),
+            accuracy=hits.sum() / support.sum(),
+            weighted_f1=(f1 * support).sum() / support.sum(),
+            rows=int(support.sum()),
+            per_class={
+                name: ClassScores(
+                    precision=precision[i], recall=recall[i], f1=f1[i], support=int(support[i])
+                )
+                for i, name in enumerate(names)
+            },
+            confusion=confusion.tolist(),
+        )
+
+
+def count_confusion(
+    true: NDArray[np.int64], predicted: NDArray[np.int64], classes: int
+) -> Confusion:
+    """Rows with no true class are left out."""
+    known = true >= 0
+    cells = true[known] * classes + predicted[known]
+    return np.bincount(cells, minlength=classes * classes).reshape(classes, classes)
+
+
+def rate(hits: int | np.integer, total: int | np.integer) -> float | None:
+    return float(hits / total) if total else None

@@ -1,0 +1,204 @@
+"""What a federation agrees on. The cloud sends these to every node, so they hold no path.
+
+Field defaults are the ``default`` preset; ``presets.py`` lists the departures from them.
+"""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from shared_models.presets import with_presets
+
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Width = Annotated[int, Field(ge=1, le=2048)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+OpenShare = Annotated[float, Field(ge=0, lt=1)]
+
+Split = Literal["auto", "time", "grouped", "random"]
+BUILT_IN_MODELS = ("stwga", "ogg")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class EncodingSettings(Section):
+    scaling: Literal["log-z", "z-score", "min-max"] = "log-z"
+    """`log-z` is a signed log1p, then a z-score."""
+    clip: Positive = 8.0
+    """Scaled values are cut to plus or minus this."""
+    bins: Annotated[int, Field(ge=0, le=256)] = 24
+    """Piecewise-linear quantile bins for each numeric feature; 0 for none."""
+    one_hot_limit: Annotated[int, Field(ge=0)] = 16
+    """A feature with more categories than this gets an embedding."""
+    embedding_width: Width = 8
+    """Width of each embedding."""
+    max_categories: Annotated[int, Field(ge=1, le=65_536)] = 256
+    """The most frequent categories of a feature are kept; the rest count as unknown."""
+    host_seconds: Positive | None = None
+    """Add per-host counts over this many past seconds. Needs addresses and times."""
+
+
+class WindowSettings(Section):
+    mode: Literal["auto", "single", "flows", "seconds"] = "auto"
+    """`auto` is `flows` where rows are in capture order and stay so, else `single`."""
+    flows: Annotated[int, Field(ge=2, le=1000)] = 100
+    """Length of a window in mode `flows`."""
+    stride: Count = 50
+    """Flows between the starts of two such windows."""
+    seconds: Positive = 10.0
+    """Length of a window in mode `seconds`."""
+    stride_seconds: Positive = 5.0
+    """Seconds between the starts of two such windows."""
+
+    @model_validator(mode="after")
+    def _leave_no_gaps(self) -> Self:
+        if self.stride > self.flows or self.stride_seconds > self.seconds:
+            raise ValueError("a stride longer than its window would skip flows")
+        return self
+
+    @property
+    def spans_flows(self) -> bool:
+        return self.mode in ("flows", "seconds")
+
+    def settled(self, *, ordered: bool) -> Self:
+        if self.mode != "auto":
+            return self
+        return self.model_copy(update={"mode": "flows" if ordered else "single"})
+
+
+class StwgaSettings(Section):
+    cnn: bool = True
+    """The spatial module."""
+    attention: bool = True
+    """The gated attention module."""
+    lstm: bool = True
+    """The temporal module."""
+    projection: tuple[Width, Width] | None = (16, 16)
+    """Positions and channels that a flow is projected to first; null runs along its features."""
+    channels: tuple[Width, Width] = (32, 64)
+    """Channels of the two convolutions."""
+    heads: Width = 4
+    """Attention heads."""
+    lstm_units: Width = 64
+    """LSTM units in each direction."""
+    residual: bool = True
+    """Add the attention's input to its output."""
+
+    @model_validator(mode="after")
+    def _heads_share_channels(self) -> Self:
+        if self.channels[1] % self.heads:
+            raise ValueError("heads must divide the second number of channels")
+        return self
+
+
+class OggSettings(Section):
+    transform: bool = True
+    """The feature transform f; without it, z = x."""
+    transform_units: tuple[Width, Width] = (128, 64)
+    """Units of the two layers of f."""
+    pretrain_share: OpenShare = 0.0
+    """Share of the rounds that first train f as a classifier; f is then frozen."""
+    neighbours: Count = 1
+    """k of the nearest-neighbour graph."""
+    metric: Literal["euclidean", "cosine", "mahalanobis"] = "euclidean"
+    """The graph's distance."""
+    gcn_units: Width = 128
+    """Units of each of the two GCN layers."""
+    gru_units: Width = 128
+    """GRU units in each direction."""
+    residual: bool = True
+    """Add a flow's own features to each GCN layer's average over its neighbours."""
+
+
+class TrainSettings(Section):
+    learning_rate: Positive = 3e-3
+    """Of AdamW on the edges."""
+    schedule: Literal["cosine", "constant"] = "cosine"
+    """How the learning rate moves over the rounds."""
+    weight_decay: Share = 0.01
+    """Of AdamW on the edges."""
+    proximal_mu: Annotated[float, Field(ge=0)] = 0.0
+    """FedProx's pull towards the weights that the edge received."""
+    imbalance: Literal["logit-adjustment", "class-weights", "smote", "none"] = "logit-adjustment"
+    """How each edge treats its rare classes. `smote` also undersamples."""
+    balance: Share = 0.25
+    """How far class weights and logit adjustment lift rare classes; 1 makes all classes equal."""
+
+
+class ServerSettings(Section):
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    """How the cloud steps along the merged update."""
+    learning_rate: Positive = 1.0
+    """Length of that step."""
+    momentum: OpenShare = 0.0
+    """SGD's momentum, or Adam's first beta."""
+    beta2: OpenShare = 0.99
+    """Adam's second beta."""
+    tau: Positive = 1e-3
+    """Added to Adam's denominator."""
+
+
+class Settings(Section):
+    model: str = "stwga"
+    """`stwga`, `ogg`, or `package.module:Name` of your own network."""
+    preset: Literal["default", "paper"] = "default"
+    """`paper` is each method as published."""
+    task: Literal["multiclass", "binary"] = "multiclass"
+    """`binary` merges the classes into benign and attack."""
+    features: Literal["native", "portable"] = "native"
+    """`native` is the data set's own columns; `portable` is one schema for every sensor."""
+    classes: tuple[str, ...] | None = None
+    """The permitted classes; rows of any other are not trained on."""
+    split: Split = "auto"
+    """How test and validation rows are held out."""
+    validation_share: OpenShare = 0.1
+    """Share of its rows that each edge keeps for validation."""
+    survey_min_rows: Count = 10
+    """An edge with fewer training rows sends no statistics."""
+    strategy: Literal["fedavg", "fedprox", "fedavgm", "fedadam"] = "fedavg"
+    """Shorthand for values of `train.proximal_mu` and `server`."""
+    aggregator: Literal["mean"] = "mean"
+    """How a tier merges weights: `mean` is the mean weighted by rows."""
+    rounds: Count = 20
+    """Cloud rounds."""
+    gateway_rounds: Count = 1
+    """Gateway rounds in each cloud round."""
+    edge_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Share of its edges that a gateway draws for each training round."""
+    local_epochs: Count | Literal["auto"] = "auto"
+    """Passes that an edge makes in a round. `auto` is 1, and up to 5 for small federations."""
+    batch_size: Count = 128
+    """Flows in a training step; a batch holds at least one whole window."""
+    seed: Annotated[int, Field(ge=0)] = 0
+    """Every random draw derives from it."""
+    deadline: Positive | None = None
+    """Seconds that an edge has to answer."""
+    quorum: Share = 0.5
+    """Share of the children asked that must give a valid answer, at each tier."""
+    encoding: EncodingSettings = EncodingSettings()
+    window: WindowSettings = WindowSettings()
+    train: TrainSettings = TrainSettings()
+    server: ServerSettings = ServerSettings()
+    stwga: StwgaSettings = StwgaSettings()
+    ogg: OggSettings = OggSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_presets(cls, given: Any) -> Any:
+        return with_presets(given) if isinstance(given, dict) else given
+
+    @field_validator("model")
+    @classmethod
+    def _names_a_network(cls, model: str) -> str:
+        if model not in BUILT_IN_MODELS and not re.fullmatch(r"[\w.]+:[\w.<>]+", model):
+            raise ValueError(f"{model!r} is not stwga, ogg, or package.module:Name of your own")
+        return model
+
+    def shared(self) -> "Settings":
+        """Only these fields, whatever a subclass adds."""
+        return Settings.model_validate(self.model_dump(include=set(Settings.model_fields)))

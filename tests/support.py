@@ -1,0 +1,133 @@
+"""Small synthetic flows, and real federations of them inside the test's process."""
+
+import subprocess
+import sys
+from concurrent.futures import Future
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+
+from shared_models.flows.selection import Selection
+from shared_models.flows.table import NO_STRETCH, FlowTable, Label, Schema, SourceFile
+
+CLASSES = ("benign", "flood", "scan")
+READ_CSV = {"label": "kind", "benign": ("benign",)}
+READ_CSV_FLAGS = ("--label", "kind", "--benign", "benign")
+FEDIDS = (sys.executable, "-m", "fedids")
+
+
+def make_flows(rows, *, seed=0, label=None, classes=CLASSES, ordered=False, services=20, **fields):
+    """Classes that overlap a little. ``fields`` replace those of the table."""
+    rng = np.random.default_rng(seed)
+    label = rng.choice(3, rows, p=[0.6, 0.3, 0.1]) if label is None else np.asarray(label)
+    numeric = rng.lognormal(2, 0.7, (rows, 6))
+    numeric[:, 0] *= np.where(label == 1, 12, 1)
+    numeric[:, 1] *= np.where(label == 2, 12, 1)
+    order = "capture" if ordered else "shuffled"
+    table = {
+        "schema": Schema(tuple(f"size_{letter}" for letter in "abcdef"), ("proto", "service")),
+        "numeric": numeric.astype(np.float32),
+        "codes": rng.integers([2, services], size=(rows, 2)).astype(np.int32),
+        "categories": (("tcp", "udp"), tuple(f"service{i}" for i in range(services))),
+        "label": label.astype(np.int32),
+        "labels": tuple(Label(name, name, name.lower() == "benign") for name in classes),
+        "file": np.zeros(rows, np.int32),
+        "files": (SourceFile("synthetic", "0", rows, order),),
+        "source_row": np.arange(rows),
+        "stretch": np.full(rows, 0 if ordered else NO_STRETCH, np.int32),
+        "fingerprint": rng.integers(1 << 62, size=rows).astype(np.uint64),
+        "order": order,
+        "time": np.cumsum(rng.exponential(0.5, rows)) if ordered else None,
+    }
+    return Selection.whole(FlowTable(**table | fields))
+
+
+def as_frame(flows):
+    table = flows.table
+    frame = pd.DataFrame(table.numeric, columns=table.schema.numeric)
+    for column, name in enumerate(table.schema.categorical):
+        frame[name] = np.array(table.categories[column])[table.codes[:, column]]
+    return frame.assign(kind=[table.labels[index].name for index in table.label])
+
+
+def write_csv(path, rows, **options):
+    as_frame(make_flows(rows, **options)).to_csv(path, index=False)
+    return path
+
+
+def make_blueprint(flows, **settings):
+    from shared_models.blueprint import Blueprint
+    from shared_models.flows.survey import Survey
+    from shared_models.settings import Settings
+
+    return Blueprint.from_survey(
+        Survey.of(flows, "edge"), Settings(**{"local_epochs": 1} | settings)
+    )
+
+
+def make_edge(name, flows, factory=None):
+    import torch
+
+    from edge_client.edge import Edge, Workbench
+
+    return Edge(name, flows, Workbench(torch.device("cpu"), factory))
+
+
+def deliver_to(answer):
+    """A real ClientApp around ``answer``, reached through serialised messages."""
+    import threading
+
+    from shared_models.federation.apps import client_app
+    from shared_models.federation.flower import from_bytes, new_context, to_bytes
+
+    app = client_app(answer, reveal_errors=True)
+    one_at_a_time = deliver_to.__dict__.setdefault("lock", threading.Lock())
+
+    def deliver(message):
+        future = Future()
+        with one_at_a_time:  # edges share torch's global generator
+            reply = app(from_bytes(to_bytes(message)), new_context())
+        future.set_result(from_bytes(to_bytes(reply)))
+        return future
+
+    return deliver
+
+
+@contextmanager
+def federation(edges, gateways=None):
+    """The cloud's Grid. ``edges`` maps names to flows, or to anything that delivers."""
+    from simulations.engines.tiers import cloud_grid
+
+    nodes = {
+        name: deliver_to(make_edge(name, edge).answer) if isinstance(edge, Selection) else edge
+        for name, edge in edges.items()
+    }
+    with cloud_grid(nodes, gateways or {}) as grid:
+        yield grid
+
+
+def train_federation(folder, edges, gateways=None, *, on_round=lambda record: None, **settings):
+    """Run the cloud's ServerApp to its end; gives the model and the history."""
+    from cloud_server.cloud import HISTORY_FILE, Cloud
+    from cloud_server.history import History
+    from shared_models.federation.flower import new_context
+    from shared_models.model_folder import Model
+    from shared_models.settings import Settings
+
+    folder.mkdir(exist_ok=True)
+    cloud = Cloud(
+        Settings(**{"rounds": 2, "local_epochs": 1} | settings), folder, on_round=on_round
+    )
+    with federation(edges, gateways) as grid:
+        cloud.server_app()(grid, new_context())
+    return Model.load(folder), History(folder / HISTORY_FILE).read()
+
+
+def fedids(*arguments, **options):
+    command = [*FEDIDS, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+
+
+def weights_of(run_folder):
+    return (run_folder / "model" / "weights.safetensors").read_bytes()
