@@ -1,0 +1,31 @@
+"""Encoded windows, a bounded number at a time, so that memory does not grow with the data."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shared_models.flows.encoder import Encoded
+from shared_models.flows.table import Rows
+from shared_models.flows.windows import Windows
+
+
+class Block(NamedTuple):
+    """Each array is windows by flows, then features."""
+
+    numeric: NDArray[np.float32]
+    codes: NDArray[np.int64]
+    targets: NDArray[np.int64]
+
+    def take(self, windows: Rows | NDArray[np.bool_]) -> "Block":
+        return Block(self.numeric[windows], self.codes[windows], self.targets[windows])
+
+
+def encode_windows(windows: Windows, encode: Callable[[Rows], Encoded]) -> Encoded:
+    positions = windows.positions()
+    numeric, codes = encode(positions.ravel())
+    return Encoded(
+        numeric.reshape(*positions.shape, numeric.shape[1]),
+        codes.reshape(*positions.shape, codes.shape[1]),
+    )

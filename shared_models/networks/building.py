@@ -1,0 +1,73 @@
+"""From a blueprint to a network, and onto a device."""
+
+import math
+
+import torch
+from torch import nn
+
+from shared_models.blueprint import Blueprint
+from shared_models.errors import InputError
+from shared_models.networks.base import Network, NetworkFactory, UserNetwork
+from shared_models.networks.inputs import FlowInput
+from shared_models.networks.ogg import Ogg
+from shared_models.networks.stwga import Stwga
+from shared_models.seeds import derive_seed
+from shared_models.settings import Settings
+
+
+def build_network(blueprint: Blueprint, factory: NetworkFactory | None = None) -> Network:
+    """The network with its initial weights, which depend on the seed alone.
+
+    A blueprint may come from another machine, so a model's name is never imported: whoever runs
+    this node supplies the ``factory`` of a network that is not built in.
+    """
+    settings = blueprint.settings
+    classes = len(blueprint.classes)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(settings.seed, "initial weights"))
+        inputs = FlowInput(blueprint.encoder, settings.encoding)
+        if settings.model == "stwga":
+            return Stwga(inputs, classes, settings.stwga, across_flows=settings.window.spans_flows)
+        if settings.model == "ogg":
+            return Ogg(inputs, classes, settings.ogg, pretrained=pretraining_rounds(settings) > 0)
+        if factory is None:
+            raise InputError(
+                f"this model is your own network: name it with --model {settings.model}"
+            )
+        return _user_network(blueprint, inputs, factory)
+
+
+def pretraining_rounds(settings: Settings) -> int:
+    """How many of the first cloud rounds train OGG's feature transform alone."""
+    if settings.model != "ogg" or not settings.ogg.transform:
+        return 0
+    return min(math.ceil(settings.ogg.pretrain_share * settings.rounds), settings.rounds - 1)
+
+
+def choose_device(wanted: str, worker: int = 0) -> torch.device:
+    """``auto`` takes CUDA where there is one. Workers take the GPUs in turn."""
+    if wanted not in ("auto", "cpu", "cuda"):
+        raise InputError(f"device is {wanted!r}, but should be 'auto', 'cpu' or 'cuda'")
+    gpus = 0 if wanted == "cpu" else torch.cuda.device_count()
+    if gpus:
+        return torch.device("cuda", worker % gpus)
+    if wanted == "cuda":
+        raise InputError("--device cuda was asked for, but PyTorch finds no CUDA device here")
+    return torch.device("cpu")
+
+
+def _user_network(blueprint: Blueprint, inputs: FlowInput, factory: NetworkFactory) -> Network:
+    """Try the module once, so that a mistake shows here and not on every edge."""
+    name, classes = blueprint.settings.model, len(blueprint.classes)
+    try:
+        module = factory(inputs.width, classes)
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"it returned a {type(module).__name__}, not a torch.nn.Module")
+        network = UserNetwork(inputs, module).eval()
+        with torch.no_grad():
+            shape = tuple(network.classify(torch.zeros(2, 3, inputs.width)).shape)
+    except Exception as error:
+        raise InputError(f"{name}({inputs.width}, {classes}) does not work: {error}") from error
+    if shape != (2, 3, classes):
+        raise InputError(f"{name} must give {classes} logits for each flow, but gave {shape[2:]}")
+    return network

@@ -1,0 +1,67 @@
+"""OGG: a feature transform, a GCN on each window's nearest-neighbour graph, and a BiGRU."""
+
+import torch
+from torch import Tensor, nn
+
+from shared_models.networks.base import Network
+from shared_models.networks.graph import (
+    GraphConvolution,
+    UnitLength,
+    Whitening,
+    nearest_neighbours,
+    normalised_adjacency,
+)
+from shared_models.networks.inputs import FlowInput
+from shared_models.settings import OggSettings
+
+
+class Ogg(Network):
+    def __init__(
+        self, inputs: FlowInput, classes: int, settings: OggSettings, *, pretrained: bool
+    ) -> None:
+        super().__init__(inputs)
+        self.settings = settings
+        first, second = settings.transform_units
+        width = inputs.width
+        self.transform = self.transform_output = None
+        if settings.transform:  # Eqs. 4-6
+            self.transform = nn.Sequential(
+                nn.Linear(inputs.width, first), nn.Tanh(), nn.Linear(first, second), nn.Tanh()
+            )
+            width = inputs.plain_width + second
+            if pretrained:
+                self.transform_output = nn.Linear(second, classes)
+        self.metric: nn.Module = nn.Identity()
+        if settings.metric == "cosine":
+            self.metric = UnitLength()
+        elif settings.metric == "mahalanobis":
+            self.metric = Whitening(width)
+        units = settings.gcn_units
+        self.gcn = nn.ModuleList([GraphConvolution(width, units), GraphConvolution(units, units)])
+        self.gru = nn.GRU(units, settings.gru_units, batch_first=True, bidirectional=True)
+        self.output = nn.Linear(2 * settings.gru_units, classes)
+
+    def classify(self, windows: Tensor) -> Tensor:
+        nodes = windows
+        if self.transform is not None:
+            transformed = self.transform(windows)
+            if self.pretraining and self.transform_output is not None:
+                return self.transform_output.forward(transformed)
+            # Eq. 7. The bins feed f alone: in z they would outweigh all else in the distances.
+            nodes = torch.cat([windows[..., : self.inputs.plain_width], transformed], dim=-1)
+            if self.transform_output is not None:
+                nodes = nodes.detach()  # a pretrained f stays as it is, with its embeddings
+        adjacency = self.adjacency(nodes.detach())
+        for layer in self.gcn:
+            nodes = layer(adjacency, nodes)
+        states, _ = self.gru(nodes)
+        logits: Tensor = self.output(states)
+        return logits
+
+    def adjacency(self, nodes: Tensor) -> Tensor:
+        nearest = nearest_neighbours(self.metric(nodes), self.settings.neighbours)
+        adjacency = normalised_adjacency(nearest)
+        if self.settings.residual:
+            # Two flows linked only to each other would otherwise come out identical.
+            adjacency = adjacency + torch.eye(nodes.shape[1], device=nodes.device)
+        return adjacency

@@ -1,0 +1,75 @@
+"""STWGA: a CNN, gated attention and a Bi-LSTM along a flow, then a Bi-LSTM across flows."""
+
+import torch
+from torch import Tensor, nn
+
+from shared_models.networks.attention import GatedAttention
+from shared_models.networks.base import Network
+from shared_models.networks.inputs import FlowInput
+from shared_models.settings import StwgaSettings
+
+
+class Stwga(Network):
+    def __init__(
+        self, inputs: FlowInput, classes: int, settings: StwgaSettings, *, across_flows: bool
+    ) -> None:
+        super().__init__(inputs)
+        positions, channels = settings.projection or (inputs.width, 1)
+        self.sequence_shape = (positions, channels)
+        self.projection = (
+            nn.Linear(inputs.width, positions * channels) if settings.projection else nn.Identity()
+        )
+        first, second = settings.channels
+
+        self.cnn = None
+        if settings.cnn:  # Eqs. 4-9
+            self.cnn = nn.Sequential(
+                *_convolution(channels, first, nn.ReLU()), *_convolution(first, second, nn.Tanh())
+            )
+            positions, channels = -(-positions // 4), second
+
+        self.attention = None
+        self.residual = settings.residual and channels == second
+        if settings.attention:
+            self.attention = GatedAttention(channels, second, settings.heads, positions)
+            channels = second
+
+        self.lstm = self.window_lstm = None
+        if settings.lstm:  # Eqs. 10-16
+            self.lstm = _bi_lstm(channels, settings.lstm_units)
+            channels = 2 * settings.lstm_units
+            if across_flows:
+                self.window_lstm = _bi_lstm(channels, settings.lstm_units)
+                channels *= 2
+        self.output = nn.Linear(channels, classes)
+
+    def classify(self, windows: Tensor) -> Tensor:
+        sequence = self.projection(windows.flatten(0, 1)).unflatten(-1, self.sequence_shape)
+        if self.cnn is not None:
+            # As an image one row high in channels-last layout, the sequence needs no copy.
+            image = sequence.unsqueeze(1).permute(0, 3, 1, 2)
+            sequence = self.cnn(image).permute(0, 2, 3, 1).squeeze(1)
+        if self.attention is not None:
+            attended = self.attention(sequence)
+            sequence = sequence + attended if self.residual else attended
+        if self.lstm is not None:
+            sequence, _ = self.lstm(sequence)
+        features = sequence.amax(dim=1).unflatten(0, windows.shape[:2])  # Eq. 17
+        if self.window_lstm is not None:
+            context, _ = self.window_lstm(features)
+            features = torch.cat([features, context], dim=-1)
+        logits: Tensor = self.output(features)
+        return logits
+
+
+def _convolution(in_channels: int, channels: int, activation: nn.Module) -> list[nn.Module]:
+    return [
+        nn.Conv2d(in_channels, channels, kernel_size=(1, 3), padding=(0, 1)),
+        activation,
+        nn.MaxPool2d((1, 2), ceil_mode=True),
+        nn.BatchNorm2d(channels),
+    ]
+
+
+def _bi_lstm(in_channels: int, units: int) -> nn.LSTM:
+    return nn.LSTM(in_channels, units, batch_first=True, bidirectional=True)
