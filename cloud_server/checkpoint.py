@@ -1,0 +1,51 @@
+"""The cloud's whole state after a round, in one file that is replaced atomically."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from shared_models.atomic import write_atomically
+from shared_models.blueprint import Blueprint
+from shared_models.errors import InputError
+from shared_models.federation.messages import Arrays
+from shared_models.metrics import Scores
+from shared_models.settings import Section
+from shared_models.stored import parse_stored
+
+
+class Progress(Section):
+    format_version: int = 1
+    blueprint: Blueprint
+    holdings: dict[str, dict[str, int]]
+    """For each surveyed edge, its training rows in each class."""
+    rounds_done: int = 0
+    validation: Scores | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    progress: Progress
+    weights: Arrays
+    optimiser: Arrays
+
+    def save(self, path: Path) -> None:
+        arrays = {f"weights/{name}": array for name, array in self.weights.items()}
+        arrays |= {f"optimiser/{name}": array for name, array in self.optimiser.items()}
+        metadata = {"progress": self.progress.model_dump_json()}
+        write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        parts: dict[str, Arrays] = {"weights": {}, "optimiser": {}}
+        try:
+            with safe_open(path, "numpy") as file:
+                progress = parse_stored(Progress, (file.metadata() or {})["progress"], path)
+                for key in file.keys():  # noqa: SIM118 (not a dict)
+                    part, name = key.split("/")
+                    parts[part][name] = file.get_tensor(key)
+        except (SafetensorError, KeyError) as error:
+            raise InputError(f"{path} is damaged: {error}") from error
+        return cls(progress, **parts)

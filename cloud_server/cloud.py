@@ -1,0 +1,131 @@
+"""The cloud: leads a run from the survey to the model folder, and resumes one that stopped."""
+
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from cloud_server.checkpoint import Checkpoint, Progress
+from cloud_server.history import History, RoundRecord, ValidationScores
+from cloud_server.optimiser import server_step
+from shared_models.blueprint import Blueprint
+from shared_models.federation.flower import Context, Grid, ServerApp
+from shared_models.federation.grid import child_names
+from shared_models.federation.messages import Request, Totals
+from shared_models.federation.phases import SURVEY, TRAIN, VALIDATE, Phase
+from shared_models.federation.rounds import RoundResult, run_round
+from shared_models.flows.survey import Survey
+from shared_models.metrics import Scores
+from shared_models.model_folder import Model
+from shared_models.networks.base import NetworkFactory
+from shared_models.networks.building import build_network, pretraining_rounds
+from shared_models.networks.weights import read_tensors, read_weights, write_weights
+from shared_models.settings import Settings
+
+CHECKPOINT_FILE = "checkpoint.safetensors"
+HISTORY_FILE = "history.jsonl"
+MODEL_FOLDER = "model"
+_GATEWAY_MARGIN = 1.2
+"""A gateway gets this much longer than its edges, to merge their replies and send its own."""
+
+_log = logging.getLogger(__name__)
+
+
+class Cloud:
+    """Its children are gateways, or edges in a flat federation: their replies look alike."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        folder: Path,
+        *,
+        factory: NetworkFactory | None = None,
+        on_round: Callable[[RoundRecord], None] = lambda record: None,
+    ) -> None:
+        self._settings = settings.shared()
+        self._folder = folder
+        self._factory = factory
+        self._on_round = on_round
+        self._history = History(folder / HISTORY_FILE)
+        self._left_out: dict[str, str] = {}
+
+    def server_app(self) -> ServerApp:
+        app = ServerApp()
+
+        @app.main()
+        def main(grid: Grid, context: Context) -> None:
+            self._run(grid)
+
+        return app
+
+    def _run(self, grid: Grid) -> None:
+        path = self._folder / CHECKPOINT_FILE
+        state = Checkpoint.load(path) if path.exists() else self._survey(grid)
+        self._history.cut_to(state.progress.rounds_done)
+        while state.progress.rounds_done < self._settings.rounds:
+            state, record = self._train_round(grid, state)
+            self._history.append(record)
+            state.save(path)
+            self._on_round(record)
+        blueprint = state.progress.blueprint
+        network = build_network(blueprint, self._factory)
+        write_weights(network, state.weights)
+        Model(blueprint, read_tensors(network)).save(self._folder / MODEL_FOLDER)
+
+    def _survey(self, grid: Grid) -> Checkpoint:
+        survey = self._ask(grid, SURVEY, Request(self._settings)).reply.survey or Survey()
+        blueprint = Blueprint.from_survey(survey, self._settings)
+        weights = read_weights(build_network(blueprint, self._factory))
+        return Checkpoint(Progress(blueprint=blueprint, holdings=survey.holdings), weights, {})
+
+    def _train_round(self, grid: Grid, state: Checkpoint) -> tuple[Checkpoint, RoundRecord]:
+        started = time.monotonic()
+        blueprint, number = state.progress.blueprint, state.progress.rounds_done + 1
+        trained = self._ask(grid, TRAIN, Request(blueprint, state.weights, number))
+
+        # Momentum from pretraining would go on moving the part that is frozen after it.
+        pretraining = pretraining_rounds(blueprint.settings)
+        step = number - pretraining if number > pretraining else number
+        weights, optimiser = server_step(
+            self._settings.server,
+            state.weights,
+            trained.reply.arrays,
+            state.optimiser if step > 1 else {},
+            step,
+        )
+
+        validated = self._ask(grid, VALIDATE, Request(blueprint, weights, number))
+        scores = None
+        if validated.reply.rows:
+            confusion = validated.reply.arrays["confusion"]
+            scores = Scores.of(confusion, blueprint.classes.names, blueprint.classes.benign)
+
+        totals = Totals.total([validated.reply.totals, trained.reply.totals])
+        record = RoundRecord(
+            round=number,
+            pretraining=number <= pretraining,
+            seconds=time.monotonic() - started,
+            edges=trained.reply.totals.edges,
+            rows_trained=totals.rows_trained,
+            loss=totals.loss_sum / totals.rows_trained if totals.rows_trained else None,
+            validation=ValidationScores.model_validate(scores.model_dump()) if scores else None,
+            bytes_to_gateways=totals.bytes_from_edges,
+            bytes_to_cloud=trained.bytes_up + validated.bytes_up,
+            bytes_from_cloud=trained.bytes_down + validated.bytes_down,
+            bytes_to_edges=totals.bytes_to_edges,
+            left_out=totals.left_out,
+            unknown_classes=totals.unknown_classes,
+        )
+        progress = state.progress.model_copy(update={"rounds_done": number, "validation": scores})
+        return Checkpoint(progress, weights, optimiser), record
+
+    def _ask(self, grid: Grid, phase: Phase, request: Request) -> RoundResult:
+        deadline = self._settings.deadline
+        if deadline is not None:
+            deadline *= _GATEWAY_MARGIN * (self._settings.gateway_rounds if phase is TRAIN else 1)
+        result = run_round(grid, child_names(grid), phase, request, deadline)
+        for node, reason in result.reply.totals.left_out.items():
+            if self._left_out.get(node) != reason:
+                _log.warning("round %d: left out %s: %s", request.cloud_round, node, reason)
+        self._left_out |= result.reply.totals.left_out
+        return result

@@ -1,0 +1,118 @@
+"""An edge: answers each phase from its own flows, which never leave it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from shared_models.blueprint import Blueprint
+from shared_models.errors import RunError
+from shared_models.federation.messages import Reply, Request, Totals
+from shared_models.federation.phases import SURVEY, TRAIN, VALIDATE, Phase
+from shared_models.flows.selection import Selection
+from shared_models.flows.splits import SplitKind, hold_out_validation
+from shared_models.flows.survey import Survey, add_counts
+from shared_models.flows.table import UNLABELLED
+from shared_models.metrics import count_confusion
+from shared_models.networks.base import Network, NetworkFactory
+from shared_models.networks.building import build_network, pretraining_rounds
+from shared_models.networks.scoring import score_flows
+from shared_models.networks.training import train_locally
+from shared_models.networks.weights import read_weights, write_weights
+from shared_models.seeds import derive_rng, derive_seed
+from shared_models.settings import Settings
+
+
+class Workbench:
+    """A device with the current network on it. Edges simulated in one process share one."""
+
+    def __init__(self, device: torch.device, factory: NetworkFactory | None = None) -> None:
+        self.device = device
+        self._factory = factory
+        self._built: tuple[Blueprint, Network] | None = None
+
+    def network_for(self, request: Request) -> Network:
+        blueprint = request.blueprint
+        if self._built is None or self._built[0] != blueprint:
+            self._built = (blueprint, build_network(blueprint, self._factory).to(self.device))
+        network = self._built[1]
+        write_weights(network, request.arrays)
+        network.pretraining = request.cloud_round <= pretraining_rounds(blueprint.settings)
+        return network
+
+
+@dataclass(frozen=True)
+class Shares:
+    training: Selection
+    validation: Selection
+
+
+class Edge:
+    def __init__(self, name: str, flows: Selection, workbench: Workbench) -> None:
+        self.name = name
+        self._flows = flows
+        self._workbench = workbench
+        self._shares: dict[tuple[object, ...], Shares] = {}
+
+    def answer(self, phase: Phase, request: Request) -> Reply:
+        handlers = {SURVEY: self._survey, TRAIN: self._train, VALIDATE: self._validate}
+        return handlers[phase](request, self.shares(request.settings))
+
+    def shares(self, settings: Settings) -> Shares:
+        host_seconds = settings.encoding.host_seconds
+        key = (settings.seed, settings.split, settings.validation_share, host_seconds)
+        if key not in self._shares:
+            flows = self._flows.with_host_counts(host_seconds)
+            natural: SplitKind = "time" if flows.table.order == "capture" else "grouped"
+            held = hold_out_validation(
+                flows,
+                natural if settings.split == "auto" else settings.split,
+                settings.validation_share,
+                derive_rng(settings.seed, self.name, "validation"),
+            )
+            self._shares = {key: Shares(flows.where(~held), flows.where(held))}
+        return self._shares[key]
+
+    def _survey(self, request: Request, shares: Shares) -> Reply:
+        enough = len(shares.training) >= request.settings.survey_min_rows
+        survey = Survey.of(shares.training, self.name) if enough else Survey()
+        return Reply(rows=survey.rows, totals=Totals(edges=1), survey=survey)
+
+    def _train(self, request: Request, shares: Shares) -> Reply:
+        settings = request.settings
+        network = self._workbench.network_for(request)
+        rounds_behind = (
+            (request.cloud_round - 1) * settings.gateway_rounds + request.gateway_round - 1
+        )
+        training = train_locally(
+            network,
+            request.blueprint,
+            shares.training,
+            progress=rounds_behind / (settings.rounds * settings.gateway_rounds),
+            seed=derive_seed(settings.seed, self.name, request.cloud_round, request.gateway_round),
+        )
+        if not np.isfinite(training.loss):
+            raise RunError("training diverged to NaN; try a lower train.learning_rate")
+        totals = Totals(
+            edges=1,
+            rows_trained=training.rows_trained,
+            loss_sum=training.loss * training.rows_trained,
+            unknown_classes=_unknown_classes(request.blueprint, shares.training),
+        )
+        return Reply(rows=training.rows, arrays=read_weights(network), totals=totals)
+
+    def _validate(self, request: Request, shares: Shares) -> Reply:
+        blueprint = request.blueprint
+        verdicts = score_flows(self._workbench.network_for(request), blueprint, shares.validation)
+        targets = blueprint.classes.targets(shares.validation)
+        confusion = count_confusion(targets, verdicts.predicted, len(blueprint.classes))
+        return Reply(int(confusion.sum()), {"confusion": confusion}, Totals(edges=1))
+
+
+def _unknown_classes(blueprint: Blueprint, flows: Selection) -> dict[str, int]:
+    label = flows.label
+    unknown = label[(label != UNLABELLED) & (blueprint.classes.targets(flows) == UNLABELLED)]
+    return add_counts(
+        {flows.table.labels[index].class_name: int(count)}
+        for index, count in zip(*np.unique(unknown, return_counts=True), strict=True)
+    )

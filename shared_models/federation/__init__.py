@@ -1,0 +1,1 @@
+"""Messages, the round and aggregation: the parts that gateway and cloud share."""

@@ -1,0 +1,36 @@
+"""Makes a Flower ClientApp of a node that answers requests."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from shared_models.errors import InputError, RunError
+from shared_models.federation.flower import ClientApp, Context, Message, error_reply
+from shared_models.federation.messages import Reply, Request
+from shared_models.federation.phases import PHASES, Phase
+
+Answer = Callable[[Phase, Request], Reply]
+
+_log = logging.getLogger(__name__)
+
+
+def client_app(answer: Answer, *, reveal_errors: bool = False) -> ClientApp:
+    """An unforeseen error may quote the node's data, so by default only its type goes up."""
+
+    def handle(phase: Phase, message: Message, context: Context) -> Message:
+        try:
+            reply = answer(phase, Request.from_content(message.content))
+            return Message(reply.to_content(), reply_to=message)
+        except (InputError, RunError) as error:
+            return error_reply(message, str(error))
+        except Exception as error:
+            if reveal_errors:
+                return error_reply(message, f"{type(error).__name__}: {error}")
+            _log.exception("could not answer a %s message", phase.message_type)
+            return error_reply(message, f"{type(error).__name__}; see that node's log")
+
+    app = ClientApp()
+    for phase in PHASES:
+        category, action = phase.message_type.split(".")
+        getattr(app, category)(action)(partial(handle, phase))
+    return app
