@@ -1,0 +1,3 @@
+from fedids.cli import main
+
+main()

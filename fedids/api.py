@@ -1,0 +1,124 @@
+"""The commands as functions. Each imports what it needs, so that `import fedids` is instant."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from fedids.user_network import import_factory, name_of
+from shared_models.errors import InputError
+
+if TYPE_CHECKING:
+    from shared_models.flows.audit import Audit
+    from shared_models.networks.base import NetworkFactory
+    from simulations.evaluation import TestScores
+    from simulations.results import Run
+
+PathLike = str | os.PathLike[str]
+
+
+def simulate(
+    config: PathLike | None = None,
+    *,
+    model: str | NetworkFactory | None = None,
+    resume: bool = False,
+    progress: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train a federation on this machine, test it, and write its run folder.
+
+    ``settings`` are the keys of the YAML ``config``, and win over it; a section is a dict, as in
+    ``train={"learning_rate": 0.01}``. ``model`` may be your own ``torch.nn.Module`` class, which
+    is called with the number of features and the number of classes.
+
+    Raises InputError for a wrong setting or file, and RunError for a run that could not finish.
+    """
+    from fedids.launch import config_for, pool_for
+
+    factory = None
+    if model is not None and not isinstance(model, str):
+        factory, model = model, name_of(model)
+    checked = config_for(config, settings | ({"model": model} if model else {}), resume=resume)
+    factory = factory or import_factory(checked.model)
+    with pool_for(checked) as pool:
+        from fedids.terminal import RunDisplay
+        from simulations.observer import Observer
+        from simulations.run import run_simulation
+
+        with RunDisplay() if progress else nullcontext(Observer()) as observer:
+            return run_simulation(checked, pool, resume=resume, factory=factory, observer=observer)
+
+
+def evaluate(
+    run: PathLike,
+    data: PathLike | Sequence[PathLike],
+    *,
+    model: str | NetworkFactory | None = None,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    progress: bool = False,
+    **reading: Any,
+) -> TestScores:
+    """Score the model of a run folder, or a model folder, on labelled flows.
+
+    A model of your own network needs ``model`` again: a folder never decides what code runs.
+    ``reading`` takes ``label``, ``benign`` and the other keys that say how files are read. They
+    default to those of the run.
+    """
+    from shared_models.config_files import checked
+    from shared_models.flows.options import ReadOptions
+    from shared_models.flows.reading import read_flows
+    from shared_models.flows.selection import Selection
+    from shared_models.model_folder import Model
+    from simulations.run_folder import stored_config
+
+    trained = Model.load(Path(run))
+    of_run: dict[str, Any] = {"features": trained.blueprint.settings.features}
+    if of_run["features"] == "native":  # so the files are of the kind that the run read
+        stored = stored_config(Path(run))
+        of_run |= {key: stored[key] for key in ReadOptions.model_fields.keys() & stored}
+    options = checked(ReadOptions, of_run | {"max_rows": None} | reading)
+    schema = trained.blueprint.encoder.source_schema
+    table = read_flows(_paths(data), options, schema=schema, progress=progress)
+
+    from simulations.evaluation import evaluate_model
+
+    factory = import_factory(model) if isinstance(model, str) else model
+    return evaluate_model(trained, Selection.whole(table), device, factory).scores
+
+
+def inspect(
+    data: PathLike | Sequence[PathLike], *, progress: bool = False, **reading: Any
+) -> Audit:
+    """What the files hold, what was repaired or dropped, and what could give the label away."""
+    from shared_models.config_files import checked
+    from shared_models.flows.audit import audit
+    from shared_models.flows.options import ReadOptions
+    from shared_models.flows.reading import read_flows
+
+    return audit(read_flows(_paths(data), checked(ReadOptions, reading), progress=progress))
+
+
+def demo(out: PathLike | None = None, *, progress: bool = False) -> Run:
+    """Write synthetic IoT traffic as Zeek logs, and train on it through three tiers."""
+    from simulations.synthetic import write_synthetic_logs
+
+    if out is None:
+        names = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in itertools.count(1))
+        out = next(name for name in names if not name.exists())
+    folder = Path(out).expanduser()
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder; choose another --out")
+    logs = folder / "synthetic-traffic"
+    write_synthetic_logs(logs)
+    return simulate(
+        data=logs, out=folder, partition="file", rounds=8, local_epochs=1, progress=progress
+    )
+
+
+def _paths(data: PathLike | Sequence[PathLike]) -> list[Path]:
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    return [Path(path).expanduser() for path in paths]

@@ -1,0 +1,38 @@
+"""What happens before torch is loaded: mistakes show at once, and the workers get a head start."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from shared_models.config_files import read_yaml
+from shared_models.errors import InputError
+from shared_models.presets import overlay
+from simulations.config import SimulationConfig, merge_config
+from simulations.engines.pool import WorkerPool
+from simulations.run_folder import refuse_if_taken, stored_config
+
+
+def config_for(
+    file: str | os.PathLike[str] | None, given: Mapping[str, Any], *, resume: bool
+) -> SimulationConfig:
+    from_file = {} if file is None else read_yaml(Path(file))
+    values = overlay(from_file, given)
+    if resume and isinstance(values.get("out"), str | os.PathLike):
+        stored = stored_config(Path(values["out"]).expanduser())
+        if not stored and "data" not in values:
+            raise InputError(f"there is no run to resume in {values['out']}")
+        from_file = overlay(stored, from_file)
+    for key in ("data", "out"):
+        if key not in values and key not in from_file:
+            raise InputError(f"--{key} is required")
+    config = merge_config(from_file, given)
+    refuse_if_taken(config, resume=resume)
+    return config
+
+
+def pool_for(config: SimulationConfig) -> WorkerPool:
+    from joblib import cpu_count
+
+    size = cpu_count() if config.workers == "auto" else config.workers
+    return WorkerPool(size if config.edges == "auto" else min(size, config.edges))

@@ -1,0 +1,97 @@
+"""What a run shows in the terminal: progress on standard error, results on standard output."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from fedids.text import printable
+from simulations.observer import Observer
+from simulations.report.phrases import describe_windows, percent
+
+if TYPE_CHECKING:
+    from cloud_server.history import RoundRecord
+    from simulations.evaluation import TestScores
+    from simulations.scenario import Scenario
+
+
+def plain_console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+class RunDisplay(Observer):
+    """A bar in a terminal, and a line for each round in a log."""
+
+    shows_reading = True
+
+    def __init__(self) -> None:
+        self._console = plain_console(stderr=True)
+        self._bar = Progress(
+            TextColumn("Round"),
+            MofNCompleteColumn(),
+            BarColumn(20),
+            TimeRemainingColumn(),
+            TextColumn("left  {task.description}"),
+            console=self._console,
+            transient=True,
+            speed_estimate_period=3600,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self._bar.add_task("")
+        self._rounds = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+    def laid_out(self, scenario: Scenario) -> None:
+        config, holdout = scenario.config, scenario.holdout
+        lines = (
+            f"Training {config.model} on {len(holdout.training):,} flows"
+            f" (edges: {config.edges}, gateways: {config.gateways}, partition: {config.partition})",
+            f"Testing on {len(holdout.test):,} flows: {holdout.description}",
+            f"Windows: {describe_windows(config.window, scenario.table.order)}",
+        )
+        self._console.print("\n".join(lines), soft_wrap=True)
+        self._rounds = config.rounds
+        self._bar.update(self._task, total=config.rounds)
+        self._bar.start()
+
+    def round_done(self, record: RoundRecord) -> None:
+        macro_f1 = record.validation.macro_f1 if record.validation else None
+        score = f"validation macro-F1 {percent(macro_f1)}"
+        if not self._console.is_terminal:
+            left = record.seconds * (self._rounds - record.round)
+            self._console.print(f"Round {record.round}/{self._rounds}: {score}, {left:.0f} s left")
+        elif self._bar.tasks[0].completed == 0:
+            # A resumed run starts part of the way, which says nothing about its speed.
+            self._bar.reset(self._task, completed=record.round - 1)
+            self._bar.update(self._task, advance=1, description=score)
+        else:
+            self._bar.update(self._task, completed=record.round, description=score)
+
+
+def show_scores(scores: TestScores) -> None:
+    console = plain_console()
+    summary = Table(f"Test ({scores.rows:,} flows)", "Score")
+    summary.add_row("Macro-F1", percent(scores.macro_f1))
+    summary.add_row("Attack recall", percent(scores.attack_recall))
+    summary.add_row("False-positive rate", percent(scores.false_positive_rate))
+    summary.add_row("Accuracy", percent(scores.accuracy))
+    summary.add_row("Weighted F1", percent(scores.weighted_f1))
+    if (unseen := scores.unseen_attacks).rows:
+        summary.add_row(f"Recall on unseen attacks ({unseen.rows:,} flows)", percent(unseen.recall))
+    classes = Table("Class", "Precision", "Recall", "F1", "Support")
+    for name, of_class in scores.per_class.items():
+        rates = (of_class.precision, of_class.recall if of_class.support else None, of_class.f1)
+        classes.add_row(printable(name), *map(percent, rates), f"{of_class.support:,}")
+    for table in (summary, classes):
+        for column in table.columns[1:]:
+            column.justify = "right"
+        console.print(table)

@@ -1,0 +1,91 @@
+"""A simulated run's one typed config: the federation's settings, the data and how it is dealt."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from shared_models.config_files import checked, differences
+from shared_models.flows.options import ReadOptions
+from shared_models.presets import overlay
+from shared_models.settings import Count, Positive, Settings
+
+Partition = Literal[
+    "auto", "iid", "dirichlet", "quantity", "classes", "time", "device", "column", "file"
+]
+_PRESET_KEYS = ("preset", "model", "strategy")
+
+
+class SimulationConfig(Settings, ReadOptions):
+    format_version: Literal[1] = 1
+    """Of the run folder."""
+    data: Annotated[tuple[str, ...], Field(min_length=1)]
+    """Files, folders or globs to train on."""
+    test: tuple[str, ...] = ()
+    """Files to test on, as they are. Without any, test rows are held out of `data`."""
+    out: Path
+    """The run folder."""
+    test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """Share of `data` that is held out when there is no `test`."""
+    edges: Annotated[int, Field(ge=1, le=100_000)] | Literal["auto"] = "auto"
+    """`auto` is 12, fewer for little data, or one for each file with `partition: file`."""
+    gateways: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"
+    """`auto` is 3. With 0, the edges talk to the cloud."""
+    partition: Partition = "auto"
+    """How rows are dealt to edges. `auto` is `time` for capture order, else `dirichlet`."""
+    alpha: Annotated[Positive, Field(le=1e6)] = 0.5
+    """Concentration of `dirichlet` and `quantity`; smaller is more skewed."""
+    classes_per_edge: Count = 2
+    """For `partition: classes`."""
+    partition_column: str | None = None
+    """For `partition: column`."""
+    engine: Literal["local"] = "local"
+    """Where the edges run."""
+    workers: Annotated[int, Field(ge=1, le=512)] | Literal["auto"] = "auto"
+    """Processes that train edges. `auto` is one for each core. It never changes the result."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` takes CUDA where there is one."""
+
+    @field_validator("data", "test", mode="before")
+    @classmethod
+    def _as_absolute_paths(cls, paths: Any) -> Any:
+        if isinstance(paths, str | os.PathLike):
+            paths = [paths]
+        if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
+            return [str(Path(path).expanduser().absolute()) for path in paths]
+        return () if paths is None else paths
+
+    @field_validator("out", "description")
+    @classmethod
+    def _as_absolute_path(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.edges != "auto" and self.gateways != "auto" and self.gateways > self.edges:
+            raise ValueError(f"{self.gateways} gateways need as many edges, not {self.edges}")
+        if self.gateways == 0 and (self.gateway_rounds > 1 or self.edge_share < 1):
+            raise ValueError("gateway_rounds and edge_share need at least one gateway")
+        if (self.partition == "column") != (self.partition_column is not None):
+            raise ValueError("--partition column and --set partition_column=NAME go together")
+        return self
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions.model_validate(self.model_dump(include=set(ReadOptions.model_fields)))
+
+
+def merge_config(from_file: Mapping[str, Any], given: Mapping[str, Any]) -> SimulationConfig:
+    """Given values win over the file's.
+
+    A run's `config.yaml` spells out its preset. So that another preset can still be given, the
+    values that merely repeat the file's own preset then give way.
+    """
+    if any(key in given for key in _PRESET_KEYS):
+        chosen = {key: from_file[key] for key in _PRESET_KEYS if key in from_file}
+        from_file = (
+            differences(from_file, checked(Settings, chosen).model_dump(mode="json")) | chosen
+        )
+    return checked(SimulationConfig, overlay(from_file, given))

@@ -1,0 +1,1 @@
+"""The ways to run a scenario's nodes. All run the same apps, and give the same weights."""

@@ -1,0 +1,59 @@
+"""Stacks gateways on edges, inside this process: a gateway only waits while its edges train."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+
+from gateway.gateway import Gateway
+from shared_models.federation.apps import client_app
+from shared_models.federation.flower import (
+    ClientApp,
+    Grid,
+    Message,
+    from_bytes,
+    new_context,
+    to_bytes,
+)
+from shared_models.federation.grid import Deliver, NodeGrid
+
+
+@contextmanager
+def cloud_grid(
+    edges: Mapping[str, Deliver], gateways: Mapping[str, Sequence[str]]
+) -> Iterator[Grid]:
+    """The Grid that the cloud sees: the gateways, or the edges if there are none."""
+    with ExitStack() as stack:
+        children: dict[str, Deliver] = {}
+        for name, members in gateways.items():
+            gateway = Gateway(name, NodeGrid({edge: edges[edge] for edge in members}))
+            thread = ThreadPoolExecutor(1, name)
+            stack.callback(thread.shutdown, wait=False, cancel_futures=True)
+            children[name] = on_thread(client_app(gateway.answer, reveal_errors=True), thread)
+        yield NodeGrid(children or edges)
+
+
+def on_thread(app: ClientApp, thread: ThreadPoolExecutor) -> Deliver:
+    return lambda message: thread.submit(app, message, new_context())
+
+
+def as_bytes(submit: Callable[[bytes], Future[bytes]]) -> Deliver:
+    """Deliver through something that takes and gives serialised messages."""
+
+    def deliver(message: Message) -> Future[Message]:
+        reply: Future[Message] = Future()
+        job = submit(to_bytes(message))
+
+        def forward(job: Future[bytes]) -> None:
+            with suppress(InvalidStateError):  # the round has ended without this reply
+                if job.cancelled():
+                    reply.cancel()
+                elif failure := job.exception():
+                    reply.set_exception(failure)
+                else:
+                    reply.set_result(from_bytes(job.result()))
+
+        job.add_done_callback(forward)
+        reply.add_done_callback(lambda _: job.cancel())
+        return reply
+
+    return deliver

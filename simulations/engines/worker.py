@@ -1,0 +1,62 @@
+"""The program that `WorkerPool` starts: imports once, then forks into one worker per socket.
+
+Forking here, in a fresh process, shares the imports' time and memory between the workers. Forking
+the user's own process instead would copy its threads' locks and its CUDA state.
+"""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from multiprocessing.connection import Connection
+
+import cloudpickle
+import torch
+
+from shared_models.flows.store import open_table
+from shared_models.networks.building import choose_device
+from simulations.engines.edge_host import EdgeHost
+
+
+def main(sockets: list[int]) -> None:
+    # Sums depend on the number of threads, and one each is also the fastest use of the cores.
+    torch.set_num_threads(1)
+    torch.optim.AdamW([torch.zeros(1)])  # its first use imports half of torch
+    gc.freeze()  # or collections would write to the shared pages, and so copy them
+    number, forked = 0, list[int]()
+    for candidate in range(1, len(sockets)):
+        if (child := os.fork()) == 0:
+            number, forked = candidate, []
+            break
+        forked.append(child)
+    for other in set(sockets) - {sockets[number]}:
+        os.close(other)
+    lifeline = threading.Thread(target=_end_with_parent, args=(forked,))
+    lifeline.start()
+    with Connection(sockets[number]) as connection:
+        try:
+            _serve(connection, number)
+        except (EOFError, ConnectionError):
+            lifeline.join()
+
+
+def _serve(connection: Connection, number: int) -> None:
+    folder, edges, device, factory = cloudpickle.loads(connection.recv_bytes())
+    host = EdgeHost(open_table(folder), edges, choose_device(device, number), factory)
+    while True:
+        edge = connection.recv_bytes().decode()
+        connection.send_bytes(host.answer(edge, connection.recv_bytes()))
+
+
+def _end_with_parent(forked: list[int]) -> None:
+    """Standard input closes when the parent is done, and also when it is killed."""
+    os.read(sys.stdin.fileno(), 1)
+    for child in forked:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main([int(argument) for argument in sys.argv[1:]])

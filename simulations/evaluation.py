@@ -1,0 +1,150 @@
+"""Scores a model on labelled flows that it was not trained on."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from shared_models.atomic import replacing
+from shared_models.errors import InputError
+from shared_models.flows.classes import ClassList, spelling_key
+from shared_models.flows.selection import Selection
+from shared_models.flows.table import UNLABELLED, Label
+from shared_models.flows.windows import cut_windows
+from shared_models.metrics import Scores, count_confusion, rate
+from shared_models.model_folder import Model
+from shared_models.networks.base import NetworkFactory
+from shared_models.networks.building import build_network, choose_device
+from shared_models.networks.scoring import Verdicts, score_flows
+from shared_models.networks.weights import write_tensors
+from shared_models.settings import WindowSettings
+
+_FORMULA = re.compile(r"(?![-+]?[\d.]+$)[-+=@\t\r]")
+
+
+class UnseenAttacks(BaseModel):
+    """Attacks whose label is not among the training rows. They count in all other scores too."""
+
+    rows: int
+    recall: float | None
+    labels: dict[str, int]
+
+
+class WindowVerdicts(BaseModel):
+    """A window is an attack if any of its flows is."""
+
+    count: int
+    attack_recall: float | None
+    false_positive_rate: float | None
+
+
+class TestScores(Scores):
+    unseen_attacks: UnseenAttacks
+    windows: WindowVerdicts | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: TestScores
+    flows: Selection
+    true: NDArray[np.int64]
+    verdicts: Verdicts
+
+    def write_predictions(self, path: Path) -> None:
+        # A spreadsheet would run a class name that looks like a formula.
+        shown = [f"'{name}" if _FORMULA.match(name) else name for name in self.scores.per_class]
+        names = pl.Series([*shown, None], dtype=pl.Categorical)
+        frame = pl.DataFrame(
+            {
+                "row": np.asarray(self.flows.table.source_row)[self.flows.rows],
+                "label": names.gather(self.true),
+                "predicted": names.gather(self.verdicts.predicted),
+                "attack_score": self.verdicts.attack_score,
+            }
+        )
+        with replacing(path) as file:
+            frame.write_csv(file, float_precision=5)
+
+
+def evaluate_model(
+    model: Model, flows: Selection, device: str, factory: NetworkFactory | None
+) -> Evaluation:
+    blueprint = model.blueprint
+    label = flows.label
+    if (label == UNLABELLED).all():
+        raise InputError("these flows have no labels to score against; name them with --label")
+    network = build_network(blueprint, factory).to(choose_device(device))
+    try:
+        write_tensors(network, model.tensors)
+    except RuntimeError as error:
+        raise InputError(f"the weights do not fit {blueprint.settings.model}: {error}") from error
+    verdicts = score_flows(
+        network, blueprint, flows.with_host_counts(blueprint.encoder.host_seconds)
+    )
+
+    names, benign, true = _with_new_classes(blueprint.classes, flows)
+    scores = Scores.of(count_confusion(true, verdicts.predicted, len(names)), names, benign)
+    alarm = ~benign[verdicts.predicted]
+    attack = (true != UNLABELLED) & ~benign[true]
+    return Evaluation(
+        TestScores(
+            **dict(scores),
+            unseen_attacks=_unseen_attacks(blueprint.classes, flows, alarm),
+            windows=_window_verdicts(flows, blueprint.settings.window, attack, alarm),
+        ),
+        flows,
+        true,
+        verdicts,
+    )
+
+
+def _with_new_classes(
+    classes: ClassList, flows: Selection
+) -> tuple[list[str], NDArray[np.bool_], NDArray[np.int64]]:
+    """The model's classes, then those that only these flows have; and each flow's place in them."""
+    names, benign = classes.names, classes.benign.tolist()
+    places = np.full(len(flows.table.labels) + 1, UNLABELLED, np.int64)
+    for index in np.setdiff1d(flows.label, [UNLABELLED]):
+        label: Label = flows.table.labels[index]
+        places[index] = classes.index_of(label)
+        if places[index] == UNLABELLED:
+            if label.class_name not in names:
+                names.append(label.class_name)
+                benign.append(label.benign)
+            places[index] = names.index(label.class_name)
+    return names, np.array(benign), places[flows.label]
+
+
+def _unseen_attacks(
+    classes: ClassList, flows: Selection, alarm: NDArray[np.bool_]
+) -> UnseenAttacks:
+    seen = set(map(spelling_key, classes.seen_labels))
+    labels = flows.table.labels
+    is_new = [not label.benign and spelling_key(label.name) not in seen for label in labels]
+    unseen = np.array([*is_new, False])[flows.label]
+    indices, counts = np.unique(flows.label[unseen], return_counts=True)
+    return UnseenAttacks(
+        rows=int(unseen.sum()),
+        recall=rate(alarm[unseen].sum(), unseen.sum()),
+        labels={labels[index].name: int(n) for index, n in zip(indices, counts, strict=True)},
+    )
+
+
+def _window_verdicts(
+    flows: Selection, settings: WindowSettings, attack: NDArray[np.bool_], alarm: NDArray[np.bool_]
+) -> WindowVerdicts | None:
+    spans = [group.positions() for group in cut_windows(flows, settings) if group.length > 1]
+    if not spans:
+        return None
+    attack, alarm = (
+        np.concatenate([flags[span].any(axis=1) for span in spans]) for flags in (attack, alarm)
+    )
+    return WindowVerdicts(
+        count=len(attack),
+        attack_recall=rate(alarm[attack].sum(), attack.sum()),
+        false_positive_rate=rate(alarm[~attack].sum(), (~attack).sum()),
+    )

@@ -1,0 +1,68 @@
+"""Chooses the test rows, and says in words what was chosen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shared_models.errors import InputError
+from shared_models.flows.selection import Selection
+from shared_models.flows.splits import Mask, SplitKind, class_codes, has_clock, hold_out
+from shared_models.flows.table import UNLABELLED, FlowTable
+from shared_models.seeds import derive_rng
+from simulations.config import SimulationConfig
+
+_DESCRIPTIONS = {
+    "time": "the latest {share:.0%} of the flows",
+    "grouped": "a random {share:.0%} of each class, with all copies of a row on one side",
+    "random": "a random {share:.0%} of each class; copies of a row may be on both sides",
+}
+
+
+@dataclass(frozen=True)
+class Holdout:
+    training: Selection
+    test: Selection
+    kind: SplitKind
+    """Also how the edges hold out their validation rows."""
+    description: str
+
+
+def hold_out_test(data: FlowTable, test: FlowTable | None, config: SimulationConfig) -> Holdout:
+    flows = Selection.whole(data)
+    kind: SplitKind
+    if test is not None:
+        natural: SplitKind = "time" if data.order == "capture" else "grouped"
+        kind = natural if config.split == "auto" else config.split
+        return Holdout(flows, Selection.whole(test), kind, "the given test data, as it is")
+
+    def split(kind: SplitKind) -> Mask:
+        return hold_out(flows, kind, config.test_share, derive_rng(config.seed, "test rows"))
+
+    why = ""
+    if config.split != "auto":
+        kind = config.split
+    elif not has_clock(flows):
+        kind, why = "grouped", " (the flows have no times)"
+    elif fault := _fault_of_cut(flows, split("time")):
+        kind, why = "grouped", f" (a cut by time would {fault})"
+    else:
+        kind = "time"
+    held = split(kind)
+    if not held.any():
+        raise InputError(
+            f"a {kind} split of these {len(flows)} flows leaves none to test on;"
+            " give --test, more data or --split random"
+        )
+    description = _DESCRIPTIONS[kind].format(share=config.test_share) + why
+    return Holdout(flows.where(~held), flows.where(held), kind, description)
+
+
+def _fault_of_cut(flows: Selection, held: Mask) -> str | None:
+    classes = class_codes(flows)
+    if len(np.unique(classes[~held])) < len(np.unique(classes)):
+        return "leave a class out of training"
+    tested = np.setdiff1d(flows.label[held], [UNLABELLED])
+    kinds = {label.benign for label in flows.table.labels}
+    if {flows.table.labels[index].benign for index in tested} != kinds:
+        return "not test both benign and attack flows"
+    return None

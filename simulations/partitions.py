@@ -1,0 +1,94 @@
+"""Deals rows to edges. Each function gives every row the number of its one edge."""
+
+import heapq
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shared_models.errors import InputError
+
+Owners = NDArray[np.int64]
+Labels = NDArray[np.integer]
+
+
+def iid(rows: int, edges: int, rng: np.random.Generator) -> Owners:
+    return rng.permutation(rows) % edges
+
+
+def dirichlet(classes: Labels, edges: int, alpha: float, rng: np.random.Generator) -> Owners:
+    """Label skew (Hsu et al., 2019): each class is shared out in its own Dirichlet proportions."""
+    owners = np.empty(len(classes), np.int64)
+    for code in np.unique(classes):
+        members = classes == code
+        owners[members] = quantity(int(members.sum()), edges, alpha, rng)
+    return owners
+
+
+def quantity(rows: int, edges: int, alpha: float, rng: np.random.Generator) -> Owners:
+    """Edges differ in size, by Dirichlet proportions, but not in their mix of classes."""
+    sizes = rng.multinomial(rows, rng.dirichlet(np.full(edges, alpha)))
+    return rng.permutation(np.repeat(np.arange(edges), sizes))
+
+
+def few_classes(classes: Labels, edges: int, per_edge: int, rng: np.random.Generator) -> Owners:
+    """Each edge draws ``per_edge`` classes, and a class is split evenly among its edges."""
+    codes = rng.permutation(np.unique(classes))
+    if edges * per_edge < len(codes):
+        raise InputError(
+            f"{edges} edges with {per_edge} classes each cannot hold all {len(codes)} classes"
+        )
+    per_edge = min(per_edge, len(codes))
+    slots = np.arange(edges * per_edge)
+    owners = np.empty(len(classes), np.int64)
+    for index, code in enumerate(codes):
+        holders = slots[index :: len(codes)] // per_edge
+        members = classes == code
+        owners[members] = holders[iid(int(members.sum()), len(holders), rng)]
+    return owners
+
+
+def stretches_of_time(clock: NDArray[np.float64], edges: int) -> Owners:
+    """Edge 0 gets the earliest rows, and all get about as many."""
+    owners = np.empty(len(clock), np.int64)
+    owners[np.argsort(clock, kind="stable")] = np.arange(len(clock)) * edges // len(clock)
+    return owners
+
+
+def whole_groups(groups: Labels, edges: int) -> Owners:
+    """Each group stays on one edge. The largest go first, each to the emptiest edge."""
+    _, first, group, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    loads = [(0, edge) for edge in range(edges)]
+    owner_of_group = np.empty(len(sizes), np.int64)
+    for index in np.lexsort((first, -sizes)):
+        load, edge = loads[0]
+        owner_of_group[index] = edge
+        heapq.heapreplace(loads, (load + int(sizes[index]), edge))
+    return owner_of_group[group]
+
+
+def topped_up(owners: Owners, edges: int, floor: int, rng: np.random.Generator) -> Owners:
+    """Move rows from edges that can spare them, until every edge has ``floor``.
+
+    Drawing again until no edge is too small, the usual way, never ends under strong skew.
+    """
+    floor = min(floor, len(owners) // edges)
+    sizes = np.bincount(owners, minlength=edges)
+    lacking = np.maximum(floor - sizes, 0)
+    if not lacking.any():
+        return owners
+    given = rng.multivariate_hypergeometric(np.maximum(sizes - floor, 0), int(lacking.sum()))
+    moved = [
+        rng.choice(rows, count, replace=False)
+        for rows, count in zip(rows_by_edge(owners, edges), given, strict=True)
+    ]
+    owners = owners.copy()
+    owners[np.concatenate(moved)] = np.repeat(np.arange(edges), lacking)
+    return owners
+
+
+def rows_by_edge(owners: Owners, edges: int) -> list[NDArray[np.int64]]:
+    """Each edge's positions, ascending."""
+    ends = np.cumsum(np.bincount(owners, minlength=edges))
+    return np.split(np.argsort(owners, kind="stable"), ends[:-1])

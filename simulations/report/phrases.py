@@ -1,0 +1,22 @@
+"""Wording that the page and the terminal share."""
+
+from shared_models.settings import WindowSettings
+
+
+def percent(fraction: float | None) -> str:
+    return "n/a" if fraction is None else f"{fraction:.2%}"
+
+
+def byte_size(count: float) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:,.1f} kB"
+
+
+def describe_windows(window: WindowSettings, order: str) -> str:
+    if window.mode == "flows":
+        return f"{window.flows} consecutive flows, with a stride of {window.stride}"
+    if window.mode == "seconds":
+        return f"{window.seconds:g} s of flows, with a stride of {window.stride_seconds:g} s"
+    if order == "capture":
+        return "one flow each"
+    arranged = "shuffled" if order == "shuffled" else "in blocks by label"
+    return f"one flow each, since the rows are {arranged} and so have no time order"

@@ -1,0 +1,76 @@
+"""One simulated run, from the data to the report."""
+
+import numpy as np
+
+from cloud_server.checkpoint import Checkpoint
+from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
+from cloud_server.history import History
+from shared_models.atomic import write_atomically
+from shared_models.federation.flower import new_context
+from shared_models.flows.audit import audit
+from shared_models.flows.selection import Selection
+from shared_models.model_folder import Model
+from shared_models.networks.base import NetworkFactory
+from shared_models.networks.building import choose_device
+from simulations.config import SimulationConfig
+from simulations.engines.local import local_grid
+from simulations.engines.pool import WorkerPool
+from simulations.evaluation import evaluate_model
+from simulations.observer import Observer
+from simulations.report.page import render_report
+from simulations.results import METRICS_FILE, PREDICTIONS_FILE, Metrics, Run, library_versions
+from simulations.run_folder import claimed
+from simulations.scenario import Scenario, lay_out
+
+
+def run_simulation(
+    config: SimulationConfig,
+    pool: WorkerPool,
+    *,
+    resume: bool,
+    factory: NetworkFactory | None,
+    observer: Observer,
+) -> Run:
+    choose_device(config.device)
+    scenario = lay_out(config, progress=observer.shows_reading)
+    config = scenario.config
+    with claimed(config, list(_data_hashes(scenario).values()), resume=resume):
+        observer.laid_out(scenario)
+        cloud = Cloud(config, config.out, factory=factory, on_round=observer.round_done)
+        with local_grid(scenario, pool, factory) as grid:
+            cloud.server_app()(grid, new_context())
+        return _test_and_report(scenario, factory)
+
+
+def _test_and_report(scenario: Scenario, factory: NetworkFactory | None) -> Run:
+    config, holdout = scenario.config, scenario.holdout
+    evaluation = evaluate_model(Model.load(config.out), holdout.test, config.device, factory)
+    evaluation.write_predictions(config.out / PREDICTIONS_FILE)
+    progress = Checkpoint.load(config.out / CHECKPOINT_FILE).progress
+    metrics = Metrics(
+        test=evaluation.scores,
+        validation=progress.validation,
+        test_rows=holdout.description,
+        test_rows_also_in_training=_copies(holdout.test, holdout.training),
+        holdings=progress.holdings,
+        gateways=scenario.gateways,
+        device=choose_device(config.device).type,
+        versions=library_versions(),
+        data_hashes=_data_hashes(scenario),
+        audit=audit(scenario.table),
+    )
+    run = Run(config, metrics, History(config.out / HISTORY_FILE).read())
+    write_atomically(run.report, render_report(run, progress.blueprint))
+    write_atomically(config.out / METRICS_FILE, metrics.model_dump_json(indent=1))
+    return run
+
+
+def _data_hashes(scenario: Scenario) -> dict[str, str]:
+    files = scenario.table.files + scenario.holdout.test.table.files
+    return {file.path: file.digest for file in files}
+
+
+def _copies(test: Selection, training: Selection) -> int:
+    known = np.sort(training.table.fingerprint[training.rows])
+    wanted = test.table.fingerprint[test.rows]
+    return int((known.take(np.searchsorted(known, wanted), mode="clip") == wanted).sum())

@@ -1,0 +1,94 @@
+"""Guards a run folder: one run to a folder, and a resumed run is the same run."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from shared_models.atomic import write_atomically
+from shared_models.config_files import differences, read_yaml
+from shared_models.errors import InputError
+from simulations.config import SimulationConfig
+
+CONFIG_FILE = "config.yaml"
+_INPUTS_FILE = "inputs.json"
+_FREE_TO_CHANGE = {"out", "workers", "device", "engine", "data", "test", "deadline"}
+"""On resuming. Data may move, as its content is what is compared."""
+
+
+def stored_config(folder: Path) -> dict[str, Any]:
+    """The settings of the run in the folder; none if there is no run."""
+    return read_yaml(folder / CONFIG_FILE) if (folder / CONFIG_FILE).exists() else {}
+
+
+def refuse_if_taken(config: SimulationConfig, *, resume: bool) -> None:
+    folder = config.out
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise InputError(f"--out {folder} is a file, not a folder")
+    if (folder / CONFIG_FILE).exists():
+        if not resume:
+            raise InputError(f"{folder} already holds a run; choose another --out, or --resume it")
+        return
+    ours = {folder / _INPUTS_FILE, *folder.glob(".*.draft")} if resume else set()
+    if set(folder.iterdir()) - ours - set(map(Path, config.data + config.test)):
+        raise InputError(f"{folder} is not empty; choose another --out")
+
+
+@contextmanager
+def claimed(config: SimulationConfig, digests: list[str], *, resume: bool) -> Iterator[None]:
+    """Hold the folder for this run. One that fails before its first round leaves nothing."""
+    folder = config.out
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another run is writing to {folder}") from None
+        refuse_if_taken(config, resume=resume)
+        before = set(folder.iterdir())
+        if stored := stored_config(folder):
+            _check_same_run(config, stored, digests)
+        else:
+            write_atomically(folder / _INPUTS_FILE, json.dumps(digests))
+            text = yaml.safe_dump(
+                config.model_dump(mode="json"), sort_keys=False, allow_unicode=True
+            )
+            write_atomically(folder / CONFIG_FILE, text)
+        try:
+            yield
+        except InputError:
+            _forget_unstarted_run(folder, before, remove_folder=is_new)
+            raise
+    finally:
+        os.close(lock)
+
+
+def _check_same_run(
+    config: SimulationConfig, stored: Mapping[str, Any], digests: list[str]
+) -> None:
+    changed = differences(config.model_dump(mode="json", exclude=_FREE_TO_CHANGE), stored)
+    if changed:
+        raise InputError(
+            f"--resume cannot change the run's settings ({', '.join(changed)}); use another --out"
+        )
+    inputs = config.out / _INPUTS_FILE
+    if inputs.read_text() != json.dumps(digests):
+        raise InputError(f"the data has changed since the run in {config.out} began")
+
+
+def _forget_unstarted_run(folder: Path, before: set[Path], *, remove_folder: bool) -> None:
+    written = set(folder.iterdir()) - before
+    if written == {folder / CONFIG_FILE, folder / _INPUTS_FILE}:
+        for path in written:
+            path.unlink()
+        if remove_folder:
+            folder.rmdir()

@@ -1,0 +1,147 @@
+"""Lays a simulated federation out: which rows each edge holds, and which gateway it is under."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from shared_models.errors import InputError
+from shared_models.flows.reading import read_flows
+from shared_models.flows.selection import Selection
+from shared_models.flows.splits import class_codes, clock_of
+from shared_models.flows.table import UNLABELLED, FlowTable, Rows
+from shared_models.seeds import derive_rng
+from simulations import partitions
+from simulations.config import SimulationConfig
+from simulations.holdout import Holdout, hold_out_test
+
+USUAL_EDGES = 12
+_USUAL_GATEWAYS = 3
+_FEWEST_ROWS_FOR_AUTO_EDGE = 100
+_KEEP_RUNS_OF_FLOWS = ("time", "device", "column", "file")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    config: SimulationConfig
+    """With each `auto` that depends on the data settled."""
+    holdout: Holdout
+    edges: dict[str, Rows]
+    gateways: dict[str, list[str]]
+
+    @property
+    def table(self) -> FlowTable:
+        return self.holdout.training.table
+
+
+def lay_out(config: SimulationConfig, *, progress: bool = False) -> Scenario:
+    options = config.read_options
+    data = read_flows(
+        config.data, options, group_by=config.partition_column, seed=config.seed, progress=progress
+    )
+    test = None
+    if config.test:
+        whole = options.model_copy(update={"max_rows": None})
+        test = read_flows(config.test, whole, schema=data.schema, progress=progress)
+    for table, flag in ((data, "--data"), (test, "--test")):
+        if table is not None and (np.asarray(table.label) == UNLABELLED).all():
+            raise InputError(f"the flows of {flag} have no labels; name their column with --label")
+
+    holdout = hold_out_test(data, test, config)
+    config = _settled(config, holdout)
+    edges = int(config.edges)
+    owners = _deal(holdout.training, config)
+    names = _numbered("edge", edges)
+    shares = partitions.rows_by_edge(owners, edges)
+    gateways = _numbered("gateway", int(config.gateways))
+    members = np.array_split(np.array(names), len(gateways)) if gateways else []
+    return Scenario(
+        config=config,
+        holdout=holdout,
+        edges={
+            name: holdout.training.rows[share] for name, share in zip(names, shares, strict=True)
+        },
+        gateways={name: under.tolist() for name, under in zip(gateways, members, strict=True)},
+    )
+
+
+def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
+    flows = holdout.training
+    in_order = flows.table.order == "capture"
+    if config.window.spans_flows and not in_order:
+        raise InputError(
+            f"windows need flows in capture order, and these are {flows.table.order}:"
+            " a model would learn from the order of the file"
+        )
+    if config.encoding.host_seconds and holdout.kind != "time":
+        raise InputError(
+            "per-host counts need --split time: after a random split they count test flows' "
+            "neighbours in training"
+        )
+    in_order = in_order and holdout.kind == "time"
+    partition = config.partition
+    if partition == "auto":
+        partition = "time" if in_order else "dirichlet"
+    edges = _edge_count(flows, config, partition)
+    gateways = min(_USUAL_GATEWAYS, edges) if config.gateways == "auto" else config.gateways
+    if gateways > edges:
+        raise InputError(f"{gateways} gateways need as many edges, and there are {edges}")
+    return config.model_copy(
+        update={
+            "split": holdout.kind,
+            "partition": partition,
+            "edges": edges,
+            "gateways": gateways,
+            "window": config.window.settled(ordered=in_order and partition in _KEEP_RUNS_OF_FLOWS),
+        }
+    )
+
+
+def _edge_count(flows: Selection, config: SimulationConfig, partition: str) -> int:
+    most, unit = len(flows), "training rows"
+    if partition in ("device", "column", "file"):
+        most = len(np.unique(_groups(flows, partition)))
+        unit = {"device": "devices", "column": "values", "file": "files"}[partition]
+    if config.edges != "auto":
+        if config.edges > most:
+            raise InputError(f"{config.edges} edges need as many {unit}, and there are {most}")
+        return config.edges
+    if partition == "file":
+        return most
+    return max(min(USUAL_EDGES, most, len(flows) // _FEWEST_ROWS_FOR_AUTO_EDGE), 1)
+
+
+def _deal(flows: Selection, config: SimulationConfig) -> partitions.Owners:
+    edges, rng = int(config.edges), derive_rng(config.seed, "partition")
+    match config.partition:
+        case "iid":
+            return partitions.iid(len(flows), edges, rng)
+        case "dirichlet":
+            owners = partitions.dirichlet(class_codes(flows), edges, config.alpha, rng)
+        case "quantity":
+            owners = partitions.quantity(len(flows), edges, config.alpha, rng)
+        case "classes":
+            return partitions.few_classes(class_codes(flows), edges, config.classes_per_edge, rng)
+        case "time":
+            return partitions.stretches_of_time(clock_of(flows), edges)
+        case _:
+            groups = _groups(flows, config.partition)
+            distinct, in_turn = np.unique(groups, return_inverse=True)
+            if config.partition == "file" and len(distinct) == edges:
+                return in_turn
+            return partitions.whole_groups(groups, edges)
+    # Enough for an edge to take part in the survey, however its validation rows are rounded.
+    floor = math.ceil(2 * config.survey_min_rows / (1 - config.validation_share))
+    return partitions.topped_up(owners, edges, floor, rng)
+
+
+def _groups(flows: Selection, partition: str) -> partitions.Labels:
+    table = flows.table
+    groups = {"device": table.device, "column": table.group}.get(partition, table.file)
+    if groups is None:
+        raise InputError("--partition device needs addresses, and these flows have none")
+    return np.asarray(groups[flows.rows], np.int64)
+
+
+def _numbered(kind: str, count: int) -> list[str]:
+    return [f"{kind}-{number:0{len(str(count))}}" for number in range(1, count + 1)]
