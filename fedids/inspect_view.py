@@ -29,7 +29,12 @@ def show(audit: Audit, console: Console) -> None:
     _lines(console, "Repairs", [f"{what}: {count:,}" for what, count in audit.repairs.items()])
     _lines(console, "Dropped columns", _dropped(audit))
     suspects = [
-        (s.column, "feature" if s.is_feature else "dropped", f"{s.accuracy:.1%}", f"{s.baseline:.1%}")
+        (
+            s.column,
+            "feature" if s.is_feature else "dropped",
+            f"{s.accuracy:.1%}",
+            f"{s.baseline:.1%}",
+        )
         for s in audit.suspects
     ]
     _table(console, ("Predicts the label alone", "Use", "Accuracy", "Majority"), suspects)

@@ -22,7 +22,7 @@ from shared_models.flows.formats.containers import InputFile
 from shared_models.flows.formats.source import Batch, Repairs, numbered_rows
 from shared_models.flows.planning import Part, Plan
 from shared_models.flows.store import ArrayWriter
-from shared_models.flows.table import NO_STRETCH, Findings, FlowTable, Label, SourceFile
+from shared_models.flows.table import Findings, FlowTable, Label, SourceFile
 
 _MOST_FILES_NAMED = 10
 
@@ -77,12 +77,14 @@ class _Builder:
         labels = self._labels.labels(self._repairs)
         label, time = self._writer.written("label"), self._writer.written("time")
         orders = []
-        for number, (part, span) in enumerate(zip(parts, spans, strict=True)):
+        for part, span in zip(parts, spans, strict=True):
             ships_in_order = part.layout.description.ships_in_order
-            judged = order.judge_file(label[span], labels, time[span], ships_in_order=ships_in_order)
-            stretch = number if judged.in_time_order else NO_STRETCH
-            self._writer.append(stretch=np.full(judged.rows, stretch, np.int32))
+            judged = order.judge_file(
+                label[span], labels, time[span], ships_in_order=ships_in_order
+            )
             orders.append(judged)
+        for file, stretch in zip(orders, order.stretches(orders, labels), strict=True):
+            self._writer.append(stretch=np.full(file.rows, stretch, np.int32))
         notes = [*self._label_notes(labels), *self._date_notes(), *self._file_notes()]
         if order.has_usable_clock(time):
             self._repairs["rows without a readable time"] += int(np.count_nonzero(np.isnan(time)))

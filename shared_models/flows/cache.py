@@ -34,8 +34,13 @@ class Cache:
             self._max_bytes = float(os.environ.get("FEDIDS_CACHE_GB") or DEFAULT_GIGABYTES) * 1e9
         except ValueError as error:
             raise InputError("FEDIDS_CACHE_GB must be a number of gigabytes") from error
-        for folder in (root, self.tables, self._digests):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            for folder in (root, self.tables, self._digests):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"cannot keep the cache in {root} ({error.strerror}); set FEDIDS_CACHE to a folder"
+            ) from error
 
     def digest(self, file: InputFile) -> str:
         """The file's SHA-256, remembered for large files until they change."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.flows.table import UNLABELLED, Label, Order
+from shared_models.flows.table import NO_STRETCH, UNLABELLED, Label, Order
 
 _TIMES_SAMPLED = 20_000
 _SHUFFLED_FROM = 0.6
@@ -91,6 +91,12 @@ def judge_table(files: Sequence[FileOrder]) -> Order:
     in_blocks = sum(file.rows for file in files if file.order == "label-blocks")
     shuffled = sum(file.rows for file in files if file.order == "shuffled")
     return "label-blocks" if in_blocks >= shuffled else "shuffled"
+
+
+def stretches(files: Sequence[FileOrder], labels: Sequence[Label]) -> list[int]:
+    """Each file's stretch. A table of one class has no label for a window to give away."""
+    safe = judge_table(files) == "capture" or len({label.class_name for label in labels}) == 1
+    return [at if safe and file.in_time_order else NO_STRETCH for at, file in enumerate(files)]
 
 
 def has_usable_clock(time: NDArray[np.float64]) -> bool:

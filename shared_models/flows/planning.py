@@ -78,7 +78,9 @@ class Plan:
             if kinds <= {NUMBER, CATEGORY, BLANK}:
                 (categorical if CATEGORY in kinds else numeric).append(name)
         if not numeric and not categorical:
-            cause = "the files share no feature" if len(self.parts) > 1 else "no column is a feature"
+            cause = (
+                "the files share no feature" if len(self.parts) > 1 else "no column is a feature"
+            )
             raise InputError(f"{first.source.name}: {cause}")
         units = {name: unit for name, unit in native_units(first.layout).items() if name in numeric}
         return Schema(tuple(numeric), tuple(categorical), units)

@@ -27,7 +27,7 @@ def write_sample(table: FlowTable, max_rows: int, seed: int, folder: Path) -> Fl
     share = max(max_rows // (2 * present), 1)
     floors = np.minimum(sizes, min(share, ENOUGH_OF_A_CLASS))
     generator = np.random.default_rng(seed)
-    if table.order == "capture":
+    if (table.stretch != NO_STRETCH).any():
         rows = _runs(classes, floors, max_rows, min(share, LONGEST_RUN), generator)
         stretch = _renumbered(table.stretch[rows], rows)
     else:
@@ -48,7 +48,9 @@ def _single_rows(
     classes: NDArray[np.int32], floors: Rows, max_rows: int, generator: np.random.Generator
 ) -> Rows:
     spare = np.bincount(classes) - floors
-    quotas = floors + np.diff(np.cumsum(spare) * (max_rows - floors.sum()) // spare.sum(), prepend=0)
+    quotas = floors + np.diff(
+        np.cumsum(spare) * (max_rows - floors.sum()) // spare.sum(), prepend=0
+    )
     chosen = [
         generator.choice(np.flatnonzero(classes == number), quota, replace=False)
         for number, quota in enumerate(quotas)

@@ -3,7 +3,9 @@
 import re
 
 # The en dash of CICIDS2017, and what becomes of it in files that were decoded wrongly.
-_DASHES = re.compile(r"\u00ef\u00bf\u00bd|\u00e2\u20ac\u201c|[\u2010-\u2015\u0096]|(?<= )\ufffd+(?= )")
+_DASHES = re.compile(
+    r"\u00ef\u00bf\u00bd|\u00e2\u20ac\u201c|[\u2010-\u2015\u0096]|(?<= )\ufffd+(?= )"
+)
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 

@@ -96,7 +96,7 @@ def _renamed(columns: tuple[str, ...], description: Description) -> tuple[str, .
 
 def _by_names(source: Source, columns: tuple[str, ...]) -> Description | None:
     keys = {column_key(column) for column in columns}
-    best, best_score = None, (0, 0)
+    best, best_score = None, (0, 0, 0)
     for place, description in enumerate(catalogue().values()):
         signed = not keys.isdisjoint(map(column_key, description.signature))
         if description.signature and not signed:
@@ -110,8 +110,9 @@ def _by_names(source: Source, columns: tuple[str, ...]) -> Description | None:
         )
         # An event log may show no flow in its first lines.
         awaited = source.omits_empty_columns and signed and bool(description.only)
+        labels = keys.intersection(map(column_key, (*description.label, *description.flag)))
         # On a tie an edition wins over its parent only by its signature.
-        score = (len(matched), place if signed else -place)
+        score = (len(matched), len(labels), place if signed else -place)
         if (enough or awaited) and score > best_score:
             best, best_score = description, score
     return best

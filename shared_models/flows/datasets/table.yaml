@@ -8,6 +8,7 @@ roles:
   destination_port: [dst_port, dest_port, destination_port, dport, dsport, port_dst]
   time: [timestamp, ts, time, datetime, start_time, stime, first_seen, date]
   protocol: [protocol, proto]
+  duration: [duration, dur, flow_duration]
 label: [label, class]
 benign: [Benign, Normal]
 unlabelled: [unlabelled, unlabeled, NeedManualLabel, No Label]

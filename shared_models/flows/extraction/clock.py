@@ -16,6 +16,9 @@ _PARTS = (
     r"(?:[T ,]+(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<seconds>\d\d(?:[.,]\d+)?))?)?"
     r"\s*(?<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[-+])(?<zone>\d\d):?(?<zone_minutes>\d\d)?)?\s*$"
 )
+_WEEKDAY = r"(?i)^\s*(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_MONTH_NAME_FIRST = r"(?i)^\s*([a-z]{3,9})\.? +(\d{1,2}),? (\d{4})"
+_ANY_DATE = r"\d[-/:]|\d\.\d+\.|[A-Za-z]{3},? \d"
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _DAY = 86_400
 _EARLIEST = 10 * 365 * _DAY
@@ -40,7 +43,7 @@ class Clock:
 
     def read(self, batch: Batch, name: str, decimal: Decimal, repairs: Repairs) -> Seconds:
         column = batch.cells[name]
-        if column.dtype == pl.String and column.str.contains(r"\d[-/:]|\d\.\d+\.").any():
+        if column.dtype == pl.String and column.str.contains(_ANY_DATE).any():
             seconds = self._dates(batch, column, repairs)
             unset = seconds < _EARLIEST
             repairs["times from an unset clock ignored"] += int(np.count_nonzero(unset))
@@ -55,7 +58,8 @@ class Clock:
         return seconds
 
     def _dates(self, batch: Batch, column: pl.Series, repairs: Repairs) -> Seconds:
-        parts = column.str.extract_groups(_PARTS).struct.unnest()
+        plain = column.str.replace(_WEEKDAY, "").str.replace(_MONTH_NAME_FIRST, "$2 $1 $3")
+        parts = plain.str.extract_groups(_PARTS).struct.unnest()
 
         def number(name: str) -> Seconds:
             return parts[name].cast(pl.Float64, strict=False).to_numpy()

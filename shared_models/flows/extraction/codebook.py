@@ -33,7 +33,9 @@ class Codebook:
         for column, (name, numbers) in enumerate(self._numbers.items()):
             local, values = features.categories[column]
             new = [value for value in values if value not in numbers]
-            codes[:, column] = np.array([numbers.setdefault(v, len(numbers)) for v in values])[local]
+            codes[:, column] = np.array([numbers.setdefault(v, len(numbers)) for v in values])[
+                local
+            ]
             self._check(name, new, flows)
             fingerprint += hashes([f"{name}={value}" for value in values])[local]
         return codes, fingerprint

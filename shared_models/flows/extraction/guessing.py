@@ -54,8 +54,10 @@ _FEWEST_ROWS = 20
 def guess(name: str, sample: pl.Series, decimal: Decimal) -> str:
     """NUMBER, CATEGORY, BLANK where the sample is empty, or why the column is no feature."""
     words = _words(name)
-    patterns = _BY_WORDS if _MEASURE.search(words) else _BY_WORDS | _BY_WORDS_UNLESS_MEASURE
-    for verdict, pattern in patterns.items():
+    patterns = [*_BY_WORDS.items()]
+    if not _MEASURE.search(words):
+        patterns += _BY_WORDS_UNLESS_MEASURE.items()
+    for verdict, pattern in patterns:
         if re.search(pattern, words):
             return verdict
     parsed, wrong = parse_numbers(sample, decimal, Repairs())

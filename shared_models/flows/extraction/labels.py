@@ -28,6 +28,8 @@ class _Entry:
     proper_name: str | None
     class_name: str | None
     spellings: Counter[str] = field(default_factory=Counter)
+    untouched: Counter[str] = field(default_factory=Counter)
+    """The rows of each spelling that needed no tidying."""
 
     @property
     def name(self) -> str:
@@ -42,6 +44,7 @@ class LabelBook:
         self._numbers: dict[tuple[str, bool], int] = {}
         self._entries: list[_Entry] = []
         self._flagged = False
+        self._unlabelled = 0
 
     def read(self, flows: Batch, layout: Layout, repairs: Repairs) -> NDArray[np.int32]:
         names = [*layout.label, *filter(None, [layout.flag])]
@@ -66,13 +69,14 @@ class LabelBook:
                     f"{names[0]!r} the label column?"
                 )
         label = numbers[inverse]
-        if flows.open_ended and len(label):
+        self._unlabelled += int(sizes[numbers == UNLABELLED].sum())
+        if flows.open_ended and len(label) and flows.cells.columns[-1] in names:
             self._check_last(flows, layout, int(label[-1]))
         return label
 
     def labels(self, repairs: Repairs) -> tuple[Label, ...]:
         for entry in self._entries:
-            respelled = entry.spellings.total() - entry.spellings[entry.name]
+            respelled = entry.spellings.total() - entry.untouched[entry.name]
             repairs["labels respelled"] += respelled
         return tuple(Label(e.name, e.class_name or e.name, e.benign) for e in self._entries)
 
@@ -123,17 +127,23 @@ class LabelBook:
             self._entries.append(_Entry(benign, proper_name, class_name))
         entry = self._entries[number]
         entry.spellings[name] += rows
-        repairs["labels respelled"] += rows * (name != spelling and name == entry.name)
+        entry.untouched[name] += rows * (name == spelling)
         return number
 
     def _check_last(self, flows: Batch, layout: Layout, number: int) -> None:
         """A file cut inside its last cell has whole rows, and ends in a label seen nowhere else."""
-        if number == UNLABELLED or self._entries[number].spellings.total() > 1:
+        if number == UNLABELLED:
+            if self._entries and self._unlabelled == 1:
+                raise InputError(f"{flows.where(-1)}: the file is cut short before the last label")
             return
         entry = self._entries[number]
+        if entry.spellings.total() > 1:
+            return
         key = label_key(entry.name)
         others = [*(other.name for other in self._entries), *layout.description.labels]
-        longer = [name for name in others if label_key(name).startswith(key) and label_key(name) != key]
+        longer = [
+            name for name in others if label_key(name).startswith(key) and label_key(name) != key
+        ]
         if longer and entry.proper_name is None and not _CODE.fullmatch(key):
             raise InputError(
                 f"{flows.where(-1)}: the file is cut short: it ends in {entry.name!r}, the start "

@@ -114,7 +114,9 @@ def _find(name: str, columns: dict[str, str], description: Description) -> str |
 def _guess(source: Source, column: str) -> str:
     sample = source.sample[column]
     original = re.sub(r"\.\d+$", "", column)
-    if original != column and sample.equals(source.sample.get_column(original, default=pl.Series())):
+    if original != column and sample.equals(
+        source.sample.get_column(original, default=pl.Series())
+    ):
         return "copy of another column"
     return guessing.guess(column, sample, source.decimal)
 

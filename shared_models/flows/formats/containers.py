@@ -1,5 +1,6 @@
 """Finding the files behind folders and globs, and the streams inside gzip and zip."""
 
+import codecs
 import glob
 import gzip
 import hashlib
@@ -19,6 +20,7 @@ from shared_models.errors import InputError
 from shared_models.flows import limits
 
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _NEVER_FLOWS = re.compile(
     r"\.(md|rst|pdf|html?|docx?|xlsx?|png|jpe?g|ya?ml|py|ipynb|md5|sha\d*|names)$"
     r"|^(readme|licen[cs]e)|^~\$",
@@ -79,17 +81,17 @@ class Member:
 
     @contextmanager
     def open(self) -> Iterator[Stream]:
-        """The unpacked bytes."""
+        """The unpacked bytes, with UTF-16 text as UTF-8."""
         with _unpacking(self.name), ExitStack() as stack:
             raw = stack.enter_context(self.file.path.open("rb"))
             file: IO[bytes] = raw
             if self.entry is not None:
                 archive = stack.enter_context(zipfile.ZipFile(raw))
                 file = stack.enter_context(archive.open(self.entry))
-            start = file.read(len(_GZIP))
-            file.seek(0)
-            if start == _GZIP:
+            if _mark(file) == _GZIP:
                 file = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file)))
+            if _mark(file) in _UTF_16:
+                file = cast(IO[bytes], codecs.EncodedFile(file, "utf-8", "utf-16", "replace"))
             if file is raw:
                 yield Stream(raw, self.file.size, raw.tell)
             else:
@@ -170,6 +172,12 @@ def _may_hold_flows(path: PurePath) -> bool:
 def _natural_order(path: str | Path) -> str:
     """Sorts part2 before part10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+
+def _mark(file: IO[bytes]) -> bytes:
+    mark = file.read(2)
+    file.seek(0)
+    return mark
 
 
 def _starts_with(path: Path, magic: bytes) -> bool:

@@ -11,6 +11,7 @@ from shared_models.errors import InputError
 from shared_models.flows.formats.lines import (
     NEWLINE,
     TextSource,
+    as_utf8,
     outside_quotes,
     positions,
     unclosed_quote,
@@ -64,7 +65,7 @@ class DelimitedSource(TextSource):
         self.decimal = _decimal_mark(self.sample, text, dialect)
 
     def parse(self, block: bytes, first_line: int, wanted: Wanted, repairs: Repairs) -> Batch:
-        dialect = self._dialect
+        dialect, block = self._dialect, as_utf8(block, repairs)
         if dialect.spaces_separate:
             repairs["separators written as spaces"] += block.count(b"   ")
             block = block.replace(b"   ", dialect.separator)
@@ -104,7 +105,6 @@ class DelimitedSource(TextSource):
                 separator=dialect.separator.decode(),
                 quote_char=dialect.quote.decode() if dialect.quote else None,
                 null_values=dialect.missing,
-                encoding="utf8-lossy",
             )
         except pl.exceptions.PolarsError:
             return None

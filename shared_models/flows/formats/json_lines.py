@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from shared_models.errors import InputError
-from shared_models.flows.formats.lines import TextSource, decoded
+from shared_models.flows.formats.lines import TextSource, as_utf8, decoded
 from shared_models.flows.formats.source import SAMPLE_ROWS, Batch, Repairs, Wanted
 
 _Path = tuple[str, ...]
@@ -45,7 +45,7 @@ class JsonLinesSource(TextSource):
             return Batch(pl.DataFrame(schema=dict.fromkeys(paths, pl.String)), lines[:0], origin)
         try:
             # All as text, since Polars would quietly turn a quoted number into a null.
-            frame = pl.read_ndjson(decoded(block).encode(), schema=_schema(list(paths.values())))
+            frame = pl.read_ndjson(as_utf8(block, repairs), schema=_schema(list(paths.values())))
             if len(frame) != len(lines):
                 raise pl.exceptions.ComputeError("not one object to a line")
         except pl.exceptions.PolarsError:
@@ -82,7 +82,9 @@ def _schema(paths: Sequence[_Path]) -> dict[str, pl.DataType]:
     children: dict[str, list[_Path]] = {}
     for first, *rest in paths:
         children.setdefault(first, []).extend([tuple(rest)] if rest else [])
-    return {key: pl.Struct(_schema(rest)) if rest else pl.String() for key, rest in children.items()}
+    return {
+        key: pl.Struct(_schema(rest)) if rest else pl.String() for key, rest in children.items()
+    }
 
 
 def _field(frame: pl.DataFrame, path: _Path) -> pl.Series:

@@ -1,6 +1,7 @@
 """Text files as blocks of whole lines. They stay bytes: the parser decodes what it keeps."""
 
 import codecs
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,6 +17,8 @@ from shared_models.flows.table import Rows
 BLOCK_BYTES = 8 << 20
 HEAD_BYTES = 2 * limits.MAX_LINE_BYTES
 NEWLINE, RETURN = b"\n\r"
+
+_STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
 class TextSource(Source):
@@ -58,7 +61,6 @@ class TextSource(Source):
                 end = len(text)
             block, rest = text[start:end], text[end:]
             if block:
-                repairs["bytes that are not UTF-8 replaced"] += _undecodable(block)
                 yield block, line
             line += whole
 
@@ -82,8 +84,20 @@ def head_lines(name: str, head: bytes) -> list[bytes]:
     return lines[:-1] if len(head) >= HEAD_BYTES else lines
 
 
-def decoded(text: bytes) -> str:
-    return text.decode("utf-8", errors="replace")
+def decoded(text: bytes, repairs: Repairs | None = None) -> str:
+    """UTF-8, in which a stray byte is cp1252: files joined from several machines mix the two."""
+    result, strays = _STRAY_BYTE.subn(_as_cp1252, text.decode(errors="surrogateescape"))
+    if repairs is not None:
+        repairs["bytes read as cp1252"] += strays
+    return result
+
+
+def as_utf8(block: bytes, repairs: Repairs) -> bytes:
+    return block if block.isascii() else decoded(block, repairs).encode()
+
+
+def _as_cp1252(stray: re.Match[str]) -> str:
+    return stray[0].encode(errors="surrogateescape").decode("cp1252", errors="replace")
 
 
 def positions(text: bytes, byte: int) -> Rows:
@@ -120,13 +134,3 @@ def check_line_lengths(name: str, ends: Rows, size: int, first_line: int) -> Non
             f"{name}, line {first_line + too_long[0]}: longer than the limit of "
             f"{limits.MAX_LINE_BYTES:,} bytes"
         )
-
-
-def _undecodable(block: bytes) -> int:
-    if block.isascii():
-        return 0
-    array = np.frombuffer(block, np.uint8)
-    high = np.flatnonzero(array > 127)
-    # The byte after each keeps apart the sequences that were apart.
-    odd = array[np.union1d(high, np.minimum(high + 1, len(array) - 1))].tobytes()
-    return decoded(odd).count("\ufffd") - odd.count("\ufffd".encode())

@@ -1,7 +1,5 @@
 """Telling a file's format from its first bytes. Its name plays no part."""
 
-import codecs
-
 from shared_models.errors import InputError
 from shared_models.flows.formats import headers, pcap
 from shared_models.flows.formats.containers import Member
@@ -28,8 +26,6 @@ def open_source(member: Member) -> Source:
 
 def open_text(name: str, head: bytes) -> TextSource:
     """The format of a text that starts with ``head``: whole lines, or HEAD_BYTES of it."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise InputError(f"{name}: the text is UTF-16; save it as UTF-8")
     if b"\0" in head[:1024]:
         raise NotATableError(f"{name}: neither UTF-8 text, Parquet nor a packet capture")
     lines = head_lines(name, head)
