@@ -6,9 +6,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedids.text import printable
 from shared_models.flows.audit import Audit
 from shared_models.flows.table import Order
+from shared_models.text import printable
 
 _MOST_FILES = 20
 _ORDERS: dict[Order, str] = {
@@ -22,7 +22,9 @@ def show(audit: Audit, console: Console) -> None:
     _lines(console, None, _summary(audit))
     _table(console, ("Class", "Kind", "Rows", "Share"), _classes(audit))
     if len(audit.files) > 1:
-        files = [(file.path, file.order, f"{file.rows:,}") for file in audit.files[:_MOST_FILES]]
+        files: list[tuple[str, ...]] = [
+            (file.path, file.order, f"{file.rows:,}") for file in audit.files[:_MOST_FILES]
+        ]
         if more := len(audit.files) - len(files):
             files.append((f"and {more:,} more", "", ""))
         _table(console, ("File", "Order", "Rows"), files)

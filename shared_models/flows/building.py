@@ -25,6 +25,8 @@ from shared_models.flows.store import ArrayWriter
 from shared_models.flows.table import Findings, FlowTable, Label, SourceFile
 
 _MOST_FILES_NAMED = 10
+_SPREADSHEET_DAYS = (35_000, 55_000)
+"""About 1995 to 2050."""
 
 
 def build_table(
@@ -88,6 +90,11 @@ class _Builder:
         notes = [*self._label_notes(labels), *self._date_notes(), *self._file_notes()]
         if order.has_usable_clock(time):
             self._repairs["rows without a readable time"] += int(np.count_nonzero(np.isnan(time)))
+            if np.nanmin(time) > _SPREADSHEET_DAYS[0] and np.nanmax(time) < _SPREADSHEET_DAYS[1]:
+                notes.append(
+                    "The times are read as seconds. If they are a spreadsheet's day numbers, save "
+                    "them as dates."
+                )
         else:
             self._writer.discard("time")
             if "time" in self._roles:
@@ -157,8 +164,11 @@ class _Builder:
             return [f"Check the labels: {doubt}."]
         if not labels:
             return ["No row has a label. If a column holds them, name it with --label."]
-        if not plan.options.benign and {label.name for label in labels} <= {"0", "1"}:
+        names = {label.name for label in labels}
+        if not plan.options.benign and names <= {"0", "1"}:
             return ["The label 0 is taken as benign, and 1 as an attack."]
+        if "1" in names and not all(map(str.isdigit, names)):
+            return ["Some labels are 0 or 1 and others are names; --task binary joins them."]
         return []
 
     def _date_notes(self) -> list[str]:

@@ -50,7 +50,7 @@ def judge_file(
     *,
     ships_in_order: bool,
 ) -> FileOrder:
-    """``ships_in_order``: the data set is published in capture order, even where it has no clock."""
+    """``ships_in_order``: the data set is published in capture order, clock or no clock."""
     known = label[label != UNLABELLED]
     classes, attacks = class_numbers(labels)[known], attack_flags(labels)[known]
     has_clock = has_usable_clock(time)

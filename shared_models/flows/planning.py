@@ -58,7 +58,7 @@ class Plan:
         return replace(self, parts=parts)
 
     def schema(self) -> Schema:
-        """The features that every file has: a gap would tell the files, and so the labels, apart."""
+        """The features that every file has: a gap would give away the file, and so the label."""
         if self.given_schema is not None:
             return self.given_schema
         if self.options.features == "portable":

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from shared_models.flows.formats.source import Decimal, Repairs
+from shared_models.flows.spelling import plain_text
 
 MISSING = "-"
 """The category of a cell that has no value."""
@@ -79,7 +80,7 @@ def is_missing(text: str) -> bool:
 
 def category(text: str, *, keep_case: bool = False) -> str:
     """One spelling for all ways to write a value: TCP and tcp, 6 and 6.0, T and true."""
-    text = " ".join(text.split())
+    text = plain_text(text)
     if is_missing(text):
         return MISSING
     if keep_case:

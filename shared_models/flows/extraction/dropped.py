@@ -8,17 +8,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from shared_models.flows import leaks
+from shared_models.flows.extraction.guessing import COPY
 from shared_models.flows.table import Label
 
-_ONLY_LEFT_OUT = "not a "
-"""Starts the reason for a sound column that this table has no use for."""
+_SOUND = ("not a ", COPY)
+"""How the reason starts, for a harmless column that this table has no use for."""
 
 
 class DroppedSample:
     """Every row draws a lot, and the lowest lots stay."""
 
     def __init__(self, dropped: Mapping[str, str]) -> None:
-        self._names = [name for name, why in dropped.items() if not why.startswith(_ONLY_LEFT_OUT)]
+        self._names = [name for name, why in dropped.items() if not why.startswith(_SOUND)]
         self._generator = np.random.default_rng(0)
         self._cells = pl.DataFrame()
         self._lots = np.empty(0)

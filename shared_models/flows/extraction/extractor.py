@@ -48,7 +48,7 @@ class Extractor:
         if self._portable:
             portable.check_portable(source.name, layout)
             self._numbers = [layout.roles[role] for role in _NUMBER_ROLES if role in layout.roles]
-            self._categories = []
+            self._categories: list[str] = []
         else:
             self._numbers, self._categories = _feature_columns(source.name, layout, schema)
         numbers = {layout.columns[name] for name in self._numbers}
@@ -73,7 +73,8 @@ class Extractor:
         ]
         batch = replace(batch, cells=pl.DataFrame(columns))
         for name, value in layout.description.only.items():
-            keep = batch.cells[layout.find(name) or name].cast(pl.String).eq_missing(value)
+            codes, values = _categories(batch.cells[layout.find(name) or name])
+            keep = pl.Series(np.isin(values, cells.category(value))[codes])
             repairs["events that are not flows skipped"] += int((~keep).sum())
             batch = batch.filter(keep)
         return batch

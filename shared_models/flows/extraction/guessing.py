@@ -12,6 +12,7 @@ from shared_models.flows.formats.source import Decimal, Repairs
 NUMBER, CATEGORY, BLANK = "number", "category", "blank"
 """Any other verdict is the reason to drop the column."""
 IDENTIFIER, FREE_TEXT, SECOND_LABEL = "identifier", "free text", "second label"
+COPY = "copy of another column"
 MOST_CATEGORIES = 1_000
 
 _MEASURE = re.compile(
@@ -35,7 +36,7 @@ _BY_WORDS_UNLESS_MEASURE = {
     r"|\b(start|end|first|last|event|frame|unix|capture) ?time\b|\btime (start|end|first|last)\b",
 }
 _TEXT_WORDS = re.compile(
-    r"\b(url|uri|payload|comments?|notes?|description|message|msg|info|agent|query|domain|path"
+    r"\b(url|uri|payload|comments?|remarks?|notes?|description|message|msg|info|agent|query|domain|path"
     r"|subject|email|sni|user|username|hostname|(server|host|file) name|fingerprint)\b"
 )
 _BY_VALUE = {
@@ -71,8 +72,8 @@ def guess(name: str, sample: pl.Series, decimal: Decimal) -> str:
     if _TEXT_WORDS.search(words):
         return FREE_TEXT
     kinds = {text.strip().lower() for text in texts}
-    if verdict := judge_values(kinds):
-        return verdict
+    if reason := judge_values(kinds):
+        return reason
     mostly_distinct = len(kinds) > max(len(texts) / 2, _FEWEST_ROWS / 2)
     return IDENTIFIER if mostly_distinct or len(kinds) > MOST_CATEGORIES else CATEGORY
 

@@ -117,7 +117,7 @@ def _guess(source: Source, column: str) -> str:
     if original != column and sample.equals(
         source.sample.get_column(original, default=pl.Series())
     ):
-        return "copy of another column"
+        return guessing.COPY
     return guessing.guess(column, sample, source.decimal)
 
 
@@ -154,7 +154,9 @@ def _check_described(
     file: str, own: Description, columns: dict[str, str], description: Description
 ) -> None:
     """A misspelt name would quietly leave a leaking column in, or the labels out."""
-    choices = [(name,) for name in (*own.features, *own.dropped_columns, *own.only)]
+    choices: list[tuple[str, ...]] = [
+        (name,) for name in (*own.features, *own.dropped_columns, *own.only)
+    ]
     choices += [*own.roles.values(), *filter(None, [own.label, own.flag])]
     for names in choices:
         if not any(

@@ -56,6 +56,7 @@ class DelimitedSource(TextSource):
         self.skipped_lines, self.quote = dialect.skipped_lines, dialect.quote
         self._dialect, self._header = dialect, header
         self._width = len(header) + dialect.trailing_separators
+        self._integers: set[str] = set()
         rows = head[dialect.skipped_lines :][:SAMPLE_ROWS]
         text, first_line = b"".join(rows), dialect.skipped_lines + 1
         whole = self._whole_rows(text, 0, positions(text, NEWLINE), first_line)
@@ -63,6 +64,8 @@ class DelimitedSource(TextSource):
             text = b"".join(rows[:whole])
         self.sample = self.parse(text, first_line, Wanted(), Repairs()).cells
         self.decimal = _decimal_mark(self.sample, text, dialect)
+        as_integers = self.sample.cast(pl.Int64, strict=False)
+        self._integers = {column.name for column in as_integers if not column.has_nulls()}
 
     def parse(self, block: bytes, first_line: int, wanted: Wanted, repairs: Repairs) -> Batch:
         dialect, block = self._dialect, as_utf8(block, repairs)
@@ -92,8 +95,22 @@ class DelimitedSource(TextSource):
 
     def _cells(self, block: bytes, numbers: frozenset[str]) -> pl.DataFrame | None:
         """None if a row is too long, or one of ``numbers`` holds anything else."""
+        if not (integers := self._integers & numbers):
+            return self._read(block, numbers, set(), self._dialect.missing)
+        # Polars is a third faster on integers, and with no mark to look for in every cell.
+        if (cells := self._read(block, numbers, integers, None)) is not None:
+            return cells.cast({pl.Int64: pl.Float64})
+        if (cells := self._read(block, numbers, set(), self._dialect.missing)) is not None:
+            broken = {name for name in integers if (cells[name] % 1 != 0).any()}
+            self._integers = integers - broken if broken else set()
+        return cells
+
+    def _read(
+        self, block: bytes, numbers: frozenset[str], integers: set[str], missing: str | None
+    ) -> pl.DataFrame | None:
         dialect = self._dialect
-        schema = {name: pl.Float64 if name in numbers else pl.String for name in self.columns}
+        schema: dict[str, type[pl.DataType]] = dict.fromkeys(self.columns, pl.String)
+        schema |= {n: pl.Int64 if n in integers else pl.Float64 for n in schema.keys() & numbers}
         schema |= {f" {extra}": pl.String for extra in range(dialect.trailing_separators)}
         if not block:
             return pl.DataFrame(schema=schema)
@@ -104,7 +121,7 @@ class DelimitedSource(TextSource):
                 schema=schema,
                 separator=dialect.separator.decode(),
                 quote_char=dialect.quote.decode() if dialect.quote else None,
-                null_values=dialect.missing,
+                null_values=missing,
             )
         except pl.exceptions.PolarsError:
             return None
@@ -165,7 +182,7 @@ class DelimitedSource(TextSource):
         return InputError(f"{self.name}, line {lines[row]}: a quote in the middle of a field")
 
     def _without_filler(self, batch: Batch, repairs: Repairs) -> Batch:
-        """Drop rows of empty cells and repeats of the header."""
+        """Drop rows of empty cells, repeats of the header and a spreadsheet's closing total."""
         cells = batch.cells
         for extra in cells.get_columns()[len(self.columns) :]:
             filled = extra.str.strip_chars().fill_null("") != ""
@@ -173,6 +190,10 @@ class DelimitedSource(TextSource):
                 raise InputError(f"{batch.where(filled.arg_true()[0])}: more fields than names")
         cells = cells[:, : len(self.columns)] if cells.width > len(self.columns) else cells
         batch = Batch(cells, batch.lines, batch.origin)
+        if len(cells) and _is_total(cells.row(-1)):
+            repairs["rows of totals skipped"] += 1
+            cells = cells[:-1]
+            batch = Batch(cells, batch.lines[:-1], batch.origin)
         numbers = [column for column in cells if column.dtype != pl.String]
         if any(not column.has_nulls() for column in numbers):
             return batch
@@ -199,6 +220,10 @@ class DelimitedSource(TextSource):
             if [column_key(cell or "") for cell in cells.row(row)] == keys
         ]
         return pl.Series(np.isin(np.arange(len(cells)), repeats))
+
+
+def _is_total(row: Sequence[object]) -> bool:
+    return column_key(str(row[0])) in ("total", "totals", "grandtotal", "sum") and None in row
 
 
 def _is_blank(column: pl.Expr) -> pl.Expr:

@@ -71,7 +71,7 @@ def open_csv(name: str, head: Sequence[bytes]) -> DelimitedSource:
     titles = 0
     while titles + 1 < len(rows) and _is_title(rows[titles][1], width):
         titles += 1
-    (first_line, first), body = rows[titles], [cells for _, cells in rows[titles + 1 :]]
+    (last_line, first), body = rows[titles], [cells for _, cells in rows[titles + 1 :]]
     # pandas writes 0, 1, 2 above a table that it read without a header.
     counted = [cell.strip() for cell in first] == [str(at) for at in range(len(first))]
     has_header = not counted and _is_header(first, body)
@@ -83,11 +83,15 @@ def open_csv(name: str, head: Sequence[bytes]) -> DelimitedSource:
         if body and not any(_filled(row[len(header) :]) for row in body):
             trailing = max(width - len(header), 0)
     else:
-        header = [unnamed(position) for position in range(width)]
+        ends = (line.rstrip(b"\r\n") for line in head[last_line - 1 :] if line.strip())
+        trailing = min(len(end) - len(end.rstrip(separator.encode())) for end in ends)
+        header = [unnamed(position) for position in range(width - trailing)]
+    # A quoted cell may hold line ends, so the first row can start before the line it ends on.
+    above = last_line - 1 - sum(cell.count("\n") for cell in first)
     dialect = Dialect(
         format="tsv" if separator == "\t" else "csv",
         separator=separator.encode(),
-        skipped_lines=first_line if has_header or counted else first_line - 1,
+        skipped_lines=last_line if has_header or counted else above,
         has_header=has_header,
         trailing_separators=trailing,
     )

@@ -4,6 +4,7 @@ import codecs
 import re
 from abc import abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -34,11 +35,21 @@ class TextSource(Source):
         """The rows in a block of whole lines that follows the header."""
 
     def batches(self, member: Member, wanted: Wanted, repairs: Repairs) -> Iterator[Batch]:
-        with member.open() as stream:
-            for block, first_line in self._blocks(stream, repairs):
-                batch = self.parse(block, first_line, wanted, repairs)
-                open_ended = not block.endswith(b"\n")
-                yield replace(batch, open_ended=open_ended, position=stream.position())
+        """A thread parses the next block while the caller works on this one."""
+        counted = Repairs()
+        with member.open() as stream, ThreadPoolExecutor(1) as thread:
+            parsed = self._parsed(stream, wanted, counted)
+            coming = thread.submit(next, parsed, None)
+            while (batch := coming.result()) is not None:
+                coming = thread.submit(next, parsed, None)
+                yield batch
+        repairs.update(counted)
+
+    def _parsed(self, stream: Stream, wanted: Wanted, repairs: Repairs) -> Iterator[Batch]:
+        for block, first_line in self._blocks(stream, repairs):
+            batch = self.parse(block, first_line, wanted, repairs)
+            open_ended = not block.endswith(b"\n")
+            yield replace(batch, open_ended=open_ended, position=stream.position())
 
     def _blocks(self, stream: Stream, repairs: Repairs) -> Iterator[tuple[bytes, int]]:
         rest = stream.read(len(codecs.BOM_UTF8))
@@ -93,7 +104,17 @@ def decoded(text: bytes, repairs: Repairs | None = None) -> str:
 
 
 def as_utf8(block: bytes, repairs: Repairs) -> bytes:
-    return block if block.isascii() else decoded(block, repairs).encode()
+    """Decodes only the lines that are not ASCII, which are few."""
+    if block.isascii():
+        return block
+    high = np.flatnonzero(np.frombuffer(block, np.uint8) > 127)
+    view, pieces, done = memoryview(block), [], 0
+    while (at := np.searchsorted(high, done)) < len(high):
+        start = int(high[at])
+        end = block.find(b"\n", start) + 1 or len(block)
+        pieces += [view[done:start], memoryview(decoded(block[start:end], repairs).encode())]
+        done = end
+    return b"".join([*pieces, view[done:]])
 
 
 def _as_cp1252(stray: re.Match[str]) -> str:

@@ -38,7 +38,8 @@ def open_text(name: str, head: bytes) -> TextSource:
         return headers.open_arff(name, lines)
     if first in (b"[", b"{") or first.startswith(b"[{"):
         raise NotATableError(f"{name}: one JSON document; save it as JSON lines, a flow to a line")
-    if first.startswith(b"{"):
+    # With a stray line on top it is still JSON, whose reader then names that line.
+    if first.startswith(b"{") or any(line.startswith(b'{"') for line in lines[:3]):
         return JsonLinesSource(name, lines)
     if first.startswith(b"version https://git-lfs"):
         raise InputError(f"{name}: a Git LFS pointer, not the data; fetch it with git lfs pull")

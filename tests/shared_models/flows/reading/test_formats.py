@@ -106,6 +106,12 @@ SAVED = {
         FRAME.with_columns(again="bytes").write_csv().replace("again", "bytes"),
         ("doubled column names told apart", 1),
     ),
+    "totals": (CLEAN + "Total,,,,,15.125,102470,\n", ("rows of totals skipped", 1)),
+    "remarks": (FRAME.with_columns(Remarks=pl.lit("checked")).write_csv(), None),
+    "odd letters": (
+        CLEAN.replace("tcp", "\uff54cp", 1).replace("benign", "\x1b[32mbenign\x1b[0m", 1),
+        ("labels respelled", 1),
+    ),
     "hex port": (CLEAN.replace(",443,", ",0x01bb,"), ("hexadecimal numbers converted", 1)),
     "cp1252": (CLEAN.replace(" - ", " \u2013 ").encode("cp1252"), ("bytes read as cp1252", 2)),
     "spellings": (CLEAN.replace("benign", " BENIGN", 1), ("labels respelled", 1)),
@@ -146,6 +152,16 @@ def test_rows_may_straddle_blocks(size, read_text, own_cache, monkeypatch):
         assert contents(read_text(content)) == expected
 
 
+@pytest.mark.parametrize(
+    ("cell", "value"), [("2.5", 2.5), ("1e3", 1000), ("-", math.nan), (str(2**70), 2.0**70)]
+)
+def test_a_column_of_integers_may_hold_other_numbers_later(cell, value, read_text, monkeypatch):
+    monkeypatch.setattr(text_lines, "BLOCK_BYTES", 20_000)
+    rows = ["7,1,benign"] * 5_000
+    table = read_text(lines("bytes,packets,label", *rows, f"{cell},1,benign", *rows))
+    np.testing.assert_array_equal(column(table, "bytes"), [7] * 5_000 + [value] + [7] * 5_000)
+
+
 def test_cp1252_letters_are_kept(read_text):
     text = lines("größe,label", "1,benign", "2,Déni", "3,Déni")
     assert contents(read_text(text.encode("cp1252"))) == contents(read_text(text))
@@ -170,10 +186,20 @@ def test_a_negative_duration_becomes_zero(read_text):
     assert table.findings.repairs == {"negative durations set to 0": 1}
 
 
-def test_a_file_without_a_header_has_numbered_columns(read_text):
-    table = read_text(lines(*ROWS), label="column_8")
+@pytest.mark.parametrize(
+    "text",
+    [lines(*ROWS), lines(*ROWS).replace("\n", ",\n"), lines(*ROWS).replace("udp", '"u\ndp"', 1)],
+)
+def test_a_file_without_a_header_has_numbered_columns(text, read_text):
+    table = read_text(text, label="column_8")
+    assert table.schema.numeric == ("column_4", "column_6", "column_7")
     assert classes(table) == classes(read_text(CLEAN))
     assert column(table, "column_7") == [120, 4200, 98000, 60, 90]
+
+
+def test_times_that_are_no_dates_get_a_note(read_text):
+    table = read_text(lines("time,bytes,label", "45376.375,1,benign", "45376.5,2,benign"))
+    assert "read as seconds" in table.findings.notes[0]
 
 
 def test_dates_that_read_both_ways_need_an_order(read_text):

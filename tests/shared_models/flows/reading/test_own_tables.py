@@ -52,6 +52,14 @@ def test_label_and_benign_options(read_text):
     assert features(table) == {"bytes"}
 
 
+def test_files_with_flags_beside_files_with_names_get_a_note(tmp_path):
+    write(tmp_path / "a.csv", lines("bytes,label", "1,0", "2,1"))
+    write(tmp_path / "b.csv", lines("bytes,label", "1,benign", "2,scan"))
+    table = read(tmp_path)
+    assert benign(table) == [True, False, True, False]
+    assert "--task binary" in table.findings.notes[0]
+
+
 @pytest.mark.parametrize(("label", "names"), [("@file", "ab"), ("@folder", "xy")])
 def test_the_class_may_come_from_the_path(label, names, tmp_path):
     for path in ("x/a.csv", "y/b.csv"):

@@ -22,6 +22,7 @@ REFUSED = {
     "cut zip": (zipped(a=CLEAN)[:-30], "damaged or cut short"),
     "cut parquet": (parquet(FRAME)[:-30], "damaged or cut short"),
     "cut json": ('{"bytes": 1}\n{"bytes"', "line 2: the line is cut short"),
+    "json under a title": ('# flows\n{"a": 1, "b": 2}\n', "line 1: the line is not one whole JSON"),
     "cut arff": (ARFF[:80], "cut short before its @data line"),
     "short row": (CLEAN.replace(",4200", ""), "line 3: 7 fields where the header has 8"),
     "long row": (CLEAN.replace("4200", "4,200"), "line 3: 9 fields where the header has 8"),
