@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from cloud_server.checkpoint import Checkpoint, Progress
@@ -20,12 +21,12 @@ from shared_models.model_folder import Model
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.building import build_network, pretraining_rounds
 from shared_models.networks.weights import read_tensors, read_weights, write_weights
-from shared_models.settings import Settings
+from shared_models.settings import FREE_ON_RESUMING, Settings
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 HISTORY_FILE = "history.jsonl"
 MODEL_FOLDER = "model"
-_GATEWAY_MARGIN = 1.2
+_GATEWAY_FACTOR, _GATEWAY_SECONDS = 1.2, 2.0
 """A gateway gets this much longer than its edges, to merge their replies and send its own."""
 
 _log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class Cloud:
 
     def _run(self, grid: Grid) -> None:
         path = self._folder / CHECKPOINT_FILE
-        state = Checkpoint.load(path) if path.exists() else self._survey(grid)
+        state = self._resumed(Checkpoint.load(path)) if path.exists() else self._survey(grid)
         self._history.cut_to(state.progress.rounds_done)
         while state.progress.rounds_done < self._settings.rounds:
             state, record = self._train_round(grid, state)
@@ -71,6 +72,14 @@ class Cloud:
         network = build_network(blueprint, self._factory)
         write_weights(network, state.weights)
         Model(blueprint, read_tensors(network)).save(self._folder / MODEL_FOLDER)
+
+    def _resumed(self, state: Checkpoint) -> Checkpoint:
+        blueprint = state.progress.blueprint
+        free = self._settings.model_dump(include=FREE_ON_RESUMING)
+        blueprint = blueprint.model_copy(
+            update={"settings": blueprint.settings.model_copy(update=free)}
+        )
+        return replace(state, progress=state.progress.model_copy(update={"blueprint": blueprint}))
 
     def _survey(self, grid: Grid) -> Checkpoint:
         survey = self._ask(grid, SURVEY, Request(self._settings)).reply.survey or Survey()
@@ -122,7 +131,8 @@ class Cloud:
     def _ask(self, grid: Grid, phase: Phase, request: Request) -> RoundResult:
         deadline = self._settings.deadline
         if deadline is not None:
-            deadline *= _GATEWAY_MARGIN * (self._settings.gateway_rounds if phase is TRAIN else 1)
+            deadline *= _GATEWAY_FACTOR * (self._settings.gateway_rounds if phase is TRAIN else 1)
+            deadline += _GATEWAY_SECONDS
         result = run_round(grid, child_names(grid), phase, request, deadline)
         for node, reason in result.reply.totals.left_out.items():
             if self._left_out.get(node) != reason:

@@ -48,8 +48,12 @@ class Shares:
 
 
 class Edge:
-    def __init__(self, name: str, flows: Selection, workbench: Workbench) -> None:
+    def __init__(
+        self, name: str, flows: Selection, workbench: Workbench, *, fewest_rows: int = 0
+    ) -> None:
+        """``fewest_rows`` is the edge's own floor for the survey, which no parent can lower."""
         self.name = name
+        self._fewest_rows = fewest_rows
         self._flows = flows
         self._workbench = workbench
         self._shares: dict[tuple[object, ...], Shares] = {}
@@ -74,7 +78,7 @@ class Edge:
         return self._shares[key]
 
     def _survey(self, request: Request, shares: Shares) -> Reply:
-        enough = len(shares.training) >= request.settings.survey_min_rows
+        enough = len(shares.training) >= max(request.settings.survey_min_rows, self._fewest_rows)
         survey = Survey.of(shares.training, self.name) if enough else Survey()
         return Reply(rows=survey.rows, totals=Totals(edges=1), survey=survey)
 

@@ -1,7 +1,20 @@
 """Federated intrusion detection for IoT networks. Every command is also a function here."""
 
 from fedids.api import demo, evaluate, inspect, simulate
+from fedids.operations import cloud, edge, gateway, provision, status
 from shared_models.errors import InputError, RunError
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RunError", "demo", "evaluate", "inspect", "simulate"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "cloud",
+    "demo",
+    "edge",
+    "evaluate",
+    "gateway",
+    "inspect",
+    "provision",
+    "simulate",
+    "status",
+]

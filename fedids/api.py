@@ -37,20 +37,22 @@ def simulate(
 
     Raises InputError for a wrong setting or file, and RunError for a run that could not finish.
     """
-    from fedids.launch import config_for, pool_for
+    from fedids.launch import config_for, engine_for
 
     factory = None
     if model is not None and not isinstance(model, str):
         factory, model = model, name_of(model)
     checked = config_for(config, settings | ({"model": model} if model else {}), resume=resume)
     factory = factory or import_factory(checked.model)
-    with pool_for(checked) as pool:
+    with engine_for(checked) as engine:
         from fedids.terminal import RunDisplay
         from simulations.observer import Observer
         from simulations.run import run_simulation
 
         with RunDisplay() if progress else nullcontext(Observer()) as observer:
-            return run_simulation(checked, pool, resume=resume, factory=factory, observer=observer)
+            return run_simulation(
+                checked, engine, resume=resume, factory=factory, observer=observer
+            )
 
 
 def evaluate(
@@ -82,7 +84,7 @@ def evaluate(
         of_run |= {key: stored[key] for key in ReadOptions.model_fields.keys() & stored}
     options = checked(ReadOptions, of_run | {"max_rows": None} | reading)
     schema = trained.blueprint.encoder.source_schema
-    table = read_flows(_paths(data), options, schema=schema, progress=progress)
+    table = read_flows(as_paths(data), options, schema=schema, progress=progress)
 
     from simulations.evaluation import evaluate_model
 
@@ -99,7 +101,7 @@ def inspect(
     from shared_models.flows.options import ReadOptions
     from shared_models.flows.reading import read_flows
 
-    return audit(read_flows(_paths(data), checked(ReadOptions, reading), progress=progress))
+    return audit(read_flows(as_paths(data), checked(ReadOptions, reading), progress=progress))
 
 
 def demo(out: PathLike | None = None, *, progress: bool = False) -> Run:
@@ -119,6 +121,6 @@ def demo(out: PathLike | None = None, *, progress: bool = False) -> Run:
     )
 
 
-def _paths(data: PathLike | Sequence[PathLike]) -> list[Path]:
+def as_paths(data: PathLike | Sequence[PathLike]) -> list[Path]:
     paths = [data] if isinstance(data, str | os.PathLike) else data
     return [Path(path).expanduser() for path in paths]

@@ -1,9 +1,12 @@
 """What happens before torch is loaded: mistakes show at once, and the workers get a head start."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shared_models.config_files import read_yaml
 from shared_models.errors import InputError
@@ -11,6 +14,9 @@ from shared_models.presets import overlay
 from simulations.config import SimulationConfig, merge_config
 from simulations.engines.pool import WorkerPool
 from simulations.run_folder import refuse_if_taken, stored_config
+
+if TYPE_CHECKING:
+    from simulations.run import Engine
 
 
 def config_for(
@@ -31,8 +37,24 @@ def config_for(
     return config
 
 
-def pool_for(config: SimulationConfig) -> WorkerPool:
-    from joblib import cpu_count
+@contextmanager
+def engine_for(config: SimulationConfig) -> Iterator["Engine"]:
+    if config.engine == "deployed":
+        from fedids.rehearsal import deployed_grid
 
-    size = cpu_count() if config.workers == "auto" else config.workers
-    return WorkerPool(size if config.edges == "auto" else min(size, config.edges))
+        yield deployed_grid
+    elif config.engine == "ray":
+        if find_spec("ray") is None:
+            raise InputError("--engine ray needs Ray: install fedids with the extra [ray]")
+        import shared_models.federation.flower  # noqa: F401 (switches Ray's usage statistics off)
+        from simulations.engines.ray_cluster import ray_grid
+
+        yield ray_grid
+    else:
+        from joblib import cpu_count
+
+        size = cpu_count() if config.workers == "auto" else config.workers
+        with WorkerPool(size if config.edges == "auto" else min(size, config.edges)) as pool:
+            from simulations.engines.local import local_grid
+
+            yield partial(local_grid, pool)

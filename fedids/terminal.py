@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from fedids.text import printable
+from shared_models.text import printable
 from simulations.observer import Observer
 from simulations.report.phrases import describe_windows, percent
 

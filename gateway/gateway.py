@@ -39,6 +39,7 @@ class Gateway:
         return dict(edges[index] for index in sorted(rng.permutation(len(edges))[:count]))
 
     def _ask(self, edges: dict[int, str], phase: Phase, request: Request) -> Reply:
-        result = run_round(self._edges, edges, phase, request, request.settings.deadline)
+        deadline = request.settings.deadline
+        result = run_round(self._edges, edges, phase, request, deadline, of_edges=True)
         hop = {"bytes_to_edges": result.bytes_down, "bytes_from_edges": result.bytes_up}
         return replace(result.reply, totals=result.reply.totals.model_copy(update=hop))

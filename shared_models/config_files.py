@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -42,6 +42,10 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict | None):
         raise InputError(f"{path} must hold `key: value` lines; data goes after --data")
     return values or {}
+
+
+def as_yaml(config: BaseModel) -> str:
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -95,9 +99,9 @@ def _explain(form: type[BaseModel], error: ValidationError) -> str:
     first = problems[0]
     key = _key(first["loc"])
     if first["type"] == "extra_forbidden":
-        known = list(_keys(form))
+        known = list(_keys(form, first["loc"]))
         last = str(first["loc"][-1])
-        near = [name for name in known if name.endswith(f".{last}")]
+        near = [name for name in known if name.rpartition(".")[2] == last]
         near = near or difflib.get_close_matches(key.lower(), known, n=1)
         return f"unknown setting {key!r}" + (f"; did you mean {near[0]!r}?" if near else "")
     if first["type"] == "missing":
@@ -115,9 +119,13 @@ def _key(location: tuple[int | str, ...]) -> str:
     )
 
 
-def _keys(form: type[BaseModel]) -> Iterable[str]:
+def _keys(form: type[BaseModel], location: tuple[int | str, ...]) -> Iterable[str]:
+    """Every key. A mapping of sections by the user's own names has the one in ``location``."""
     for name, field in form.model_fields.items():
         yield name
+        inside = location[1:] if location[:1] == (name,) else ()
+        if get_origin(field.annotation) is dict:
+            name, inside = f"{name}.{inside[0] if inside else 'NAME'}", inside[1:]
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, BaseModel):
-                yield from (f"{name}.{inner}" for inner in _keys(kind))
+                yield from (f"{name}.{inner}" for inner in _keys(kind, inside))

@@ -6,6 +6,7 @@ from typing import Any
 Values = Mapping[str, Any]
 
 _PAPER: Values = {
+    "rounds": 20,
     "local_epochs": 1,
     "encoding": {"bins": 0, "embedding_width": 4, "clip": 10_000},
     "train": {
@@ -14,7 +15,13 @@ _PAPER: Values = {
         "weight_decay": 0,
         "imbalance": "none",
     },
-    "stwga": {"projection": None, "residual": False},
+    "stwga": {
+        "projection": None,
+        "channels": (32, 64),
+        "heads": 4,
+        "lstm_units": 64,
+        "residual": False,
+    },
     "ogg": {"pretrain_share": 0.25, "residual": False},
 }
 

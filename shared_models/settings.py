@@ -3,6 +3,7 @@
 Field defaults are the ``default`` preset; ``presets.py`` lists the departures from them.
 """
 
+import math
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -18,6 +19,8 @@ OpenShare = Annotated[float, Field(ge=0, lt=1)]
 
 Split = Literal["auto", "time", "grouped", "random"]
 BUILT_IN_MODELS = ("stwga", "ogg")
+FREE_ON_RESUMING = {"deadline", "quorum"}
+"""Settings that may change in the middle of a run."""
 
 
 class Section(BaseModel):
@@ -78,13 +81,13 @@ class StwgaSettings(Section):
     """The gated attention module."""
     lstm: bool = True
     """The temporal module."""
-    projection: tuple[Width, Width] | None = (16, 16)
+    projection: tuple[Width, Width] | None = (8, 16)
     """Positions and channels that a flow is projected to first; null runs along its features."""
-    channels: tuple[Width, Width] = (32, 64)
+    channels: tuple[Width, Width] = (32, 32)
     """Channels of the two convolutions."""
-    heads: Width = 4
+    heads: Width = 2
     """Attention heads."""
-    lstm_units: Width = 64
+    lstm_units: Width = 32
     """LSTM units in each direction."""
     residual: bool = True
     """Add the attention's input to its output."""
@@ -164,7 +167,7 @@ class Settings(Section):
     """Shorthand for values of `train.proximal_mu` and `server`."""
     aggregator: Literal["mean"] = "mean"
     """How a tier merges weights: `mean` is the mean weighted by rows."""
-    rounds: Count = 20
+    rounds: Count = 15
     """Cloud rounds."""
     gateway_rounds: Count = 1
     """Gateway rounds in each cloud round."""
@@ -177,7 +180,7 @@ class Settings(Section):
     seed: Annotated[int, Field(ge=0)] = 0
     """Every random draw derives from it."""
     deadline: Positive | None = None
-    """Seconds that an edge has to answer."""
+    """Seconds that an edge has to answer. A deployment's default is 600."""
     quorum: Share = 0.5
     """Share of the children asked that must give a valid answer, at each tier."""
     encoding: EncodingSettings = EncodingSettings()
@@ -198,6 +201,10 @@ class Settings(Section):
         if model not in BUILT_IN_MODELS and not re.fullmatch(r"[\w.]+:[\w.<>]+", model):
             raise ValueError(f"{model!r} is not stwga, ogg, or package.module:Name of your own")
         return model
+
+    def needed_of(self, children: int) -> int:
+        """How many valid answers make a quorum."""
+        return max(math.ceil(round(self.quorum * children, 9)), 1)
 
     def shared(self) -> "Settings":
         """Only these fields, whatever a subclass adds."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from shared_models.config_files import checked, differences
+from shared_models.deployment.node_config import Address
 from shared_models.flows.options import ReadOptions
 from shared_models.presets import overlay
 from shared_models.settings import Count, Positive, Settings
@@ -41,8 +42,10 @@ class SimulationConfig(Settings, ReadOptions):
     """For `partition: classes`."""
     partition_column: str | None = None
     """For `partition: column`."""
-    engine: Literal["local"] = "local"
-    """Where the edges run."""
+    engine: Literal["local", "deployed", "ray"] = "local"
+    """Where the edges run: in workers here, as provisioned nodes here, or on a Ray cluster."""
+    ray_address: Address | None = None
+    """The head of that cluster. The default is `$RAY_ADDRESS`."""
     workers: Annotated[int, Field(ge=1, le=512)] | Literal["auto"] = "auto"
     """Processes that train edges. `auto` is one for each core. It never changes the result."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -68,6 +71,8 @@ class SimulationConfig(Settings, ReadOptions):
             raise ValueError(f"{self.gateways} gateways need as many edges, not {self.edges}")
         if self.gateways == 0 and (self.gateway_rounds > 1 or self.edge_share < 1):
             raise ValueError("gateway_rounds and edge_share need at least one gateway")
+        if self.gateways == 0 and self.engine == "deployed":
+            raise ValueError("a deployment needs at least one gateway")
         if (self.partition == "column") != (self.partition_column is not None):
             raise ValueError("--partition column and --set partition_column=NAME go together")
         return self

@@ -1,20 +1,21 @@
 """One simulated run, from the data to the report."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
 import numpy as np
 
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
 from cloud_server.history import History
 from shared_models.atomic import write_atomically
-from shared_models.federation.flower import new_context
+from shared_models.federation.flower import Grid, new_context
 from shared_models.flows.audit import audit
 from shared_models.flows.selection import Selection
 from shared_models.model_folder import Model
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.building import choose_device
 from simulations.config import SimulationConfig
-from simulations.engines.local import local_grid
-from simulations.engines.pool import WorkerPool
 from simulations.evaluation import evaluate_model
 from simulations.observer import Observer
 from simulations.report.page import render_report
@@ -22,10 +23,13 @@ from simulations.results import METRICS_FILE, PREDICTIONS_FILE, Metrics, Run, li
 from simulations.run_folder import claimed
 from simulations.scenario import Scenario, lay_out
 
+Engine = Callable[[Scenario, NetworkFactory | None], AbstractContextManager[Grid]]
+"""Starts a scenario's gateways and edges, and gives the Grid that the cloud sees."""
+
 
 def run_simulation(
     config: SimulationConfig,
-    pool: WorkerPool,
+    engine: Engine,
     *,
     resume: bool,
     factory: NetworkFactory | None,
@@ -37,7 +41,7 @@ def run_simulation(
     with claimed(config, list(_data_hashes(scenario).values()), resume=resume):
         observer.laid_out(scenario)
         cloud = Cloud(config, config.out, factory=factory, on_round=observer.round_done)
-        with local_grid(scenario, pool, factory) as grid:
+        with engine(scenario, factory) as grid:
             cloud.server_app()(grid, new_context())
         return _test_and_report(scenario, factory)
 

@@ -8,16 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from shared_models.atomic import write_atomically
-from shared_models.config_files import differences, read_yaml
+from shared_models.config_files import as_yaml, differences, read_yaml
 from shared_models.errors import InputError
+from shared_models.settings import FREE_ON_RESUMING
 from simulations.config import SimulationConfig
 
 CONFIG_FILE = "config.yaml"
 _INPUTS_FILE = "inputs.json"
-_FREE_TO_CHANGE = {"out", "workers", "device", "engine", "data", "test", "deadline"}
+_FREE_TO_CHANGE = {"out", "workers", "device", "engine", "ray_address", "data", "test"}
 """On resuming. Data may move, as its content is what is compared."""
 
 
@@ -59,10 +58,7 @@ def claimed(config: SimulationConfig, digests: list[str], *, resume: bool) -> It
             _check_same_run(config, stored, digests)
         else:
             write_atomically(folder / _INPUTS_FILE, json.dumps(digests))
-            text = yaml.safe_dump(
-                config.model_dump(mode="json"), sort_keys=False, allow_unicode=True
-            )
-            write_atomically(folder / CONFIG_FILE, text)
+            write_atomically(folder / CONFIG_FILE, as_yaml(config))
         try:
             yield
         except InputError:
@@ -75,7 +71,8 @@ def claimed(config: SimulationConfig, digests: list[str], *, resume: bool) -> It
 def _check_same_run(
     config: SimulationConfig, stored: Mapping[str, Any], digests: list[str]
 ) -> None:
-    changed = differences(config.model_dump(mode="json", exclude=_FREE_TO_CHANGE), stored)
+    free = _FREE_TO_CHANGE | FREE_ON_RESUMING
+    changed = differences(config.model_dump(mode="json", exclude=free), stored)
     if changed:
         raise InputError(
             f"--resume cannot change the run's settings ({', '.join(changed)}); use another --out"

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 import numpy as np
 import pandas as pd
 
+from shared_models.flows.options import ReadOptions
+from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import NO_STRETCH, FlowTable, Label, Schema, SourceFile
 
@@ -56,6 +58,12 @@ def write_csv(path, rows, **options):
     return path
 
 
+def read_edges(files):
+    """Each edge's flows, from its own CSV file."""
+    options = ReadOptions(**READ_CSV)
+    return {name: Selection.whole(read_flows([path], options)) for name, path in files.items()}
+
+
 def make_blueprint(flows, **settings):
     from shared_models.blueprint import Blueprint
     from shared_models.flows.survey import Survey
@@ -71,6 +79,7 @@ def make_edge(name, flows, factory=None):
 
     from edge_client.edge import Edge, Workbench
 
+    torch.set_num_threads(1)  # as on every engine
     return Edge(name, flows, Workbench(torch.device("cpu"), factory))
 
 

@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 def client_app(answer: Answer, *, reveal_errors: bool = False) -> ClientApp:
     """An unforeseen error may quote the node's data, so by default only its type goes up."""
 
-    def handle(phase: Phase, message: Message, context: Context) -> Message:
+    def respond(phase: Phase, message: Message, context: Context) -> Message:
         try:
             reply = answer(phase, Request.from_content(message.content))
             return Message(reply.to_content(), reply_to=message)
@@ -31,6 +31,12 @@ def client_app(answer: Answer, *, reveal_errors: bool = False) -> ClientApp:
 
     app = ClientApp()
     for phase in PHASES:
-        category, action = phase.message_type.split(".")
-        getattr(app, category)(action)(partial(handle, phase))
+        handle(app, phase.message_type, partial(respond, phase))
     return app
+
+
+def handle(
+    app: ClientApp, message_type: str, function: Callable[[Message, Context], Message]
+) -> None:
+    category, action = message_type.split(".")
+    getattr(app, category)(action)(function)

@@ -1,8 +1,11 @@
 """A Flower Grid over named nodes, each reached through a function that returns a future."""
 
+import math
+import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, wait
 
+from shared_models.abandonment import stop_if_abandoned
 from shared_models.federation.flower import (
     Grid,
     Message,
@@ -15,6 +18,7 @@ from shared_models.federation.flower import (
 from shared_models.seeds import derive_seed
 
 Deliver = Callable[[Message], Future[Message]]
+_LOOK_UP_SECONDS = 0.25
 
 
 def node_id(name: str) -> int:
@@ -72,7 +76,11 @@ class NodeGrid(Grid):
         """Messages unanswered at the timeout are forgotten, so a late reply counts nowhere."""
         ids = list(self.push_messages(messages))
         try:
-            wait([self._pending[message_id][1] for message_id in ids], timeout)
+            end = time.monotonic() + (math.inf if timeout is None else timeout)
+            unanswered = {self._pending[message_id][1] for message_id in ids}
+            while unanswered and (left := end - time.monotonic()) > 0:
+                stop_if_abandoned()
+                unanswered = wait(unanswered, min(left, _LOOK_UP_SECONDS)).not_done
             return self.pull_messages(ids)
         finally:
             for message_id in self._pending.keys() & ids:

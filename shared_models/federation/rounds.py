@@ -1,6 +1,5 @@
 """The round, for gateway and cloud alike: send, wait, validate, reduce."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -26,12 +25,18 @@ class RoundResult:
 
 
 def run_round(
-    grid: Grid, children: Mapping[int, str], phase: Phase, request: Request, deadline: float | None
+    grid: Grid,
+    children: Mapping[int, str],
+    phase: Phase,
+    request: Request,
+    deadline: float | None,
+    *,
+    of_edges: bool = False,
 ) -> RoundResult:
     """Ask the children (names by node id), and merge their valid replies in the order given.
 
     Waits until all have answered or ``deadline`` seconds have passed. Children left out are named
-    in the result's totals.
+    in the result's totals. In a round ``of_edges``, a child may speak only of itself.
     """
     content = request.to_content()
     group = str(request.cloud_round)
@@ -45,12 +50,14 @@ def run_round(
     replies, left_out = [], {}
     for message, name in zip(messages, children.values(), strict=True):
         outcome = _read(answers.pop(message.metadata.message_id, None), phase, request)
+        if of_edges and isinstance(outcome, Reply) and _names_others(outcome, name):
+            outcome = "sent figures under another node's name"
         if isinstance(outcome, Reply):
             replies.append(outcome)
         else:
             left_out[name] = outcome[:LONGEST_REASON]
 
-    needed = max(math.ceil(request.settings.quorum * len(children)), 1)
+    needed = request.settings.needed_of(len(children))
     if len(replies) < needed:
         named = [f"{name}: {why}" for name, why in list(left_out.items())[:_NODES_NAMED]]
         raise QuorumError(
@@ -64,6 +71,11 @@ def run_round(
         bytes_down=wire_size(messages[0]) * len(messages),
         bytes_up=bytes_up,
     )
+
+
+def _names_others(reply: Reply, name: str) -> bool:
+    holders = reply.survey.holdings.keys() if reply.survey else set()
+    return bool(holders - {name} or reply.totals.left_out)
 
 
 def _read(answer: Message | None, phase: Phase, request: Request) -> Reply | str:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from shared_models.abandonment import stop_if_abandoned
 from shared_models.blueprint import Blueprint
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED
@@ -50,6 +51,7 @@ def train_locally(
             if settings.train.imbalance == "smote":
                 block = imbalance.resample(block, counts, rng)
             for batch in _batches(block, settings.batch_size, step.device):
+                stop_if_abandoned()
                 step(*batch)
     return Training(rows, rows * epochs, step.mean_loss())
 

@@ -1,32 +1,43 @@
-"""Any of a scenario's edges, in one process that has the table mapped once."""
+"""Any of a scenario's edges, in one worker process."""
 
-from collections.abc import Mapping
+import pickle
+from collections.abc import Callable
 
+import cloudpickle
 import torch
 
 from edge_client.edge import Edge, Workbench
+from shared_models.errors import InputError
 from shared_models.federation.apps import client_app
 from shared_models.federation.flower import ClientApp, from_bytes, new_context, to_bytes
 from shared_models.flows.selection import Selection
-from shared_models.flows.table import FlowTable, Rows
 from shared_models.networks.base import NetworkFactory
+from shared_models.networks.building import choose_device
+
+WORKERS_PER_GPU = 4
+"""Each holds a CUDA context of its own, of some hundred megabytes."""
+
+
+def pickled(factory: NetworkFactory | None) -> bytes:
+    """A user's network, for the workers of the user's own run."""
+    try:
+        return bytes(cloudpickle.dumps(factory))
+    except Exception as error:
+        raise InputError(f"the model cannot be sent to a worker process: {error}") from error
 
 
 class EdgeHost:
     def __init__(
-        self,
-        table: FlowTable,
-        edges: Mapping[str, Rows],
-        device: torch.device,
-        factory: NetworkFactory | None,
+        self, flows_of: Callable[[str], Selection], device: str, factory: bytes, worker: int = 0
     ) -> None:
-        workbench = Workbench(device, factory)
-        self.apps: dict[str, ClientApp] = {
-            name: client_app(
-                Edge(name, Selection(table, rows), workbench).answer, reveal_errors=True
-            )
-            for name, rows in edges.items()
-        }
+        # Sums depend on the number of threads, and one each is also the fastest use of the cores.
+        torch.set_num_threads(1)
+        self._flows_of = flows_of
+        self._workbench = Workbench(choose_device(device, worker), pickle.loads(factory))
+        self._apps: dict[str, ClientApp] = {}
 
-    def answer(self, edge: str, message: bytes) -> bytes:
-        return to_bytes(self.apps[edge](from_bytes(message), new_context()))
+    def answer(self, name: str, message: bytes) -> bytes:
+        if name not in self._apps:
+            edge = Edge(name, self._flows_of(name), self._workbench)
+            self._apps[name] = client_app(edge.answer, reveal_errors=True)
+        return to_bytes(self._apps[name](from_bytes(message), new_context()))

@@ -1,31 +1,20 @@
-"""Worker processes that take edges' messages from one shared queue, largest edge first."""
+"""Worker processes that take edges' messages from one shared queue."""
 
-import itertools
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
-from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from queue import PriorityQueue
 from typing import Self
 
 from shared_models.errors import RunError
+from simulations.engines.jobs import JobQueue
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _SECONDS_TO_END = 0.5
-
-
-@dataclass(order=True)
-class _Job:
-    rank: tuple[float, int]
-    edge: str = field(compare=False)
-    message: bytes = field(compare=False)
-    reply: Future[bytes] = field(compare=False)
 
 
 class WorkerPool:
@@ -44,12 +33,8 @@ class WorkerPool:
         for _, their_end in pairs:
             their_end.close()
         self._connections = [Connection(our_end.detach()) for our_end, _ in pairs]
-        self._jobs: PriorityQueue[_Job] = PriorityQueue()
-        self._sequence = itertools.count()
+        self.jobs = JobQueue()
         self._threads: list[threading.Thread] = []
-        self._lock = threading.Lock()
-        self._closed = False
-        self.failure: RunError | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -64,20 +49,9 @@ class WorkerPool:
             thread.start()
             self._threads.append(thread)
 
-    def submit(self, edge: str, message: bytes, rows: int) -> Future[bytes]:
-        job = _Job((-rows, next(self._sequence)), edge, message, Future())
-        with self._lock:
-            if self._closed:
-                raise RunError("the workers have been stopped")
-            self._jobs.put(job)
-        return job.reply
-
     def close(self) -> None:
         """Ends the workers wherever they are. Jobs that are still open fail."""
-        with self._lock:
-            if self._closed:
-                return
-            self._closed = True
+        self.jobs.close()
         assert self._process.stdin is not None
         self._process.stdin.close()
         try:
@@ -85,8 +59,6 @@ class WorkerPool:
         except subprocess.TimeoutExpired:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
-        for _ in self._threads:
-            self._jobs.put(_Job((float("inf"), 0), "", b"", Future()))
         for thread in self._threads:
             thread.join()
         for connection in self._connections:
@@ -95,19 +67,15 @@ class WorkerPool:
     def _feed(self, connection: Connection, assignment: bytes) -> None:
         with suppress(OSError):  # a worker that has died shows with its first job
             connection.send_bytes(assignment)
-        while (job := self._jobs.get()).edge:
-            if not job.reply.set_running_or_notify_cancel():
-                continue
-            if self.failure is None:
-                try:
-                    connection.send_bytes(job.edge.encode())
-                    connection.send_bytes(job.message)
-                    job.reply.set_result(connection.recv_bytes())
-                    continue
-                except (EOFError, OSError):
-                    self.failure = RunError(
-                        f"a worker process died while it ran {job.edge}, perhaps out of memory;"
-                        " go on with --resume, and fewer --workers"
-                    )
-            # Going on without some edges would quietly give another model, so all jobs fail.
-            job.reply.set_exception(self.failure)
+        while job := self.jobs.take():
+            try:
+                connection.send_bytes(job.edge.encode())
+                connection.send_bytes(job.message)
+                job.reply.set_result(connection.recv_bytes())
+            except (EOFError, OSError):
+                problem = (
+                    f"a worker process died while it ran {job.edge}, perhaps out of memory;"
+                    " go on with --resume, and fewer --workers"
+                )
+                self.jobs.close(RunError(problem))
+                self.jobs.put_back(job)

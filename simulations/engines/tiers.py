@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from gateway.gateway import Gateway
+from shared_models.errors import RunError
 from shared_models.federation.apps import client_app
 from shared_models.federation.flower import (
     ClientApp,
@@ -15,6 +17,22 @@ from shared_models.federation.flower import (
     to_bytes,
 )
 from shared_models.federation.grid import Deliver, NodeGrid
+from simulations.engines.jobs import JobQueue
+from simulations.scenario import Scenario
+
+
+@contextmanager
+def queued_grid(scenario: Scenario, jobs: JobQueue) -> Iterator[Grid]:
+    """The cloud's Grid over edges whose messages workers take from the queue."""
+    edges = {
+        name: as_bytes(partial(jobs.submit, name, rows=len(rows)))
+        for name, rows in scenario.edges.items()
+    }
+    try:
+        with cloud_grid(edges, scenario.gateways) as grid:
+            yield grid
+    except RunError as error:
+        raise jobs.failure or error from None
 
 
 @contextmanager

@@ -6,22 +6,20 @@ the user's own process instead would copy its threads' locks and its CUDA state.
 
 import gc
 import os
+import pickle
 import signal
 import sys
 import threading
 from multiprocessing.connection import Connection
 
-import cloudpickle
 import torch
 
+from shared_models.flows.selection import Selection
 from shared_models.flows.store import open_table
-from shared_models.networks.building import choose_device
 from simulations.engines.edge_host import EdgeHost
 
 
 def main(sockets: list[int]) -> None:
-    # Sums depend on the number of threads, and one each is also the fastest use of the cores.
-    torch.set_num_threads(1)
     torch.optim.AdamW([torch.zeros(1)])  # its first use imports half of torch
     gc.freeze()  # or collections would write to the shared pages, and so copy them
     number, forked = 0, list[int]()
@@ -42,8 +40,9 @@ def main(sockets: list[int]) -> None:
 
 
 def _serve(connection: Connection, number: int) -> None:
-    folder, edges, device, factory = cloudpickle.loads(connection.recv_bytes())
-    host = EdgeHost(open_table(folder), edges, choose_device(device, number), factory)
+    folder, edges, device, factory = pickle.loads(connection.recv_bytes())
+    table = open_table(folder)
+    host = EdgeHost(lambda edge: Selection(table, edges[edge]), device, factory, number)
     while True:
         edge = connection.recv_bytes().decode()
         connection.send_bytes(host.answer(edge, connection.recv_bytes()))

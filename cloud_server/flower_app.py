@@ -1,0 +1,51 @@
+"""The cloud as a ServerApp for a stock SuperLink, directly over its SuperNodes: `flwr run .`"""
+
+import logging
+import time
+from pathlib import Path
+
+from cloud_server.cloud import Cloud
+from cloud_server.history import RoundRecord
+from cloud_server.runs import current_run
+from shared_models.config_files import checked, parse_assignments, read_yaml
+from shared_models.deployment.node_config import USUAL_DEADLINE
+from shared_models.errors import InputError
+from shared_models.federation.flower import Context, Grid, ServerApp
+from shared_models.presets import overlay
+from shared_models.settings import Settings
+
+_REMIND_SECONDS = 30
+
+_log = logging.getLogger("flwr")  # so that `flwr run --stream` shows it
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    given = context.run_config
+    out = Path(str(given["out"])).expanduser()
+    if not out.is_absolute():
+        raise InputError(
+            'give --run-config out="FOLDER", an absolute path on the SuperLink\'s host'
+        )
+    from_file = read_yaml(Path(str(given["settings"]))) if given["settings"] else {}
+    assigned = parse_assignments(str(given["set"]).split())
+    settings = checked(Settings, overlay({"deadline": USUAL_DEADLINE}, from_file, assigned))
+    _wait_for_nodes(grid, int(given["nodes"]))
+    run = current_run(out, settings)
+    Cloud(settings, run, on_round=_tell).server_app()(grid, context)
+    _log.info("the model is in %s", run / "model")
+
+
+def _wait_for_nodes(grid: Grid, wanted: int) -> None:
+    waited = 0
+    while (present := len(list(grid.get_node_ids()))) < wanted:
+        if waited % _REMIND_SECONDS == 0:
+            _log.info("waiting for SuperNodes: %d of %d are connected", present, wanted)
+        time.sleep(1)
+        waited += 1
+
+
+def _tell(record: RoundRecord) -> None:
+    _log.info("round %d: %d edges, validation %s", record.round, record.edges, record.validation)

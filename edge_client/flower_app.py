@@ -1,0 +1,78 @@
+"""The edge as a ClientApp for a stock SuperNode, which starts a process for each message.
+
+`--node-config` takes `data`, the other options of an edge such as `label`, and `name`. The
+finished model of a provisioned site goes into the folder `state`.
+"""
+
+import logging
+import pkgutil
+from pathlib import Path
+from typing import Any
+
+from edge_client.own_files import FileEdge, keep_cache_in
+from shared_models.config_files import checked, read_yaml
+from shared_models.deployment.flower_site import HELLO
+from shared_models.deployment.model_store import ModelStore
+from shared_models.deployment.node_config import EdgeOptions
+from shared_models.deployment.publishing import PUBLISH, accept_models
+from shared_models.deployment.status import NodeStatus
+from shared_models.federation.apps import client_app, handle
+from shared_models.federation.flower import (
+    ClientApp,
+    ConfigRecord,
+    Context,
+    Message,
+    RecordDict,
+    error_reply,
+)
+from shared_models.federation.link.frames import VERSION, Hello
+from shared_models.federation.phases import PHASES
+
+_log = logging.getLogger(__name__)
+
+
+def _answer(message: Message, context: Context) -> Message:
+    try:
+        resident = _app_for(context)
+    except Exception:  # Flower would send its text, which may quote the files
+        _log.exception("cannot set the edge up")
+        return error_reply(message, "cannot read its --node-config or its flows; see its log")
+    return resident(message, context)
+
+
+def _app_for(context: Context) -> ClientApp:
+    given: dict[str, Any] = {k.replace("-", "_"): v for k, v in context.node_config.items()}
+    name = str(given.pop("name", f"node-{context.node_id}"))
+    store = None
+    if state := given.pop("state", None):
+        keep_cache_in(Path(state))
+        store = ModelStore(Path(state))
+    if file := given.pop("options", None):
+        given |= read_yaml(Path(file))
+    options = checked(
+        EdgeOptions, {k: v for k, v in given.items() if k in EdgeOptions.model_fields}
+    )
+    edge = FileEdge(name, options, pkgutil.resolve_name(options.model) if options.model else None)
+
+    def greet(message: Message, context: Context) -> Message:
+        model = store.current() if store else None
+        status = NodeStatus(name=name, role="edge", model=model.version if model else None)
+        hello = Hello(
+            version=VERSION,
+            features=options.features,
+            columns=list(edge.columns()),
+            status=status.changed(**edge.facts),
+        )
+        content = RecordDict({"hello": ConfigRecord({"json": hello.model_dump_json()})})
+        return Message(content, reply_to=message)
+
+    resident = client_app(edge.answer)
+    handle(resident, HELLO, greet)
+    if store is not None:
+        accept_models(resident, store.install)
+    return resident
+
+
+app = ClientApp()
+for _message_type in (HELLO, PUBLISH, *(phase.message_type for phase in PHASES)):
+    handle(app, _message_type, _answer)

@@ -1,0 +1,40 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from shared_models.errors import InputError
+
+
+def option(help: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+# Values are checked by the typed config, so that a flag and a YAML key fail with the same words.
+Data = Annotated[list[str] | None, option("A file, folder or glob. May repeat.", "PATH")]
+Label = Annotated[str | None, option("The label column of an unknown table.", "COLUMN")]
+Benign = Annotated[list[str] | None, option("A label that is benign. May repeat.", "VALUE")]
+Description = Annotated[Path | None, option("Your own description of the data set.", "YAML")]
+Features = Annotated[str | None, option("native (default) or portable.", "SET")]
+MaxRows = Annotated[int | None, option("Use a seeded sample of this many rows.", "N")]
+Device = Annotated[str | None, option("auto (default), cpu or cuda.", "KIND")]
+Assignments = Annotated[list[str] | None, option("Any config key.", "KEY=VALUE", "--set")]
+AsJson = Annotated[bool, option("Print JSON.", None, "--json")]
+
+
+def given(context: typer.Context, *handled: str) -> dict[str, Any]:
+    """The options that the user gave, as config keys."""
+    from shared_models.config_files import parse_assignments
+    from shared_models.presets import overlay
+
+    flags = {
+        name: value
+        for name, value in context.params.items()
+        if name not in (*handled, "assignments") and value not in (None, (), [])
+    }
+    assigned = parse_assignments(context.params["assignments"] or ())
+    if clash := assigned.keys() & {*handled, "progress"}:
+        raise InputError(f"unknown setting {clash.pop()!r}")
+    return overlay(assigned, flags)

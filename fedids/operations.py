@@ -1,0 +1,100 @@
+"""The operator's commands as functions. A node's function runs until it is interrupted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedids.api import PathLike, as_paths
+from fedids.user_network import import_factory
+
+if TYPE_CHECKING:
+    from fedids.provisioning.provision import Change
+    from shared_models.deployment.status import NodeStatus
+
+
+def provision(
+    federation: PathLike, out: PathLike, *, renew: Sequence[str] = (), rekey: Sequence[str] = ()
+) -> list[Change]:
+    """Make or update a CA and a folder for each node of a `federation.yaml`.
+
+    Nodes that have left the file are revoked, and certificates in the last third of their life are
+    renewed. ``renew`` names further nodes to renew, and ``rekey`` those that get a new key.
+    """
+    from fedids.provisioning.federation_file import Federation
+    from fedids.provisioning.provision import provision_folders
+    from shared_models.config_files import checked, read_yaml
+
+    described = checked(Federation, read_yaml(Path(federation).expanduser()))
+    return provision_folders(described, Path(out).expanduser(), renew=renew, rekey=rekey)
+
+
+def cloud(folder: PathLike, *, new_run: bool = False, exit_when_done: bool = False) -> None:
+    """Lead the current run to its end, then give the model to every edge that turns up.
+
+    A new run begins with ``new_run``, or when the training settings have changed. With
+    ``exit_when_done`` this returns once every edge has the model.
+    """
+    from shared_models.deployment.node_config import CloudConfig
+    from shared_models.deployment.node_folder import NodeFolder
+
+    node = NodeFolder(Path(folder), "cloud")
+    node.credentials()
+    factory = import_factory(node.config(CloudConfig).training.model)
+
+    from cloud_server.node import CloudNode
+
+    with CloudNode(node).open() as running:
+        running.lead(factory, new_run=new_run, then_exit=exit_when_done)
+
+
+def gateway(folder: PathLike) -> None:
+    """Merge the replies of this gateway's edges for the cloud."""
+    from shared_models.deployment.node_config import GatewayConfig
+    from shared_models.deployment.node_folder import NodeFolder
+
+    node = NodeFolder(Path(folder), "gateway")
+    if (config := node.config(GatewayConfig)).runtime == "flower":
+        from fedids.flower_runtime import run_superlink
+
+        run_superlink(node, config)
+    else:
+        from gateway.node import run_gateway
+
+        run_gateway(node)
+
+
+def edge(
+    folder: PathLike, data: PathLike | Sequence[PathLike] | None = None, **options: Any
+) -> None:
+    """Train on this box's flows whenever the gateway asks, and keep the finished model.
+
+    ``data`` and ``options``, such as ``label`` and ``device``, win over those of `node.yaml`.
+    """
+    from shared_models.config_files import checked
+    from shared_models.deployment.node_config import EdgeConfig
+    from shared_models.deployment.node_folder import NodeFolder
+
+    node = NodeFolder(Path(folder), "edge")
+    node.credentials()
+    stored = node.config(EdgeConfig)
+    paths = [str(path.absolute()) for path in as_paths(data or stored.data)]
+    config = checked(EdgeConfig, stored.model_dump() | options | {"data": paths})
+    if config.runtime == "flower":
+        from fedids.flower_runtime import run_supernode
+
+        run_supernode(node, config)
+    else:
+        from edge_client.node import run_edge
+
+        run_edge(node, config, import_factory(config.model or ""))
+
+
+def status(folder: PathLike) -> NodeStatus:
+    """A node on this box, with the nodes beneath it. Provisioning's folder gives its cloud."""
+    from shared_models.deployment.node_folder import NodeFolder
+    from shared_models.deployment.status import read_status
+
+    path = Path(folder).expanduser()
+    return read_status(NodeFolder(path / "cloud" if (path / "authority").is_dir() else path))

@@ -1,0 +1,152 @@
+"""`federation.yaml`: the one file that an operator writes."""
+
+import re
+from collections import Counter
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from shared_models.deployment.node_config import (
+    USUAL_DEADLINE,
+    Address,
+    EdgeOptions,
+    Runtime,
+    Seconds,
+    split_address,
+)
+from shared_models.settings import Section, Settings
+
+CLOUD = "cloud"
+AUTHORITY = "authority"
+
+
+def _checked_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+        raise ValueError(f"{name!r:.80} is no name: use up to 63 letters, digits, '.', '_' and '-'")
+    return name
+
+
+def _checked_path(path: str) -> str:
+    if not re.fullmatch(r"/[\w./+-]*", path):
+        raise ValueError(f"{path!r:.80} must be an absolute path without spaces or quotes")
+    return path
+
+
+Name = Annotated[str, AfterValidator(_checked_name)]
+UnitPath = Annotated[str, AfterValidator(_checked_path)]
+
+
+class Server(Section):
+    address: Address
+    """Where its children dial it."""
+    listen: Address | None = None
+    """What it binds. The default is the port of `address`, on loopback only if that is."""
+
+    @property
+    def bound(self) -> str:
+        host, port = split_address(self.address)
+        is_loopback = host in ("localhost", "::1") or host.startswith("127.")
+        return self.listen or (self.address if is_loopback else f"[::]:{port}")
+
+
+class CloudEntry(Server):
+    metrics: Address | None = "127.0.0.1:9470"
+    """Where it serves Prometheus metrics; null for nowhere."""
+
+
+class EdgeEntry(EdgeOptions):
+    metrics: Address | None = "127.0.0.1:9472"
+    """Where it serves Prometheus metrics; null for nowhere."""
+
+    @model_validator(mode="after")
+    def _shares_the_features(self) -> Self:
+        if "features" in self.model_fields_set:
+            raise ValueError("`features` is the same for all edges, and goes under `training`")
+        return self
+
+
+class GatewayEntry(Server):
+    edges: Annotated[dict[Name, EdgeEntry], Field(min_length=1, max_length=10_000)]
+    """A list of names, or names with their own options."""
+    metrics: Address | None = "127.0.0.1:9471"
+    """Where it serves Prometheus metrics; null for nowhere."""
+    runtime: Runtime = "link"
+    """`flower` runs the site on a stock SuperLink and SuperNodes."""
+    superlink_port: Annotated[int, Field(ge=1, le=65_535)] = 8000
+    """The loopback port of that SuperLink."""
+
+    @field_validator("edges", mode="before")
+    @classmethod
+    def _as_mapping(cls, edges: Any) -> Any:
+        if isinstance(edges, dict):
+            edges = [edges]
+        if not isinstance(edges, list):
+            return edges
+        pairs = [
+            (str(name), options or {})
+            for edge in edges
+            for name, options in (edge.items() if isinstance(edge, dict) else [(edge, None)])
+        ]
+        _refuse_repeats([name for name, _ in pairs])
+        return dict(pairs)
+
+
+class Install(Section):
+    program: UnitPath = "/opt/fedids/bin/fedids"
+    """For the systemd units: the `fedids` command on the boxes."""
+    folder: UnitPath = "/var/lib/fedids"
+    """The folder that each node's folder is copied into."""
+    user: Name = "fedids"
+    """The account that runs the nodes."""
+
+
+class Federation(Section):
+    cloud: CloudEntry
+    gateways: Annotated[dict[Name, GatewayEntry], Field(min_length=1)]
+    """By name."""
+    edge_defaults: EdgeEntry = EdgeEntry()
+    """Options for every edge that does not give its own."""
+    training: Settings = Settings(deadline=USUAL_DEADLINE)
+    """The settings of the run."""
+    grace: Seconds = 60
+    """Seconds that a round waits for a node that has gone away."""
+    start_wait: Seconds = 600
+    """Seconds that a run waits for the other edges, once enough are there for a quorum."""
+    certificate_days: Annotated[int, Field(ge=1, le=3650)] = 730
+    """How long a node's certificate is valid."""
+    install: Install = Install()
+
+    @field_validator("training", mode="before")
+    @classmethod
+    def _with_a_deadline(cls, given: Any) -> Any:
+        """A deployment never waits without one."""
+        given = given or {}
+        if isinstance(given, dict) and given.get("deadline") is None:
+            return given | {"deadline": USUAL_DEADLINE}
+        return given
+
+    @model_validator(mode="after")
+    def _names_each_node_once(self) -> Self:
+        edges = [name for gateway in self.gateways.values() for name in gateway.edges]
+        names = [*self.gateways, *edges]
+        if kept := {name.lower() for name in names} & {CLOUD, AUTHORITY}:
+            raise ValueError(f"the name {kept.pop()!r} is taken by fedids; choose another")
+        _refuse_repeats(names)
+        return self
+
+    def options_of(self, edge: EdgeEntry) -> dict[str, Any]:
+        own_model = {"model": self.training.model} if ":" in self.training.model else {}
+        return (
+            self.edge_defaults.model_dump()
+            | own_model
+            | self.edge_defaults.model_dump(exclude_unset=True)
+            | edge.model_dump(exclude_unset=True)
+            | {"features": self.training.features}
+        )
+
+
+def _refuse_repeats(names: list[str]) -> None:
+    """Letter case aside, since each name is a folder."""
+    for name, count in Counter(map(str.lower, names)).items():
+        if count > 1:
+            raise ValueError(f"two nodes are named {name!r}")

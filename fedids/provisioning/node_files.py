@@ -1,0 +1,123 @@
+"""What goes into each node's folder, by file name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from cryptography import x509
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedids.provisioning.authority import Issued
+from fedids.provisioning.certificates import certificate_pem, key_pem, openssh_public_key
+from fedids.provisioning.federation_file import CLOUD, Federation, Server
+from shared_models.config_files import as_yaml
+from shared_models.deployment import flower_site, node_folder
+from shared_models.deployment.node_config import (
+    CloudConfig,
+    EdgeConfig,
+    GatewayConfig,
+    NodeConfig,
+    Parent,
+)
+
+Files = dict[str, bytes]
+UNIT_FILE = "fedids.service"
+_HEADER = "# Written by `fedids provision`, which replaces it. Make changes in federation.yaml.\n"
+_TEMPLATES = Environment(
+    loader=PackageLoader("fedids.provisioning"),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    keep_trailing_newline=True,
+)
+
+
+@dataclass(frozen=True)
+class NodeFiles:
+    federation: Federation
+    authority: x509.Certificate
+    issued: Mapping[str, Issued]
+    superlinks: Mapping[str, Issued]
+
+    def of_all(self) -> dict[str, Files]:
+        files = {CLOUD: self._cloud()}
+        for name, gateway in self.federation.gateways.items():
+            files[name] = self._gateway(name)
+            files |= {edge: self._edge(edge, name) for edge in gateway.edges}
+        return files
+
+    def _cloud(self) -> Files:
+        federation = self.federation
+        config = CloudConfig(
+            metrics=federation.cloud.metrics,
+            listen=federation.cloud.bound,
+            grace=federation.grace,
+            children=self._keys(federation.gateways),
+            start_wait=federation.start_wait,
+            training=federation.training,
+        )
+        return self._common(CLOUD, config)
+
+    def _gateway(self, name: str) -> Files:
+        entry = self.federation.gateways[name]
+        superlink, behind_proxy = self.superlinks.get(name), f"127.0.0.1:{entry.superlink_port}"
+        config = GatewayConfig(
+            metrics=entry.metrics,
+            listen=behind_proxy if superlink else entry.bound,
+            grace=self.federation.grace,
+            children=self._keys(entry.edges),
+            parent=self._parent(CLOUD, self.federation.cloud),
+            features=self.federation.training.features,
+            runtime=entry.runtime,
+        )
+        files = {}
+        if superlink:
+            files = {
+                f"{flower_site.SUPERNODE_KEYS}/{edge}.pub": openssh_public_key(
+                    self.issued[edge].certificate
+                )
+                for edge in entry.edges
+            }
+            files[flower_site.SUPERLINK_CERTIFICATE] = certificate_pem(superlink.certificate)
+            if superlink.key:
+                files[flower_site.SUPERLINK_KEY] = key_pem(superlink.key)
+            files[f"{flower_site.APP_FOLDER}/pyproject.toml"] = self._render("app.toml", name)
+            files["flower/nginx.conf"] = self._render(
+                "nginx.conf", name, listen=entry.bound, superlink=behind_proxy, site=flower_site
+            )
+        return files | self._common(name, config)
+
+    def _edge(self, name: str, gateway: str) -> Files:
+        entry = self.federation.gateways[gateway]
+        config = EdgeConfig(
+            parent=self._parent(gateway, entry),
+            runtime=entry.runtime,
+            **self.federation.options_of(entry.edges[name]),
+        )
+        files = {}
+        if superlink := self.superlinks.get(gateway):
+            files[flower_site.SUPERLINK_CERTIFICATE] = certificate_pem(superlink.certificate)
+        return files | self._common(name, config)
+
+    def _common(self, name: str, config: NodeConfig) -> Files:
+        issued = self.issued[name]
+        key = {node_folder.KEY_FILE: key_pem(issued.key)} if issued.key else {}
+        return key | {
+            node_folder.CERTIFICATE_FILE: certificate_pem(issued.certificate),
+            node_folder.AUTHORITY_FILE: certificate_pem(self.authority),
+            UNIT_FILE: self._render("fedids.service", name, role=issued.identity.role),
+            node_folder.CONFIG_FILE: (_HEADER + as_yaml(config)).encode(),
+        }
+
+    def _keys(self, children: Mapping[str, object]) -> dict[str, str]:
+        return {name: self.issued[name].identity.key for name in sorted(children)}
+
+    def _parent(self, name: str, server: Server) -> Parent:
+        return Parent(name=name, address=server.address, key=self.issued[name].identity.key)
+
+    def _render(self, template: str, name: str, **values: object) -> bytes:
+        install = self.federation.install
+        folder = f"{install.folder.rstrip('/')}/{name}"
+        return (
+            _TEMPLATES.get_template(f"{template}.j2")
+            .render(name=name, install=install, folder=folder, **values)
+            .encode()
+        )

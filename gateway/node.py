@@ -1,0 +1,52 @@
+"""A deployed gateway: a parent to its edges, and a child of the cloud. It never loads torch."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from gateway.gateway import Gateway
+from shared_models.blueprint import Blueprint
+from shared_models.deployment.node_config import GatewayConfig
+from shared_models.deployment.node_folder import NodeFolder
+from shared_models.deployment.parenting import Family
+from shared_models.deployment.publishing import accept_models
+from shared_models.deployment.resident import Resident
+from shared_models.federation.apps import client_app
+from shared_models.federation.grid import NodeGrid
+from shared_models.federation.link.admission import Admission
+from shared_models.federation.link.child import Uplink
+from shared_models.federation.link.parent import listening
+from shared_models.federation.messages import Reply, Request
+from shared_models.federation.phases import Phase
+from shared_models.model_folder import ModelFiles
+
+Door = Callable[[Admission], AbstractContextManager[None]]
+"""Lets edges in while it is open."""
+
+
+def run_gateway(folder: NodeFolder, door: Door | None = None) -> None:
+    """Edges come through the link, unless another ``door`` is given."""
+    config, credentials = folder.config(GatewayConfig), folder.credentials()
+    node = Resident(folder)
+    family = Family(node, config, "edge")
+    admission = Admission(node.name, family.children, config.features)
+    gateway = Gateway(node.name, NodeGrid(family.children))
+
+    def answer(phase: Phase, request: Request) -> Reply:
+        node.note(round=request.cloud_round)
+        plan = request.plan
+        admission.schema = plan.encoder.source_schema if isinstance(plan, Blueprint) else None
+        return gateway.answer(phase, request)
+
+    def forget_run() -> None:
+        admission.schema = None
+
+    def pass_on(model: ModelFiles) -> None:
+        forget_run()
+        family.courier.model = model  # the edges get it even if this disk is full
+        node.install(model)
+
+    app = client_app(answer)
+    accept_models(app, pass_on)
+    edges = door(admission) if door else listening(config.listen, credentials, admission)
+    with node.running(config.metrics), edges:
+        Uplink(node, config.parent, config.features, on_loss=forget_run).serve(app)

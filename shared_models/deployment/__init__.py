@@ -1,0 +1,1 @@
+"""What every deployed node has: its folder, identity, status, models and children."""

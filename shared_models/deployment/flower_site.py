@@ -1,0 +1,11 @@
+"""The files and names that a site on Flower's own runtime shares between its parts."""
+
+APP_FOLDER = "flower/app"
+SUPERLINK_CERTIFICATE = "flower/superlink.crt"
+SUPERLINK_KEY = "flower/superlink.key"
+SUPERNODE_KEYS = "flower/supernodes"
+"""On the gateway: the public key of each edge, as `<name>.pub`."""
+HELLO = "query.hello"
+"""A SuperNode sends nothing unasked, so the gateway asks for the link's greeting."""
+FOLDER_VARIABLE = "FEDIDS_GATEWAY_FOLDER"
+"""Tells the ServerApp where it lives. The run's config would also reach the SuperNodes."""

@@ -1,0 +1,128 @@
+"""The folder that is copied to a box. The node writes only under `state/`."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from shared_models.config_files import checked, read_yaml
+from shared_models.deployment.identity import Identity, Role, key_id
+from shared_models.deployment.node_config import NodeConfig
+from shared_models.errors import InputError
+
+CONFIG_FILE = "node.yaml"
+KEY_FILE = "node.key"
+CERTIFICATE_FILE = "node.crt"
+AUTHORITY_FILE = "ca.crt"
+STATE_FOLDER = "state"
+_Config = TypeVar("_Config", bound=NodeConfig)
+
+
+@dataclass(frozen=True, repr=False)
+class Credentials:
+    identity: Identity
+    key: bytes
+    certificate: bytes
+    authority: bytes
+
+
+class NodeFolder:
+    def __init__(self, path: Path, role: Role | None = None) -> None:
+        self.path = path.expanduser().absolute()
+        self.state = self.path / STATE_FOLDER
+        for name in (CONFIG_FILE, CERTIFICATE_FILE):
+            if not (self.path / name).is_file():
+                raise InputError(
+                    f"{path} is no node's folder, as it has no {name}; `fedids provision` makes"
+                    " one for each node"
+                )
+        self.identity = Identity.of(self._certificate(CERTIFICATE_FILE))
+        if role and role != self.identity.role:
+            raise InputError(
+                f"{path} is the folder of {self.identity.name}, which is no {role};"
+                f" start it with `fedids {self.identity.role}`"
+            )
+
+    def config(self, form: type[_Config]) -> _Config:
+        path = self.path / CONFIG_FILE
+        values = read_yaml(path)
+        if values.get("format_version", 1) != 1:
+            raise InputError(f"{path} is from a newer fedids; upgrade fedids on this box")
+        try:
+            return checked(form, values)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def credentials(self) -> Credentials:
+        """Read afresh, and checked here because TLS would fail without saying why."""
+        certificate = self._certificate(CERTIFICATE_FILE)
+        identity = Identity.of(certificate)
+        try:
+            certificate.verify_directly_issued_by(self._certificate(AUTHORITY_FILE))
+        except (ValueError, InvalidSignature):
+            raise InputError(
+                f"{self.path / AUTHORITY_FILE} is the wrong CA: it did not sign {CERTIFICATE_FILE};"
+                " copy the node's whole folder again"
+            ) from None
+        key, chain, authority = map(self._read, (KEY_FILE, CERTIFICATE_FILE, AUTHORITY_FILE))
+        try:
+            fits = key_id(load_pem_private_key(key, None).public_key()) == identity.key
+        except (ValueError, TypeError):
+            fits = False
+        if not fits:
+            raise InputError(
+                f"{self.path / KEY_FILE} is not the key of {CERTIFICATE_FILE}; copy the node's"
+                f" whole folder again, or run `fedids provision` with --rekey {identity.name}"
+            )
+        if fault := identity.time_fault():
+            raise InputError(fault)
+        return Credentials(identity, key, chain, authority)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """One process to a folder."""
+        self.state.mkdir(mode=0o700, exist_ok=True)
+        with _locked(self.state) as is_ours, _locked(self.path, wait=is_ours):
+            if not is_ours:
+                raise InputError(f"{self.identity.name} is already running from {self.path}")
+            yield
+
+    def is_running(self) -> bool:
+        """Tries the second of the node's two locks, so that asking never keeps a node out."""
+        with _locked(self.path, shared=True) as is_free:
+            return not is_free
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return (self.path / name).read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read {self.path / name}: {error.strerror}") from error
+
+    def _certificate(self, name: str) -> x509.Certificate:
+        pem = self._read(name)
+        try:
+            return x509.load_pem_x509_certificate(pem)
+        except ValueError:
+            raise InputError(f"{self.path / name} is damaged; copy it again") from None
+
+
+@contextmanager
+def _locked(folder: Path, *, wait: bool = False, shared: bool = False) -> Iterator[bool]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+    try:
+        try:
+            fcntl.flock(descriptor, mode)
+            is_ours = True
+        except BlockingIOError:
+            is_ours = False
+        yield is_ours
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,37 @@
+"""Gives a running cloud or gateway its children, and the chores that come with them."""
+
+import time
+
+from shared_models.deployment.children import Children
+from shared_models.deployment.identity import Role
+from shared_models.deployment.node_config import ParentConfig
+from shared_models.deployment.node_folder import CONFIG_FILE
+from shared_models.deployment.publishing import Courier
+from shared_models.deployment.resident import Resident
+from shared_models.errors import InputError
+
+
+class Family:
+    def __init__(self, node: Resident, config: ParentConfig, role: Role) -> None:
+        last_known = tuple(child.gone(time.time()) for child in node.last_known.children)
+        self.children = Children(role, config.grace, last_known)
+        self.children.enrol(config.children)
+        self.courier = Courier(self.children, node.models.current())
+        self._node = node
+        self._form = type(config)
+        self._stamp: tuple[int, int] | None = None
+        node.beneath = self.children.statuses
+        node.chores += [self._follow_config, self.children.expire, self.courier.deliver]
+
+    def _follow_config(self) -> None:
+        """A new `node.yaml` adds and revokes children while the node runs."""
+        try:
+            file = (self._node.folder.path / CONFIG_FILE).stat()
+            if self._stamp != (stamp := (file.st_ctime_ns, file.st_size)):
+                self._stamp = stamp
+                config = self._node.folder.config(self._form)
+                self.children.grace = config.grace
+                self.children.enrol(config.children)
+                self._node.problem("config", None)
+        except (InputError, OSError) as error:
+            self._node.problem("config", f"keeps its old list of children: {error}")

@@ -1,0 +1,70 @@
+"""A node's status as Prometheus metrics."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from shared_models.deployment.node_config import split_address
+from shared_models.deployment.status import NodeStatus
+
+Gauges = Mapping[str, tuple[str, float]]
+"""Further values by name, each with its help text."""
+
+_OF_EACH_NODE: dict[str, tuple[str, Callable[[NodeStatus], float | None]]] = {
+    "connected": ("1 while the node is connected to its parent.", lambda node: node.connected),
+    "round": ("The last cloud round that the node worked on.", lambda node: node.round),
+    "rows": ("The flows that the node or its edges hold.", lambda node: node.rows),
+    "problem": ("1 while `fedids status` shows a problem.", lambda node: bool(node.problem)),
+    "last_seen_timestamp_seconds": ("When an absent node left.", lambda node: node.last_seen),
+}
+
+_log = logging.getLogger(__name__)
+
+
+class StatusCollector(Collector):
+    def __init__(self, status: Callable[[], NodeStatus], gauges: Gauges) -> None:
+        self._status = status
+        self._gauges = gauges
+
+    def collect(self) -> Iterator[Metric]:
+        nodes = list(self._status().walk())
+        for name, (text, value_of) in _OF_EACH_NODE.items():
+            family = GaugeMetricFamily(f"fedids_{name}", text, labels=["node", "role"])
+            for node in nodes:
+                if (value := value_of(node)) is not None:
+                    family.add_metric([node.name, node.role], value)
+            yield family
+        models = GaugeMetricFamily(
+            "fedids_model_info", "The finished model on the node.", labels=["node", "version"]
+        )
+        for node in nodes:
+            if node.model:
+                models.add_metric([node.name, node.model], 1)
+        yield models
+        for name, (text, value) in dict(self._gauges).items():
+            yield GaugeMetricFamily(f"fedids_{name}", text, value)
+
+
+@contextmanager
+def metrics_served(address: str | None, collector: Collector) -> Iterator[None]:
+    """A node without its metrics still does its work, so a taken port is only logged."""
+    server = None
+    if address is not None:
+        registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(collector)
+        host, port = split_address(address)
+        try:
+            server, _ = start_http_server(port, host, registry)
+        except OSError as error:
+            _log.warning("no metrics on %s (%s); set another `metrics`", address, error.strerror)
+    try:
+        yield
+    finally:
+        if server is not None:
+            server.shutdown()
+            server.server_close()

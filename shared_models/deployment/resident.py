@@ -1,0 +1,123 @@
+"""The housekeeping of a running node: its status, its metrics and its regular chores."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+
+from shared_models.atomic import write_atomically
+from shared_models.deployment.model_store import ModelStore
+from shared_models.deployment.node_folder import KEY_FILE, NodeFolder
+from shared_models.deployment.prometheus import StatusCollector, metrics_served
+from shared_models.deployment.status import LONGEST_PROBLEM, STATUS_FILE, NodeStatus, read_status
+from shared_models.model_folder import ModelFiles
+
+_TICK_SECONDS = 0.25
+_REMIND_SECONDS = 60
+_EXPIRY_NOTICE = timedelta(days=30)
+
+_log = logging.getLogger(__name__)
+
+
+class Resident:
+    def __init__(self, folder: NodeFolder) -> None:
+        self.folder = folder
+        self.name = folder.identity.name
+        self.models = ModelStore(folder.state)
+        self.last_known = read_status(folder)
+        self.chores: list[Callable[[], None]] = [self._remind, self._write_status]
+        """Run a few times a second, on one thread. None may block."""
+        self.gauges: dict[str, tuple[str, float]] = {}
+        self.beneath: Callable[[], tuple[NodeStatus, ...]] = tuple
+        model = self.models.current()
+        self._facts: dict[str, object] = {"model": model.version if model else None}
+        self._problems: dict[str, str] = {}
+        self._said_once: set[str] = set()
+        self._written: NodeStatus | None = None
+        self._reminded = time.monotonic()
+
+    def note(self, **facts: object) -> None:
+        self._facts = self._facts | facts
+
+    def problem(self, topic: str, text: str | None, *, once: bool = False) -> None:
+        """In the status until it is None. Logged now, and each minute unless ``once``."""
+        if once:
+            self._said_once.add(topic)
+        if text is None:
+            self._problems.pop(topic, None)
+        elif self._problems.get(topic) != text:
+            self._problems[topic] = text
+            _log.warning("%s", text)
+
+    def status(self) -> NodeStatus:
+        children = self.beneath()
+        problem = "; ".join(self._problems.copy().values())[:LONGEST_PROBLEM]
+        rows = sum(child.rows or 0 for child in children if child.connected)
+        return NodeStatus(name=self.name, role=self.folder.identity.role, connected=True).changed(
+            **{"rows": rows, "problem": problem or None, "children": children} | self._facts
+        )
+
+    def install(self, model: ModelFiles) -> None:
+        try:
+            self.models.install(model)
+        except OSError as error:
+            self.problem("disk", f"cannot store the model: {error.strerror}")
+            raise
+        self.problem("disk", None)
+        self.note(model=model.version)
+        _log.info("model %s is in place", model.version)
+
+    @contextmanager
+    def running(self, metrics: str | None) -> Iterator[None]:
+        self._look_at_credentials()
+        stopped = threading.Event()
+        ticker = threading.Thread(target=self._tick, args=(stopped,), daemon=True)
+        with self.folder.held(), metrics_served(metrics, StatusCollector(self.status, self.gauges)):
+            ticker.start()
+            try:
+                yield
+            finally:
+                stopped.set()
+                ticker.join()
+                self._written = None  # the file's time is when the node was last seen
+                self._write_status()
+
+    def _tick(self, stopped: threading.Event) -> None:
+        while not stopped.wait(_TICK_SECONDS):
+            for chore in list(self.chores):
+                try:
+                    chore()
+                except Exception:  # the other chores must go on
+                    _log.exception("a regular chore failed")
+
+    def _remind(self) -> None:
+        if time.monotonic() - self._reminded >= _REMIND_SECONDS:
+            self._reminded = time.monotonic()
+            for topic, text in self._problems.copy().items():
+                if topic not in self._said_once:
+                    _log.warning("still: %s", text)
+            with suppress(ValueError, OSError):  # files that are being copied show next time
+                self._look_at_expiry(NodeFolder(self.folder.path))
+
+    def _look_at_credentials(self) -> None:
+        self._look_at_expiry(self.folder)
+        key = self.folder.path / KEY_FILE
+        if key.exists() and key.stat().st_mode & 0o077:
+            _log.warning("other users can read %s; run chmod 600 on it", key)
+
+    def _look_at_expiry(self, folder: NodeFolder) -> None:
+        until = folder.identity.valid_until
+        text = "When the node's certificate expires."
+        self.gauges["certificate_expiry_timestamp_seconds"] = (text, until.timestamp())
+        soon = timedelta() < until - datetime.now(UTC) < _EXPIRY_NOTICE
+        notice = f"its certificate expires on {until:%Y-%m-%d}; run `fedids provision` again"
+        self.problem("expiry", notice if soon else None, once=True)
+
+    def _write_status(self) -> None:
+        status = self.status()
+        if status != self._written:
+            with suppress(OSError):  # on a full disk the parent and the metrics still show it
+                write_atomically(self.folder.state / STATUS_FILE, status.model_dump_json())
+                self._written = status

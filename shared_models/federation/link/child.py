@@ -1,0 +1,190 @@
+"""The child's end of the link: dials out, keeps dialling, and hands messages to a ClientApp."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+
+import grpc
+
+from shared_models.abandonment import abandoned_on
+from shared_models.deployment.identity import tls_name
+from shared_models.deployment.node_config import Parent
+from shared_models.deployment.node_folder import Credentials
+from shared_models.deployment.resident import Resident
+from shared_models.deployment.status import NodeStatus
+from shared_models.errors import InputError
+from shared_models.federation.flower import (
+    ClientApp,
+    Message,
+    error_reply,
+    from_bytes,
+    new_context,
+    to_bytes,
+)
+from shared_models.federation.link.diagnosis import diagnose
+from shared_models.federation.link.frames import (
+    METHOD,
+    OPTIONS,
+    SERVICE,
+    VERSION,
+    Hello,
+    Kind,
+    frame,
+    too_large,
+    unframe,
+)
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
+_MOST_WAITING = 8
+"""Messages not yet answered. An honest parent has a round's and a model's at most."""
+
+_log = logging.getLogger(__name__)
+
+
+def open_channel(parent: Parent, credentials: Credentials) -> grpc.Channel:
+    tls = grpc.ssl_channel_credentials(
+        credentials.authority, credentials.key, credentials.certificate
+    )
+    options = [
+        ("grpc.default_authority", tls_name(parent.key)),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.enable_retries", 0),
+        ("grpc.service_config_disable_resolution", 1),
+        ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits the old one's back-off
+    ]
+    return grpc.secure_channel(f"dns:///{parent.address}", tls, OPTIONS + options)
+
+
+@dataclass
+class _Session:
+    outbox: SimpleQueue[bytes | None] = field(default_factory=SimpleQueue)
+    waiting: dict[str, tuple[Message, threading.Event]] = field(default_factory=dict)
+    reported: NodeStatus | None = None
+    welcomed: bool = False
+
+    def abandon(self, message_id: str) -> None:
+        if work := self.waiting.pop(message_id, None):
+            work[1].set()
+
+
+class Uplink:
+    def __init__(
+        self,
+        node: Resident,
+        parent: Parent,
+        features: str,
+        *,
+        columns: Callable[[], Sequence[str]] = tuple,
+        on_loss: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._node = node
+        self._parent = parent
+        self._features = features
+        self._columns = columns
+        self._on_loss = on_loss
+        self._work: SimpleQueue[tuple[_Session, str] | None] = SimpleQueue()
+        self._session = _Session()
+        self._channel: grpc.Channel | None = None
+        self._stopped = threading.Event()
+
+    def serve(self, app: ClientApp) -> None:
+        """Answer messages on this thread, one at a time, until ``stop`` or an interrupt."""
+        self._node.chores.append(self._report)
+        threading.Thread(target=self._keep_dialling, name="uplink", daemon=True).start()
+        try:
+            while work := self._work.get():
+                self._answer(app, *work)
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._work.put(None)
+        if self._channel is not None:
+            self._channel.close()
+
+    def _answer(self, app: ClientApp, session: _Session, message_id: str) -> None:
+        if not (work := session.waiting.get(message_id)):
+            return
+        message, abandoned = work
+        try:
+            with abandoned_on(abandoned):
+                reply = app(message, new_context())
+        except Exception as error:  # Flower raises for a type of message that the app lacks
+            reply = error_reply(message, f"cannot handle this message ({type(error).__name__})")
+        if session.waiting.pop(message_id, None):
+            data = frame(Kind.MESSAGE, to_bytes(reply))
+            if fault := too_large(data):
+                data = frame(Kind.MESSAGE, to_bytes(error_reply(message, fault)))
+            session.outbox.put(data)
+
+    def _report(self) -> None:
+        session, status = self._session, self._node.status()
+        if session.welcomed and status != session.reported and session.outbox.empty():
+            session.reported = status
+            session.outbox.put(frame(Kind.STATUS, status.model_dump_json(exclude_defaults=True)))
+
+    def _keep_dialling(self) -> None:
+        pause = _FIRST_PAUSE
+        while not self._stopped.is_set():
+            self._session, began = _Session(), time.monotonic()
+            try:
+                problem = self._dial(self._session)
+            except InputError as error:
+                problem = str(error)
+            except Exception as error:  # the bytes are the parent's
+                problem = f"{self._parent.name} sent what cannot be read ({type(error).__name__})"
+            if self._stopped.is_set():
+                return
+            self._node.problem("link", problem)
+            self._on_loss()
+            lasted = self._session.welcomed and time.monotonic() - began > _LONGEST_PAUSE
+            pause = _FIRST_PAUSE if lasted else min(2 * pause, _LONGEST_PAUSE)
+            # Spread out, so that a restarted parent is not met by all its children at once.
+            self._stopped.wait(pause * random.uniform(0.5, 1))
+
+    def _dial(self, session: _Session) -> str:
+        """Stay connected for as long as possible, then say why it ended."""
+        credentials = self._node.folder.credentials()
+        hello = Hello(
+            version=VERSION,
+            features=self._features,
+            columns=list(self._columns()),
+            status=self._node.status().changed(problem=None),
+        )
+        session.outbox.put(frame(Kind.HELLO, hello.model_dump_json()))
+        try:
+            with open_channel(self._parent, credentials) as self._channel:
+                join = self._channel.stream_stream(f"/{SERVICE}/{METHOD}")
+                for data in join(iter(session.outbox.get, None)):
+                    self._take(session, *unframe(data))
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.PERMISSION_DENIED:
+                return f"refused by {self._parent.name}: {error.details():.400}"
+            if not session.welcomed and not self._stopped.is_set():
+                return diagnose(self._node.folder, self._parent, credentials.authority)
+        finally:
+            session.outbox.put(None)
+            for message_id in list(session.waiting):
+                session.abandon(message_id)
+        return f"lost the connection to {self._parent.name}; dialling again"
+
+    def _take(self, session: _Session, kind: Kind, body: bytes) -> None:
+        if kind is Kind.WELCOME:
+            self._node.problem("link", None)
+            session.welcomed = True
+            _log.info("%s has joined %s", self._node.name, self._parent.name)
+        elif kind is Kind.MESSAGE:
+            if len(session.waiting) >= _MOST_WAITING:
+                raise ValueError("too many messages at once")
+            message = from_bytes(body)
+            session.waiting[message.metadata.message_id] = (message, threading.Event())
+            self._work.put((session, message.metadata.message_id))
+        elif kind is Kind.WITHDRAW:
+            session.abandon(body.decode())
+        elif kind is Kind.ROLL_CALL and session.outbox.qsize() < _MOST_WAITING:
+            session.outbox.put(frame(Kind.ROLL_CALL))

@@ -1,0 +1,63 @@
+"""Why a parent cannot be reached. gRPC has one status for every cause, so this dials by hand."""
+
+import socket
+import ssl
+
+from shared_models.deployment.identity import tls_name
+from shared_models.deployment.node_config import Parent, split_address
+from shared_models.deployment.node_folder import CERTIFICATE_FILE, KEY_FILE, NodeFolder
+
+_SECONDS = 5
+# OpenSSL's X509_V_ERR codes.
+_NOT_YET_VALID, _EXPIRED, _WRONG_PURPOSE, _HOSTNAME_MISMATCH = 9, 10, 26, 62
+
+
+def diagnose(folder: NodeFolder, parent: Parent, authority: bytes) -> str:
+    where = f"{parent.name} at {parent.address}"
+    try:
+        context = ssl.create_default_context(cadata=authority.decode())
+        context.load_cert_chain(folder.path / CERTIFICATE_FILE, folder.path / KEY_FILE)
+        context.set_alpn_protocols(["h2"])
+        with (
+            socket.create_connection(split_address(parent.address), _SECONDS) as plain,
+            context.wrap_socket(plain, server_hostname=tls_name(parent.key)) as secure,
+        ):
+            # In TLS 1.3 a client learns only now that its own certificate was refused.
+            if not secure.recv(1):
+                raise ssl.SSLEOFError
+    except ConnectionRefusedError:
+        return f"the port of {where} is closed; start {parent.name}, or correct its address"
+    except socket.gaierror:
+        return f"the host name of {where} is not known; correct it, or this box's DNS"
+    except ssl.SSLCertVerificationError as error:
+        return _certificate_fault(error.verify_code, parent.name, where)
+    except ssl.SSLError:
+        return (
+            f"{where} broke off TLS; check the clocks of both boxes, and that the address"
+            " leads to fedids with no proxy that ends TLS"
+        )
+    except OSError as error:
+        return (
+            f"no answer from {where} ({error.strerror or 'timed out'});"
+            " check the network, and that the firewall lets this port through"
+        )
+    return f"the connection to {where} was lost"
+
+
+def _certificate_fault(code: int, name: str, where: str) -> str:
+    if code == _EXPIRED:
+        return (
+            f"the certificate of {where} has expired; run `fedids provision` again,"
+            f" copy the folder of {name} to its box, and restart it"
+        )
+    if code == _NOT_YET_VALID:
+        return f"the certificate of {where} is not valid yet; set this box's clock"
+    if code in (_WRONG_PURPOSE, _HOSTNAME_MISMATCH):
+        return (
+            f"the node that answers for {where} has another key; correct the address,"
+            " or copy the newest folders of both nodes to their boxes"
+        )
+    return (
+        f"wrong CA: the certificate of {where} is from another federation;"
+        " give both boxes folders from the same `fedids provision --out`"
+    )

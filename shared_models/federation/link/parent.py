@@ -1,0 +1,234 @@
+"""The parent's end of the link: a gRPC server, with all its streams on one thread."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import grpc
+from cryptography import x509
+
+from shared_models.deployment.identity import Identity
+from shared_models.deployment.node_folder import Credentials
+from shared_models.deployment.status import LONGEST_PROBLEM, NodeStatus
+from shared_models.errors import InputError
+from shared_models.federation.flower import Message, error_reply, from_bytes, to_bytes
+from shared_models.federation.link.admission import Admission, RefusedError
+from shared_models.federation.link.frames import (
+    METHOD,
+    OPTIONS,
+    SERVICE,
+    Hello,
+    Kind,
+    frame,
+    too_large,
+    unframe,
+)
+
+_HELLO_SECONDS = 30
+_ROLL_CALL_SECONDS = 3
+_EXPIRY_CHECK_SECONDS = 60
+_MOST_REFUSALS_KEPT = 1000
+_SERVER_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # or a second server would silently share the port
+    ("grpc.max_concurrent_streams", 1),
+    ("grpc.server_handshake_timeout_ms", _HELLO_SECONDS * 1000),
+    ("grpc.max_connection_idle_ms", _HELLO_SECONDS * 1000),
+]
+
+_log = logging.getLogger(__name__)
+
+
+@contextmanager
+def listening(address: str, credentials: Credentials, admission: Admission) -> Iterator[None]:
+    started: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = Future()
+
+    async def serve() -> None:
+        server = grpc.aio.server(options=OPTIONS + _SERVER_OPTIONS)
+        join = grpc.stream_stream_rpc_method_handler(_Door(admission).join)
+        server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(SERVICE, {METHOD: join})]
+        )
+        tls = grpc.ssl_server_credentials(
+            [(credentials.key, credentials.certificate)],
+            root_certificates=credentials.authority,
+            require_client_auth=True,
+        )
+        try:
+            server.add_secure_port(address, tls)
+        except RuntimeError:
+            problem = "the port is taken, or the address is not of this box; change `listen`"
+            started.set_exception(InputError(f"cannot listen on {address}: {problem}"))
+            return
+        await server.start()
+        stop = asyncio.Event()
+        started.set_result((asyncio.get_running_loop(), stop))
+        await stop.wait()
+        await server.stop(None)
+
+    thread = threading.Thread(target=lambda: asyncio.run(serve()), name="link", daemon=True)
+    thread.start()
+    loop, stop = started.result()
+    _log.info("%s listens on %s", admission.parent, address)
+    try:
+        yield
+    finally:
+        loop.call_soon_threadsafe(stop.set)
+        thread.join()
+
+
+class _Stream:
+    """One child's connection. ``send``, ``withdraw`` and ``close`` come from any thread."""
+
+    def __init__(self, identity: Identity, context: Any, admission: Admission) -> None:
+        self._identity = identity
+        self._context = context
+        self._children = admission.children
+        self._loop = asyncio.get_running_loop()
+        self._outbox: dict[str, Message | bytes] = {"welcome": frame(Kind.WELCOME)}
+        self._has_mail = asyncio.Event()
+        self._present = asyncio.Event()
+        self._ended: asyncio.Future[str | None] = self._loop.create_future()
+
+    def send(self, message: Message) -> None:
+        self._on_loop(self._queue, message.metadata.message_id, message)
+
+    def withdraw(self, message_id: str) -> None:
+        self._on_loop(self._withdraw, message_id)
+
+    def close(self, reason: str) -> None:
+        self._on_loop(self._end, reason)
+
+    async def answers_roll_call(self) -> bool:
+        self._present.clear()
+        self._queue("roll call", frame(Kind.ROLL_CALL))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._present.wait(), _ROLL_CALL_SECONDS)
+        return self._present.is_set()
+
+    async def run(self) -> str | None:
+        """Until the child goes, or must go for the reason that this returns."""
+        tasks = [asyncio.create_task(job()) for job in (self._read, self._write, self._outlive)]
+        for task in tasks:
+            task.add_done_callback(self._task_ended)
+        try:
+            return await self._ended
+        finally:
+            for task in tasks:
+                task.cancel()
+
+    def _on_loop(self, action: Any, *arguments: object) -> None:
+        with suppress(RuntimeError):  # the server has stopped
+            self._loop.call_soon_threadsafe(action, *arguments)
+
+    def _queue(self, key: str, item: Message | bytes) -> None:
+        self._outbox[key] = item
+        self._has_mail.set()
+
+    def _withdraw(self, message_id: str) -> None:
+        if self._outbox.pop(message_id, None) is None:
+            self._queue(f"not {message_id}", frame(Kind.WITHDRAW, message_id))
+
+    def _end(self, reason: str | None) -> None:
+        if not self._ended.done():
+            self._ended.set_result(reason)
+
+    def _task_ended(self, task: asyncio.Task[str | None]) -> None:
+        self._end(None if task.cancelled() or task.exception() else task.result())
+
+    async def _write(self) -> str | None:
+        while True:
+            while self._outbox:
+                await self._context.write(self._next_frame())
+            self._has_mail.clear()
+            await self._has_mail.wait()
+
+    def _next_frame(self) -> bytes:
+        """Messages are serialised last, so that those that wait share their content."""
+        item = self._outbox.pop(next(iter(self._outbox)))
+        if isinstance(item, bytes):
+            return item
+        data = frame(Kind.MESSAGE, to_bytes(item))
+        if fault := too_large(data):
+            self._children.answered(self._identity.name, self, error_reply(item, fault))
+            return frame(Kind.WITHDRAW, item.metadata.message_id)
+        return data
+
+    async def _read(self) -> str | None:
+        while (data := await self._context.read()) is not grpc.aio.EOF:
+            try:
+                self._take(*unframe(data))
+            except Exception as error:  # the bytes are a child's
+                return f"a frame from {self._identity.name} cannot be read ({type(error).__name__})"
+            del data  # or every idle stream would hold its last reply
+        return None
+
+    def _take(self, kind: Kind, body: bytes) -> None:
+        name = self._identity.name
+        self._present.set()
+        if kind is Kind.MESSAGE:
+            self._children.answered(name, self, from_bytes(body))
+        elif kind is Kind.STATUS:
+            self._children.report(name, self, NodeStatus.model_validate_json(body))
+
+    async def _outlive(self) -> str | None:
+        """TLS looks at a certificate only once, and a stream may last for years."""
+        while not (fault := self._identity.time_fault()):
+            await asyncio.sleep(_EXPIRY_CHECK_SECONDS)
+        return fault
+
+
+class _Door:
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self._children = admission.children
+        self._refusals: dict[str, str] = {}
+
+    async def join(self, requests: object, context: Any) -> None:
+        [pem] = context.auth_context()["x509_pem_cert"]
+        identity = Identity.of(x509.load_pem_x509_certificate(pem))
+        name = identity.name
+        try:
+            self._admission.check_identity(identity)
+            hello = await self._hello(name, context)
+            await self._make_room(name)
+            self._admission.check_identity(identity)  # it may have been revoked meanwhile
+        except RefusedError as refusal:
+            await self._refuse(identity, context, str(refusal))
+        self._refusals.pop(name, None)
+        stream = _Stream(identity, context, self._admission)
+        self._children.attach(name, stream, hello.status)
+        try:
+            reason = await stream.run()
+        finally:
+            self._children.detach(name, stream)
+        if reason:
+            await self._refuse(identity, context, reason)
+
+    async def _hello(self, name: str, context: Any) -> Hello:
+        try:
+            kind, body = unframe(await asyncio.wait_for(context.read(), _HELLO_SECONDS))
+        except (TimeoutError, ValueError):
+            raise RefusedError(f"{name} sent no greeting") from None
+        return self._admission.check_hello(name, body if kind is Kind.HELLO else b"")
+
+    async def _make_room(self, name: str) -> None:
+        """A box that lost power leaves its old stream open. A twin's stream still answers."""
+        while isinstance(earlier := self._children.connection_of(name), _Stream):
+            if await earlier.answers_roll_call():
+                raise RefusedError(f"{name} is already connected; run its folder on one box only")
+            self._children.detach(name, earlier)
+            earlier.close(f"{name} has connected again")
+
+    async def _refuse(self, identity: Identity, context: Any, reason: str) -> None:
+        name = identity.name
+        if self._refusals.get(name) != reason:
+            _log.warning("refused %s: %s", name, reason)
+            if len(self._refusals) < _MOST_REFUSALS_KEPT:
+                self._refusals[name] = reason
+        if self._children.key_of(name) == identity.key and not self._children.connection_of(name):
+            self._children.note(name, problem=reason[:LONGEST_PROBLEM])
+        await context.abort(grpc.StatusCode.PERMISSION_DENIED, reason)

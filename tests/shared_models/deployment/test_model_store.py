@@ -1,0 +1,23 @@
+import numpy as np
+
+from shared_models.deployment.model_store import ModelStore
+from shared_models.model_folder import Model, ModelFiles
+from tests.support import make_blueprint, make_flows
+
+
+def test_the_store_keeps_the_model_before_and_repairs_a_damaged_one(tmp_path):
+    blueprint, store = make_blueprint(make_flows(100)), ModelStore(tmp_path / "state")
+    models = []
+    for value in range(3):
+        Model(blueprint, {"w": np.full(2, value)}).save(tmp_path / str(value))
+        models.append(ModelFiles.read(tmp_path / str(value)))
+        store.install(models[-1])
+    store.install(models[-1])
+    assert Model.load(tmp_path).tensors["w"].tolist() == [2, 2]
+    assert ModelFiles.read(tmp_path / "state" / "previous-model") == models[1]
+    assert len(list((tmp_path / "state" / "models").iterdir())) == 2
+
+    (tmp_path / "state" / "model" / "weights.safetensors").write_bytes(b"worn-out card")
+    assert store.current() is None
+    store.install(models[-1])
+    assert store.current() == models[-1]
