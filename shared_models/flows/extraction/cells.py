@@ -16,6 +16,7 @@ MISSING = "-"
 """The category of a cell that has no value."""
 
 _MISSING_WORDS = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null", "none", "(empty)", "<na>")
+_NO_ROWS = pl.Series(dtype=pl.UInt32)
 _TRUTHS = {"t": "1", "true": "1", "f": "0", "false": "0"}
 _WORDS = _TRUTHS | {"∞": "inf", "-∞": "-inf"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
@@ -26,14 +27,13 @@ def parse_numbers(
     column: pl.Series, decimal: Decimal, repairs: Repairs
 ) -> tuple[pl.Series, pl.Series]:
     """The column as Float64, and the rows whose text is no number. Those are null."""
-    no_rows = pl.Series(dtype=pl.UInt32)
     if column.dtype != pl.String:
-        return column, no_rows
+        return column, _NO_ROWS
     # Where commas are decimal marks, 1.234 is not what the cast would make of it.
     plain = column.str.replace(".", "!", literal=True) if decimal == "," else column
     values = plain.cast(pl.Float64, strict=False)
     if values.null_count() == column.null_count():
-        return values, no_rows
+        return values, _NO_ROWS
     rows = (values.is_null() & column.is_not_null()).arg_true()
     text = column.gather(rows).str.strip_chars().str.to_lowercase()
     text = text.str.replace("\u2212", "-", literal=True).replace(_WORDS)

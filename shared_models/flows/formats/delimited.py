@@ -12,6 +12,7 @@ from shared_models.flows.formats.lines import (
     NEWLINE,
     TextSource,
     as_utf8,
+    occurrences,
     outside_quotes,
     positions,
     unclosed_quote,
@@ -75,7 +76,7 @@ class DelimitedSource(TextSource):
         # Polars pads a short row and refuses a long one, so the total shows if all are whole.
         numbers = wanted.numbers if self.decimal != "," else frozenset()
         cells = self._cells(block, numbers) if self._is_plain(block) else None
-        separators = np.count_nonzero(np.frombuffer(block, np.uint8) == dialect.separator[0])
+        separators = occurrences(block, dialect.separator[0])
         if cells is not None and separators == len(cells) * (self._width - 1):
             lines = numbered_rows(first_line, len(cells))
         else:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shared_models.errors import InputError
 from shared_models.flows import limits
@@ -19,6 +20,7 @@ BLOCK_BYTES = 8 << 20
 HEAD_BYTES = 2 * limits.MAX_LINE_BYTES
 NEWLINE, RETURN = b"\n\r"
 
+_PIECE_BYTES = 1 << 17
 _STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
 
 
@@ -48,7 +50,7 @@ class TextSource(Source):
     def _parsed(self, stream: Stream, wanted: Wanted, repairs: Repairs) -> Iterator[Batch]:
         for block, first_line in self._blocks(stream, repairs):
             batch = self.parse(block, first_line, wanted, repairs)
-            open_ended = not block.endswith(b"\n")
+            open_ended = not block.endswith((b"\n", b"}", b'"'))
             yield replace(batch, open_ended=open_ended, position=stream.position())
 
     def _blocks(self, stream: Stream, repairs: Repairs) -> Iterator[tuple[bytes, int]]:
@@ -107,7 +109,7 @@ def as_utf8(block: bytes, repairs: Repairs) -> bytes:
     """Decodes only the lines that are not ASCII, which are few."""
     if block.isascii():
         return block
-    high = np.flatnonzero(np.frombuffer(block, np.uint8) > 127)
+    high = np.concatenate([start + np.flatnonzero(piece > 127) for start, piece in _pieces(block)])
     view, pieces, done = memoryview(block), [], 0
     while (at := np.searchsorted(high, done)) < len(high):
         start = int(high[at])
@@ -122,10 +124,21 @@ def _as_cp1252(stray: re.Match[str]) -> str:
 
 
 def positions(text: bytes, byte: int) -> Rows:
-    return np.flatnonzero(np.frombuffer(text, np.uint8) == byte)
+    return np.concatenate([start + np.flatnonzero(piece == byte) for start, piece in _pieces(text)])
 
 
-def outside_quotes(places: Rows, quotes: Rows) -> np.typing.NDArray[np.bool_]:
+def occurrences(text: bytes, byte: int) -> int:
+    return sum(int(np.count_nonzero(piece == byte)) for _, piece in _pieces(text))
+
+
+def _pieces(text: bytes) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+    """Small enough for a comparison's result to stay in the processor's cache."""
+    array = np.frombuffer(text, np.uint8)
+    for start in range(0, max(len(array), 1), _PIECE_BYTES):
+        yield start, array[start : start + _PIECE_BYTES]
+
+
+def outside_quotes(places: Rows, quotes: Rows) -> NDArray[np.bool_]:
     return np.asarray(np.searchsorted(quotes, places) % 2 == 0)
 
 

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -44,7 +45,7 @@ class Batch:
     origin: str
     """The words before that number in a message."""
     open_ended: bool = False
-    """Whether the file ends in the last row, without a line end."""
+    """Whether the file ends in the last row, with nothing to show that the row is whole."""
     position: int = 0
     """How many bytes of the file on disk have been read."""
 
@@ -82,6 +83,7 @@ class Source(ABC):
         """All rows of the file, with at least the wanted columns."""
 
 
+@lru_cache(maxsize=1 << 13)
 def column_key(name: str) -> str:
     """What is left of a column's name when case, spaces and punctuation are ignored."""
     return re.sub(r"[\W_]", "", name.casefold())

@@ -162,6 +162,11 @@ def test_a_column_of_integers_may_hold_other_numbers_later(cell, value, read_tex
     np.testing.assert_array_equal(column(table, "bytes"), [7] * 5_000 + [value] + [7] * 5_000)
 
 
+def test_a_whole_json_line_may_end_a_file_without_a_label(read_text):
+    table = read_text('{"bytes": 1, "label": "benign"}\n{"bytes": 2}')
+    assert classes(table) == ["benign", None]
+
+
 def test_cp1252_letters_are_kept(read_text):
     text = lines("größe,label", "1,benign", "2,Déni", "3,Déni")
     assert contents(read_text(text.encode("cp1252"))) == contents(read_text(text))
