@@ -71,7 +71,7 @@ class CloudNode:
         self._node.problem("run", None)
         _log.info("the run in %s is finished", run)
         while lacking := self.without_model():
-            self._node.problem("model", f"the model has yet to reach {_named(lacking)}")
+            self._node.problem("model", f"the model has yet to reach {_named(lacking)}", once=True)
             time.sleep(10 * _POLL_SECONDS)
         self._node.problem("model", None)
         _log.info("every edge has the model")

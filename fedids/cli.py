@@ -1,5 +1,6 @@
 """The command line. Exit status: 0 done, 2 bad input, 1 a failed run, 130 interrupted."""
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -41,6 +42,8 @@ def _root(
 
 def main() -> None:
     log_to_standard_error()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="replace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         status = app(sys.argv[1:] or ["--help"], "fedids", standalone_mode=False)

@@ -138,5 +138,15 @@ def fedids(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
 
 
+def read_until(stream, start):
+    """Reads a running command's output up to the line that starts so."""
+    seen = []
+    for line in stream:
+        if line.startswith(start):
+            return
+        seen.append(line)
+    raise AssertionError("".join(seen))
+
+
 def weights_of(run_folder):
     return (run_folder / "model" / "weights.safetensors").read_bytes()

@@ -18,6 +18,7 @@ from shared_models.settings import EncodingSettings, Section
 
 UNKNOWN_CATEGORY = 0
 _SMALLEST_SPREAD = 1e-30
+_ROWS_IN_CACHE = 2048
 _Float = TypeVar("_Float", bound=np.floating)
 
 
@@ -104,8 +105,8 @@ class Encoder(Section):
             lookup = [known.get(category_key(category), UNKNOWN_CATEGORY) for category in local]
             lookups.append((column, np.array(lookup, np.int64)))
 
-        def encode(positions: Rows) -> Encoded:
-            values = flows.numeric(positions).take(numeric_columns, axis=1)
+        def scaled(positions: Rows) -> NDArray[np.float32]:
+            values = flows.numeric(positions).take(numeric_columns, axis=1, mode="wrap")
             rows, columns = np.divmod(np.flatnonzero(~np.isfinite(values)), max(len(gain), 1))
             broken = values[rows, columns]
             values[rows, columns] = np.select(
@@ -118,8 +119,13 @@ class Encoder(Section):
             values -= centre * 0.5
             with np.errstate(over="ignore"):
                 values *= gain * 2
-            np.clip(values, -self.clip, self.clip, out=values)
+            return values
 
+        def encode(positions: Rows) -> Encoded:
+            values = np.empty((len(positions), len(gain)), np.float32)
+            for start in range(0, len(positions), _ROWS_IN_CACHE):
+                part = slice(start, start + _ROWS_IN_CACHE)
+                np.clip(scaled(positions[part]), -self.clip, self.clip, out=values[part])
             local_codes = flows.codes(positions)
             codes = np.empty((len(positions), len(lookups)), np.int64)
             for index, (column, lookup) in enumerate(lookups):
@@ -130,10 +136,16 @@ class Encoder(Section):
 
 
 def signed_log(values: NDArray[_Float]) -> NDArray[_Float]:
-    magnitude: NDArray[_Float] = np.abs(values)
-    np.log1p(magnitude, out=magnitude)
-    np.copysign(magnitude, values, out=magnitude)
-    return magnitude
+    """sign(x) log(1 + |x|), for finite x. NumPy's `log1p` is three times slower without AVX-512."""
+    magnitude = np.abs(values)
+    rounded = magnitude + 1
+    result: NDArray[_Float] = np.log(rounded)
+    # Put back what the sum rounded away, which is all there is of a tiny value.
+    magnitude -= rounded - 1
+    magnitude /= rounded
+    result += magnitude
+    np.copysign(result, values, out=result)
+    return result
 
 
 def _fit_numeric(

@@ -42,7 +42,7 @@ class Selection:
 
     def numeric(self, positions: Rows | slice) -> NDArray[np.float32]:
         """A fresh copy of the unscaled values."""
-        values = np.asarray(self.table.numeric)[self.rows[positions]]
+        values = np.asarray(self.table.numeric).take(self.rows[positions], axis=0)
         return values if self.counts is None else np.hstack([values, self.counts[positions]])
 
     def codes(self, positions: Rows | slice) -> NDArray[np.int32]:

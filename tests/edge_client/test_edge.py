@@ -38,8 +38,8 @@ def test_validation_rows_are_scored_on_the_edge_and_change_no_weight(tmp_path):
     flows, altered = make_flows(400), make_flows(400)
     validation = make_edge("edge", flows).shares(Settings()).validation.rows
     altered.table.numeric[validation] = 1e9
-    model, history = train_federation(tmp_path / "a", {"edge": flows})
-    other, other_history = train_federation(tmp_path / "b", {"edge": altered})
+    model, history = train_federation(tmp_path / "a", {"edge": flows}, batch_size=16)
+    other, other_history = train_federation(tmp_path / "b", {"edge": altered}, batch_size=16)
     np.testing.assert_equal(other.tensors, model.tensors)
     assert history[-1].validation.rows == len(validation) == 400 - history[-1].rows_trained
     assert history[-1].validation != other_history[-1].validation

@@ -21,6 +21,7 @@ from tests.support import (
     as_frame,
     fedids,
     make_flows,
+    read_until,
     weights_of,
     write_csv,
 )
@@ -67,7 +68,7 @@ def start_until_round_two(command, folder):
     """The running command, and its worker processes."""
     arguments = [*FEDIDS, *map(str, command), "--out", str(folder), "--workers", "2"]
     process = subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True)
-    assert any(line.startswith("Round 2/") for line in process.stderr)
+    read_until(process.stderr, "Round 2/")
     workers = psutil.Process(process.pid).children(recursive=True)
     assert len(workers) == 2
     return process, workers

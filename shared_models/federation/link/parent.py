@@ -11,6 +11,7 @@ from typing import Any
 import grpc
 from cryptography import x509
 
+from shared_models.deployment.children import Children
 from shared_models.deployment.identity import Identity
 from shared_models.deployment.node_folder import Credentials
 from shared_models.deployment.status import LONGEST_PROBLEM, NodeStatus
@@ -32,6 +33,8 @@ _HELLO_SECONDS = 30
 _ROLL_CALL_SECONDS = 3
 _EXPIRY_CHECK_SECONDS = 60
 _MOST_REFUSALS_KEPT = 1000
+_WRITERS_AT_ONCE, _TURN_SECONDS = 16, 0.5
+"""Each write holds copies of its message, so streams take turns. A slow one loses its turn."""
 _SERVER_OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
     ("grpc.max_concurrent_streams", 1),
@@ -68,6 +71,9 @@ def listening(address: str, credentials: Credentials, admission: Admission) -> I
         started.set_result((asyncio.get_running_loop(), stop))
         await stop.wait()
         await server.stop(None)
+        # Streams end by themselves now. Cancelled with the loop, gRPC would print a traceback each.
+        if streams := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(streams, timeout=_ROLL_CALL_SECONDS)
 
     thread = threading.Thread(target=lambda: asyncio.run(serve()), name="link", daemon=True)
     thread.start()
@@ -83,10 +89,13 @@ def listening(address: str, credentials: Credentials, admission: Admission) -> I
 class _Stream:
     """One child's connection. ``send``, ``withdraw`` and ``close`` come from any thread."""
 
-    def __init__(self, identity: Identity, context: Any, admission: Admission) -> None:
+    def __init__(
+        self, identity: Identity, context: Any, children: Children, turns: asyncio.Semaphore
+    ) -> None:
         self._identity = identity
         self._context = context
-        self._children = admission.children
+        self._children = children
+        self._turns = turns
         self._loop = asyncio.get_running_loop()
         self._outbox: dict[str, Message | bytes] = {"welcome": frame(Kind.WELCOME)}
         self._has_mail = asyncio.Event()
@@ -142,7 +151,10 @@ class _Stream:
     async def _write(self) -> str | None:
         while True:
             while self._outbox:
-                await self._context.write(self._next_frame())
+                async with self._turns:
+                    written = asyncio.ensure_future(self._context.write(self._next_frame()))
+                    await asyncio.wait([written], timeout=_TURN_SECONDS)
+                await written
             self._has_mail.clear()
             await self._has_mail.wait()
 
@@ -186,6 +198,7 @@ class _Door:
         self._admission = admission
         self._children = admission.children
         self._refusals: dict[str, str] = {}
+        self._turns = asyncio.Semaphore(_WRITERS_AT_ONCE)
 
     async def join(self, requests: object, context: Any) -> None:
         [pem] = context.auth_context()["x509_pem_cert"]
@@ -199,7 +212,7 @@ class _Door:
         except RefusedError as refusal:
             await self._refuse(identity, context, str(refusal))
         self._refusals.pop(name, None)
-        stream = _Stream(identity, context, self._admission)
+        stream = _Stream(identity, context, self._children, self._turns)
         self._children.attach(name, stream, hello.status)
         try:
             reason = await stream.run()

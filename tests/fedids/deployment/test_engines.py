@@ -14,7 +14,7 @@ import fedids as api
 from shared_models.federation.flower import QUIET_ENVIRONMENT
 from shared_models.processes import started
 from tests.deployments import namespace, wait_for
-from tests.support import FEDIDS, READ_CSV, fedids, weights_of
+from tests.support import FEDIDS, READ_CSV, fedids, read_until, weights_of
 
 SETTINGS = {"edges": 3, "gateways": 2, "rounds": 12, "local_epochs": 2, "device": "cpu"}
 RAY_HEAD = "127.0.0.1:6379"
@@ -29,7 +29,7 @@ def local(flows_csv, tmp_path_factory):
 def test_the_deployed_engine_stops_if_a_node_dies_and_resumes_to_the_same_weights(local, tmp_path):
     command = [*FEDIDS, "simulate", local / "config.yaml", "--engine=deployed", "--out", tmp_path]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
-        assert any(line.startswith("Round 1/") for line in run.stderr)
+        read_until(run.stderr, "Round 1/")
         nodes = psutil.Process(run.pid).children()
         assert sorted(node.cmdline()[-2] for node in nodes) == ["edge"] * 3 + ["gateway"] * 2
         next(node for node in nodes if node.cmdline()[-1].endswith("edge-2")).kill()
@@ -71,7 +71,7 @@ def run_on_two_ray_nodes(local, out, cache):
         with subprocess.Popen(
             command, stderr=subprocess.PIPE, text=True, env=os.environ | environment
         ) as run:
-            assert any(line.startswith("Round 3/") for line in run.stderr)
+            read_until(run.stderr, "Round 3/")
             assert [len(workers(node)) for node in nodes] == [1, 1]
             for process in psutil.Process(nodes[1].pid).children(recursive=True):
                 process.kill()

@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import arrays
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from shared_models.errors import InputError
-from shared_models.flows.encoder import UNKNOWN_CATEGORY, Encoder
+from shared_models.flows.encoder import UNKNOWN_CATEGORY, Encoder, signed_log
 from shared_models.flows.survey import Survey
 from shared_models.flows.table import Schema
 from shared_models.settings import EncodingSettings
@@ -100,3 +100,9 @@ def test_columns_are_found_by_name_and_missing_ones_are_named():
 def test_a_survey_holds_no_category_text():
     flows = make_flows(50, services=1, categories=(("tcp", "udp"), ("secret-service",)))
     assert "secret" not in Survey.of(flows, "edge").model_dump_json()
+
+
+@given(st.floats(width=32, allow_nan=False, allow_infinity=False))
+def test_the_signed_logarithm_is_as_exact_as_log1p(value):
+    expected = np.copysign(np.log1p(abs(value)), value)
+    np.testing.assert_allclose(signed_log(np.float32([value])), expected, rtol=5e-7)
