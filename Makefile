@@ -8,7 +8,7 @@ setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,pcap,ray]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,pcap,ray,tensorboard]"
 	touch $@
 
 demo: setup

@@ -45,7 +45,8 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 @client.train()
 def train(message, context):
@@ -133,7 +134,9 @@ def flower_round_seconds(folder):
             node = ["flower-supernode", "--insecure", f"--superlink=127.0.0.1:{port}"]
             stack.enter_context(started([*node, f"--port={node_port}"], environment, log))
         run = ["flwr", "run", folder / "app", "b", "--stream", "-c", f'out="{folder / "out"}"']
-        subprocess.run(run, env=os.environ | environment, check=True, capture_output=True)
+        done = subprocess.run(run, env=os.environ | environment, capture_output=True, text=True)
+        if done.returncode:
+            sys.exit(done.stdout + done.stderr)
     return statistics.median(json.loads((folder / "out").read_text()))
 
 

@@ -7,6 +7,7 @@ from typing import Self
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from cloud_server.history import Traffic
 from shared_models.atomic import write_atomically
 from shared_models.blueprint import Blueprint
 from shared_models.errors import InputError
@@ -16,13 +17,26 @@ from shared_models.settings import Section
 from shared_models.stored import parse_stored
 
 
+class Finish(Traffic):
+    """The refit and the threshold, with what they cost."""
+
+    threshold: float | None
+    refit_kept: bool
+    macro_f1_before_refit: float | None
+    round_trips: int
+    seconds: float
+
+
 class Progress(Section):
     format_version: int = 1
     blueprint: Blueprint
     holdings: dict[str, dict[str, int]]
     """For each surveyed edge, its training rows in each class."""
+    benign: tuple[str, ...]
+    """Which of those classes are benign."""
     rounds_done: int = 0
     validation: Scores | None = None
+    finish: Finish | None = None
 
 
 @dataclass(frozen=True)

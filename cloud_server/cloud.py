@@ -4,10 +4,12 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cloud_server.checkpoint import Checkpoint, Progress
-from cloud_server.history import History, RoundRecord, ValidationScores
+from cloud_server.finishing import finish
+from cloud_server.history import History, RoundRecord, Traffic, ValidationScores
 from cloud_server.optimiser import server_step
 from shared_models.blueprint import Blueprint
 from shared_models.federation.flower import Context, Grid, ServerApp
@@ -42,7 +44,10 @@ class Cloud:
         *,
         factory: NetworkFactory | None = None,
         on_round: Callable[[RoundRecord], None] = lambda record: None,
+        blueprint: Blueprint | None = None,
     ) -> None:
+        """A given ``blueprint`` replaces the survey, so that runs can start from equal weights."""
+        self._blueprint = blueprint
         self._settings = settings.shared()
         self._folder = folder
         self._factory = factory
@@ -70,8 +75,12 @@ class Cloud:
             self._on_round(record)
         blueprint = state.progress.blueprint
         network = build_network(blueprint, self._factory)
+        if state.progress.finish is None:
+            state = finish(state, network, partial(self._ask, grid))
+            state.save(path)
         write_weights(network, state.weights)
-        Model(blueprint, read_tensors(network)).save(self._folder / MODEL_FOLDER)
+        threshold = state.progress.finish.threshold if state.progress.finish else None
+        Model(blueprint, read_tensors(network), threshold).save(self._folder / MODEL_FOLDER)
 
     def _resumed(self, state: Checkpoint) -> Checkpoint:
         blueprint = state.progress.blueprint
@@ -82,10 +91,14 @@ class Cloud:
         return replace(state, progress=state.progress.model_copy(update={"blueprint": blueprint}))
 
     def _survey(self, grid: Grid) -> Checkpoint:
-        survey = self._ask(grid, SURVEY, Request(self._settings)).reply.survey or Survey()
-        blueprint = Blueprint.from_survey(survey, self._settings)
+        survey, blueprint = Survey(), self._blueprint
+        if blueprint is None:
+            survey = self._ask(grid, SURVEY, Request(self._settings)).reply.survey or survey
+            blueprint = Blueprint.from_survey(survey, self._settings)
         weights = read_weights(build_network(blueprint, self._factory))
-        return Checkpoint(Progress(blueprint=blueprint, holdings=survey.holdings), weights, {})
+        benign = tuple(sorted(survey.benign))
+        progress = Progress(blueprint=blueprint, holdings=survey.holdings, benign=benign)
+        return Checkpoint(progress, weights, {})
 
     def _train_round(self, grid: Grid, state: Checkpoint) -> tuple[Checkpoint, RoundRecord]:
         started = time.monotonic()
@@ -118,12 +131,9 @@ class Cloud:
             rows_trained=totals.rows_trained,
             loss=totals.loss_sum / totals.rows_trained if totals.rows_trained else None,
             validation=ValidationScores.model_validate(scores.model_dump()) if scores else None,
-            bytes_to_gateways=totals.bytes_from_edges,
-            bytes_to_cloud=trained.bytes_up + validated.bytes_up,
-            bytes_from_cloud=trained.bytes_down + validated.bytes_down,
-            bytes_to_edges=totals.bytes_to_edges,
             left_out=totals.left_out,
             unknown_classes=totals.unknown_classes,
+            **Traffic.of([trained, validated]).model_dump(),
         )
         progress = state.progress.model_copy(update={"rounds_done": number, "validation": scores})
         return Checkpoint(progress, weights, optimiser), record

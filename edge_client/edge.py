@@ -1,14 +1,16 @@
 """An edge: answers each phase from its own flows, which never leave it."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from shared_models.blueprint import Blueprint
 from shared_models.errors import RunError
 from shared_models.federation.messages import Reply, Request, Totals
-from shared_models.federation.phases import SURVEY, TRAIN, VALIDATE, Phase
+from shared_models.federation.phases import HISTOGRAM, REFIT, SURVEY, TRAIN, VALIDATE, Phase
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import SplitKind, hold_out_validation
 from shared_models.flows.survey import Survey, add_counts
@@ -16,11 +18,13 @@ from shared_models.flows.table import UNLABELLED
 from shared_models.metrics import count_confusion
 from shared_models.networks.base import Network, NetworkFactory
 from shared_models.networks.building import build_network, pretraining_rounds
+from shared_models.networks.output_layer import FrozenRows
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.training import train_locally
 from shared_models.networks.weights import read_weights, write_weights
 from shared_models.seeds import derive_rng, derive_seed
 from shared_models.settings import Settings
+from shared_models.verdicts import score_histogram
 
 
 class Workbench:
@@ -51,15 +55,22 @@ class Edge:
     def __init__(
         self, name: str, flows: Selection, workbench: Workbench, *, fewest_rows: int = 0
     ) -> None:
-        """``fewest_rows`` is the edge's own floor for the survey, which no parent can lower."""
+        """``fewest_rows`` is the edge's own floor for statistics, which no parent can lower."""
         self.name = name
         self._fewest_rows = fewest_rows
         self._flows = flows
         self._workbench = workbench
         self._shares: dict[tuple[object, ...], Shares] = {}
+        self._frozen: tuple[bytes, FrozenRows] | None = None
 
     def answer(self, phase: Phase, request: Request) -> Reply:
-        handlers = {SURVEY: self._survey, TRAIN: self._train, VALIDATE: self._validate}
+        handlers = {
+            SURVEY: self._survey,
+            TRAIN: self._train,
+            VALIDATE: self._validate,
+            REFIT: self._refit,
+            HISTOGRAM: self._histogram,
+        }
         return handlers[phase](request, self.shares(request.settings))
 
     def shares(self, settings: Settings) -> Shares:
@@ -78,7 +89,7 @@ class Edge:
         return self._shares[key]
 
     def _survey(self, request: Request, shares: Shares) -> Reply:
-        enough = len(shares.training) >= max(request.settings.survey_min_rows, self._fewest_rows)
+        enough = len(shares.training) >= self._floor(request)
         survey = Survey.of(shares.training, self.name) if enough else Survey()
         return Reply(rows=survey.rows, totals=Totals(edges=1), survey=survey)
 
@@ -106,11 +117,38 @@ class Edge:
         return Reply(rows=training.rows, arrays=read_weights(network), totals=totals)
 
     def _validate(self, request: Request, shares: Shares) -> Reply:
-        blueprint = request.blueprint
-        verdicts = score_flows(self._workbench.network_for(request), blueprint, shares.validation)
-        targets = blueprint.classes.targets(shares.validation)
-        confusion = count_confusion(targets, verdicts.predicted, len(blueprint.classes))
+        logits, targets = self._score(request, shares.validation)
+        confusion = count_confusion(targets, logits.argmax(axis=1), logits.shape[1])
         return Reply(int(confusion.sum()), {"confusion": confusion}, Totals(edges=1))
+
+    def _histogram(self, request: Request, shares: Shares) -> Reply:
+        logits, targets = self._score(request, shares.validation)
+        histogram = score_histogram(logits, targets, request.blueprint.classes.benign)
+        return Reply(int(histogram.sum()) // 2, {"histogram": histogram}, Totals(edges=1))
+
+    def _score(
+        self, request: Request, flows: Selection
+    ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        self._frozen = None
+        logits = score_flows(self._workbench.network_for(request), request.blueprint, flows)
+        return logits, request.blueprint.classes.targets(flows)
+
+    def _refit(self, request: Request, shares: Shares) -> Reply:
+        """The features are the same in every round trip, so they are kept for the next."""
+        key = hashlib.sha256(request.arrays["parameters"].tobytes()).digest()
+        if self._frozen is None or self._frozen[0] != key:
+            flows = shares.training
+            if len(flows) < self._floor(request):  # curvature would show so few rows' features
+                flows = flows.where(np.zeros(len(flows), np.bool_))
+            rng = derive_rng(request.settings.seed, self.name, "refit")
+            network = self._workbench.network_for(request)
+            self._frozen = (key, FrozenRows.of(network, request.blueprint, flows, rng))
+        frozen, curvature = self._frozen[1], bool(request.arrays["wants-curvature"])
+        sums = frozen.sums(request.arrays["layers"], curvature=curvature)
+        return Reply(frozen.rows, sums, Totals(edges=1))
+
+    def _floor(self, request: Request) -> int:
+        return max(request.settings.survey_min_rows, self._fewest_rows)
 
 
 def _unknown_classes(blueprint: Blueprint, flows: Selection) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """Federated intrusion detection for IoT networks. Every command is also a function here."""
 
-from fedids.api import demo, evaluate, inspect, simulate
+from fedids.api import compare, demo, evaluate, inspect, simulate
 from fedids.operations import cloud, edge, gateway, provision, status
 from shared_models.errors import InputError, RunError
 
@@ -9,6 +9,7 @@ __all__ = [
     "InputError",
     "RunError",
     "cloud",
+    "compare",
     "demo",
     "edge",
     "evaluate",

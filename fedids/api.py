@@ -15,6 +15,7 @@ from shared_models.errors import InputError
 if TYPE_CHECKING:
     from shared_models.flows.audit import Audit
     from shared_models.networks.base import NetworkFactory
+    from simulations.comparison.output import Comparison
     from simulations.evaluation import TestScores
     from simulations.results import Run
 
@@ -55,6 +56,48 @@ def simulate(
             )
 
 
+def compare(
+    *sources: PathLike,
+    models: str | Sequence[str | NetworkFactory] | None = None,
+    resume: bool = False,
+    progress: bool = False,
+    **settings: Any,
+) -> Comparison:
+    """Train several models and arms on several seeds, and write a report of the differences.
+
+    ``settings`` are those of ``simulate``, with ``arms``, ``seeds``, ``study`` and ``target``.
+    ``sources`` is one YAML file of the same keys, or finished run folders to compare as they are.
+    Those take only ``out``, ``target``, and ``test`` with the keys that say how it is read.
+    """
+    from fedids.terminal import ComparisonDisplay
+    from shared_models.config_files import checked, read_yaml
+    from shared_models.presets import overlay
+    from simulations.comparison.compare import compare_arms, compare_runs
+    from simulations.comparison.plan import CompareOptions
+
+    paths = as_paths(sources)
+    if len(paths) > 1 or any(path.is_dir() for path in paths):
+        if models or resume:
+            raise InputError("finished runs are compared as they are, without --models or --resume")
+        if "out" not in settings:
+            raise InputError("--out is required")
+        [out], test = as_paths(settings.pop("out")), as_paths(settings.pop("test", ()))
+        target = checked(CompareOptions, {"target": settings.pop("target", None)}).target
+        if settings and not test:
+            raise InputError(f"{next(iter(settings))!r} has no meaning for finished runs")
+        return compare_runs(paths, out, test, target, settings)
+
+    own = {name_of(m): m for m in models or () if not isinstance(m, str)}
+    if models:
+        names = [m if isinstance(m, str) else name_of(m) for m in models]
+        settings["models"] = models if isinstance(models, str) else names
+    given = overlay(read_yaml(paths[0]) if paths else {}, settings)
+    with ComparisonDisplay(shown=progress) as display:
+        return compare_arms(
+            given, lambda name: own.get(name) or import_factory(name), display.show, resume=resume
+        )
+
+
 def evaluate(
     run: PathLike,
     data: PathLike | Sequence[PathLike],
@@ -70,26 +113,11 @@ def evaluate(
     ``reading`` takes ``label``, ``benign`` and the other keys that say how files are read. They
     default to those of the run.
     """
-    from shared_models.config_files import checked
-    from shared_models.flows.options import ReadOptions
-    from shared_models.flows.reading import read_flows
-    from shared_models.flows.selection import Selection
-    from shared_models.model_folder import Model
-    from simulations.run_folder import stored_config
-
-    trained = Model.load(Path(run))
-    of_run: dict[str, Any] = {"features": trained.blueprint.settings.features}
-    if of_run["features"] == "native":  # so the files are of the kind that the run read
-        stored = stored_config(Path(run))
-        of_run |= {key: stored[key] for key in ReadOptions.model_fields.keys() & stored}
-    options = checked(ReadOptions, of_run | {"max_rows": None} | reading)
-    schema = trained.blueprint.encoder.source_schema
-    table = read_flows(as_paths(data), options, schema=schema, progress=progress)
-
-    from simulations.evaluation import evaluate_model
+    from simulations.evaluation import evaluate_run
 
     factory = import_factory(model) if isinstance(model, str) else model
-    return evaluate_model(trained, Selection.whole(table), device, factory).scores
+    folder = Path(run).expanduser()
+    return evaluate_run(folder, as_paths(data), reading, device, factory, progress=progress).scores
 
 
 def inspect(

@@ -14,12 +14,28 @@ from simulations.report.phrases import describe_windows, percent
 
 if TYPE_CHECKING:
     from cloud_server.history import RoundRecord
+    from simulations.comparison.output import Comparison
+    from simulations.comparison.plan import Job
     from simulations.evaluation import TestScores
     from simulations.scenario import Scenario
 
 
 def plain_console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def _progress_bar(unit: str, console: Console) -> Progress:
+    return Progress(
+        TextColumn(unit),
+        MofNCompleteColumn(),
+        BarColumn(20),
+        TimeRemainingColumn(),
+        TextColumn("left  {task.description}"),
+        console=console,
+        transient=True,
+        speed_estimate_period=3600,
+        disable=not console.is_terminal,
+    )
 
 
 class RunDisplay(Observer):
@@ -29,17 +45,7 @@ class RunDisplay(Observer):
 
     def __init__(self) -> None:
         self._console = plain_console(stderr=True)
-        self._bar = Progress(
-            TextColumn("Round"),
-            MofNCompleteColumn(),
-            BarColumn(20),
-            TimeRemainingColumn(),
-            TextColumn("left  {task.description}"),
-            console=self._console,
-            transient=True,
-            speed_estimate_period=3600,
-            disable=not self._console.is_terminal,
-        )
+        self._bar = _progress_bar("Round", self._console)
         self._task = self._bar.add_task("")
         self._rounds = 0
 
@@ -75,6 +81,46 @@ class RunDisplay(Observer):
             self._bar.update(self._task, advance=1, description=score)
         else:
             self._bar.update(self._task, completed=record.round, description=score)
+
+
+class ComparisonDisplay:
+    """A bar in a terminal, and a line for each finished run in a log."""
+
+    def __init__(self, *, shown: bool) -> None:
+        self._console = plain_console(stderr=True)
+        self._console.quiet = not shown
+        self._bar = _progress_bar("Run", self._console)
+        self._task = self._bar.add_task("")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+    def show(self, done: int, total: int, job: Job | None) -> None:
+        if job is None:
+            self._bar.reset(self._task, total=total, completed=done)
+            self._bar.start()
+        elif self._console.is_terminal:
+            self._bar.update(self._task, completed=done)
+        else:
+            self._console.print(f"Run {done}/{total}: {job.config.out.name}", soft_wrap=True)
+
+
+def show_comparison(comparison: Comparison) -> None:
+    from simulations.comparison.tables import HEADLINE, score_table
+
+    for panel in comparison.panels:
+        cells = score_table(panel, HEADLINE)
+        table = Table(*cells.head, title=printable(panel.title), box=None, pad_edge=False)
+        for row in cells.rows:
+            table.add_row(*map(printable, row))
+        for column in table.columns[1:]:
+            column.justify, column.no_wrap = "right", True
+        plain_console().print(table)
+    print(f"\n{printable(comparison.answer)}\nReport: {comparison.report}")
 
 
 def show_scores(scores: TestScores) -> None:

@@ -1,5 +1,6 @@
-"""Writes that a crash, a power cut or a full disk cannot leave half done."""
+"""Writes that a crash, a power cut or a full disk cannot leave half done, and locks."""
 
+import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,5 +34,21 @@ def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def folder_lock(folder: Path, *, wait: bool = False, shared: bool = False) -> Iterator[bool]:
+    """Gives whether the lock was had. It ends with the process, however that ends."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+    try:
+        try:
+            fcntl.flock(descriptor, mode)
+            is_ours = True
+        except BlockingIOError:
+            is_ours = False
+        yield is_ours
     finally:
         os.close(descriptor)

@@ -28,6 +28,12 @@ class Scores(BaseModel):
     """Benign rows given any attack class."""
     accuracy: float
     weighted_f1: float
+    macro_precision: float
+    macro_recall: float
+    weighted_precision: float
+    """Weighted recall is the accuracy."""
+    mcc: float
+    """Matthews's correlation coefficient, from -1 to 1."""
     rows: int
     per_class: dict[str, ClassScores]
     confusion: list[list[int]]
@@ -40,8 +46,13 @@ class Scores(BaseModel):
         recall = hits / np.maximum(support, 1)
         f1 = 2 * hits / np.maximum(support + predicted, 1)
         alarms = confusion[:, ~benign].sum(axis=1)
+        counted = support + predicted > 0
         return cls(
-            macro_f1=f1[support + predicted > 0].mean(),
+            macro_f1=f1[counted].mean(),
+            macro_precision=precision[counted].mean(),
+            macro_recall=recall[counted].mean(),
+            weighted_precision=(precision * support).sum() / support.sum(),
+            mcc=_matthews(confusion),
             attack_recall=rate(alarms[~benign].sum(), support[~benign].sum()),
             false_positive_rate=rate(alarms[benign].sum(), support[benign].sum()),
             accuracy=hits.sum() / support.sum(),
@@ -55,6 +66,13 @@ class Scores(BaseModel):
             },
             confusion=confusion.tolist(),
         )
+
+
+def _matthews(confusion: Confusion) -> float:
+    shares = confusion / confusion.sum()
+    true, predicted = shares.sum(axis=1), shares.sum(axis=0)
+    spread = (1 - true @ true) * (1 - predicted @ predicted)
+    return float((shares.trace() - true @ predicted) / spread**0.5) if spread > 1e-24 else 0.0
 
 
 def count_confusion(

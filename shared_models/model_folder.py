@@ -4,10 +4,11 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import safetensors.numpy
 from numpy.typing import NDArray
+from pydantic import Field
 
 from shared_models.atomic import write_atomically
 from shared_models.blueprint import Blueprint
@@ -24,6 +25,7 @@ _FILES = (WEIGHTS_FILE, CARD_FILE)
 class ModelCard(Section):
     format_version: int = 1
     weights_sha256: str
+    threshold: Annotated[float, Field(gt=0, lt=1)] | None
     blueprint: Blueprint
 
 
@@ -64,17 +66,22 @@ class ModelFiles:
 class Model:
     blueprint: Blueprint
     tensors: dict[str, NDArray[Any]]
+    threshold: float | None = None
+    """The attack score from which a flow is an alarm. Without one, the likeliest class wins."""
 
     def save(self, folder: Path) -> None:
         weights = safetensors.numpy.save(self.tensors)
-        card = ModelCard(weights_sha256=_digest(weights), blueprint=self.blueprint)
+        card = ModelCard(
+            weights_sha256=_digest(weights), threshold=self.threshold, blueprint=self.blueprint
+        )
         contents = {WEIGHTS_FILE: weights, CARD_FILE: card.model_dump_json(indent=1).encode()}
         ModelFiles.checked(contents, folder).write(folder)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         files = ModelFiles.read(folder)
-        return cls(files.card.blueprint, safetensors.numpy.load(files.contents[WEIGHTS_FILE]))
+        tensors = safetensors.numpy.load(files.contents[WEIGHTS_FILE])
+        return cls(files.card.blueprint, tensors, files.card.threshold)
 
 
 def _digest(content: bytes) -> str:

@@ -8,6 +8,8 @@ Values = Mapping[str, Any]
 _PAPER: Values = {
     "rounds": 20,
     "local_epochs": 1,
+    "refit": {"round_trips": 0},
+    "alert": {"threshold": False},
     "encoding": {"bins": 0, "embedding_width": 4, "clip": 10_000},
     "train": {
         "learning_rate": 1e-3,
@@ -25,12 +27,27 @@ _PAPER: Values = {
     "ogg": {"pretrain_share": 0.25, "residual": False},
 }
 
-_BY_PRESET_AND_MODEL: Mapping[tuple[str, str], Values] = {
-    ("paper", "stwga"): {"encoding": {"scaling": "min-max"}, "window": {"mode": "single"}},
-    ("paper", "ogg"): {
-        "encoding": {"scaling": "z-score"},
-        "train": {"learning_rate": 1e-4, "imbalance": "smote"},
+_SINGLE_FLOWS: Values = {"window": {"mode": "single"}}
+_BY_MODEL: Mapping[str, Values] = {
+    **dict.fromkeys(
+        ("ann", "cnn", "cnn-softmax", "alexnet", "s-ndae", "cwgan-cssae"), _SINGLE_FLOWS
+    ),
+    **{
+        name: {"window": {"flows": 50, "stride": 25}} for name in ("lstm", "bilstm", "gru", "bigru")
     },
+}
+
+# A baseline is prepared and trained as the paper that compares with it has it.
+_OF_STWGA_PAPER: Values = {"encoding": {"scaling": "min-max"}, **_SINGLE_FLOWS}
+_OF_OGG_PAPER: Values = {
+    "encoding": {"scaling": "z-score"},
+    "train": {"learning_rate": 1e-4, "imbalance": "smote"},
+}
+_PAPER_BY_MODEL: Mapping[str, Values] = {
+    **dict.fromkeys(("stwga", "cnn-softmax", "cnn-lstm", "alexnet", "s-ndae"), _OF_STWGA_PAPER),
+    "cwgan-cssae": {**_OF_STWGA_PAPER, "train": {"imbalance": "class-weights"}},
+    **dict.fromkeys(("ogg", "ann", "cnn", "lstm", "bilstm", "gru", "bigru", "gcn"), _OF_OGG_PAPER),
+    "cnn-gru": _OF_OGG_PAPER,
 }
 
 _STRATEGIES: Mapping[str, Values] = {
@@ -54,8 +71,8 @@ def overlay(*layers: Values) -> dict[str, Any]:
 def with_presets(given: Values) -> dict[str, Any]:
     preset, model = str(given.get("preset", "default")), str(given.get("model", "stwga"))
     return overlay(
-        _PAPER if preset == "paper" else {},
-        _BY_PRESET_AND_MODEL.get((preset, model), {}),
+        _BY_MODEL.get(model, {}),
+        *([_PAPER, _PAPER_BY_MODEL.get(model, {})] if preset == "paper" else []),
         _STRATEGIES.get(str(given.get("strategy")), {}),
         given,
     )

@@ -18,7 +18,12 @@ Share = Annotated[float, Field(ge=0, le=1)]
 OpenShare = Annotated[float, Field(ge=0, lt=1)]
 
 Split = Literal["auto", "time", "grouped", "random"]
-BUILT_IN_MODELS = ("stwga", "ogg")
+BUILT_IN_MODELS = (
+    *("stwga", "ogg", "ann", "cnn", "lstm", "bilstm", "gru", "bigru", "gcn", "cnn-gru"),
+    *("cnn-softmax", "cnn-lstm", "alexnet", "s-ndae", "cwgan-cssae"),
+)
+CLASSICAL_MODELS = ("svm", "knn", "lr", "rf", "nb", "mlp", "gbt")
+"""These cannot federate."""
 FREE_ON_RESUMING = {"deadline", "quorum"}
 """Settings that may change in the middle of a run."""
 
@@ -146,9 +151,25 @@ class ServerSettings(Section):
     """Added to Adam's denominator."""
 
 
+class RefitSettings(Section):
+    round_trips: Annotated[int, Field(ge=0, le=200)] = 16
+    """Of the refit of the output layer after the last round; 0 for no refit."""
+    balance: Share = 0.5
+    """How far the refit lifts rare classes."""
+    penalty: Positive = 0.1
+    """Its pull towards the trained layer, against the loss summed over all rows."""
+
+
+class AlertSettings(Section):
+    threshold: bool = True
+    """Set an alert threshold on validation rows. Without one, the likeliest class wins."""
+    false_positive_rate: Share | None = None
+    """Set it to this rate. By default it is set for the best validation scores."""
+
+
 class Settings(Section):
     model: str = "stwga"
-    """`stwga`, `ogg`, or `package.module:Name` of your own network."""
+    """`stwga`, `ogg`, a baseline, or `package.module:Name` of your own network."""
     preset: Literal["default", "paper"] = "default"
     """`paper` is each method as published."""
     task: Literal["multiclass", "binary"] = "multiclass"
@@ -167,7 +188,7 @@ class Settings(Section):
     """Shorthand for values of `train.proximal_mu` and `server`."""
     aggregator: Literal["mean"] = "mean"
     """How a tier merges weights: `mean` is the mean weighted by rows."""
-    rounds: Count = 15
+    rounds: Count = 10
     """Cloud rounds."""
     gateway_rounds: Count = 1
     """Gateway rounds in each cloud round."""
@@ -187,6 +208,8 @@ class Settings(Section):
     window: WindowSettings = WindowSettings()
     train: TrainSettings = TrainSettings()
     server: ServerSettings = ServerSettings()
+    refit: RefitSettings = RefitSettings()
+    alert: AlertSettings = AlertSettings()
     stwga: StwgaSettings = StwgaSettings()
     ogg: OggSettings = OggSettings()
 
@@ -198,8 +221,14 @@ class Settings(Section):
     @field_validator("model")
     @classmethod
     def _names_a_network(cls, model: str) -> str:
+        if model in CLASSICAL_MODELS:
+            raise ValueError(
+                f"{model} cannot federate; try it with `fedids compare --models {model}`"
+            )
         if model not in BUILT_IN_MODELS and not re.fullmatch(r"[\w.]+:[\w.<>]+", model):
-            raise ValueError(f"{model!r} is not stwga, ogg, or package.module:Name of your own")
+            raise ValueError(
+                f"{model!r} is not {', '.join(BUILT_IN_MODELS)}, or package.module:Name"
+            )
         return model
 
     def needed_of(self, children: int) -> int:

@@ -19,6 +19,15 @@ Partition = Literal[
 _PRESET_KEYS = ("preset", "model", "strategy")
 
 
+def absolute_paths(paths: Any) -> Any:
+    """What is no path or list of paths is left for the config to refuse."""
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
+        return [str(Path(path).expanduser().absolute()) for path in paths]
+    return () if paths is None else paths
+
+
 class SimulationConfig(Settings, ReadOptions):
     format_version: Literal[1] = 1
     """Of the run folder."""
@@ -50,15 +59,13 @@ class SimulationConfig(Settings, ReadOptions):
     """Processes that train edges. `auto` is one for each core. It never changes the result."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes CUDA where there is one."""
+    tensorboard: bool = False
+    """Also log each round to `tensorboard/` in the run folder. Needs the extra of that name."""
 
     @field_validator("data", "test", mode="before")
     @classmethod
     def _as_absolute_paths(cls, paths: Any) -> Any:
-        if isinstance(paths, str | os.PathLike):
-            paths = [paths]
-        if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
-            return [str(Path(path).expanduser().absolute()) for path in paths]
-        return () if paths is None else paths
+        return absolute_paths(paths)
 
     @field_validator("out", "description")
     @classmethod

@@ -1,8 +1,9 @@
 """Scores a model on labelled flows that it was not trained on."""
 
-import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,8 +11,12 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from shared_models.atomic import replacing
+from shared_models.blueprint import Blueprint
+from shared_models.config_files import checked
 from shared_models.errors import InputError
 from shared_models.flows.classes import ClassList, spelling_key
+from shared_models.flows.options import ReadOptions
+from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED, Label
 from shared_models.flows.windows import cut_windows
@@ -19,11 +24,13 @@ from shared_models.metrics import Scores, count_confusion, rate
 from shared_models.model_folder import Model
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.building import build_network, choose_device
-from shared_models.networks.scoring import Verdicts, score_flows
+from shared_models.networks.scoring import score_flows
 from shared_models.networks.weights import write_tensors
 from shared_models.settings import WindowSettings
-
-_FORMULA = re.compile(r"(?![-+]?[\d.]+$)[-+=@\t\r]")
+from shared_models.verdicts import Verdicts
+from simulations.ranking import Ranking
+from simulations.report.phrases import spreadsheet_text
+from simulations.run_folder import stored_config
 
 
 class UnseenAttacks(BaseModel):
@@ -42,7 +49,7 @@ class WindowVerdicts(BaseModel):
     false_positive_rate: float | None
 
 
-class TestScores(Scores):
+class TestScores(Scores, Ranking):
     unseen_attacks: UnseenAttacks
     windows: WindowVerdicts | None
 
@@ -55,8 +62,7 @@ class Evaluation:
     verdicts: Verdicts
 
     def write_predictions(self, path: Path) -> None:
-        # A spreadsheet would run a class name that looks like a formula.
-        shown = [f"'{name}" if _FORMULA.match(name) else name for name in self.scores.per_class]
+        shown = map(spreadsheet_text, self.scores.per_class)
         names = pl.Series([*shown, None], dtype=pl.Categorical)
         frame = pl.DataFrame(
             {
@@ -68,6 +74,27 @@ class Evaluation:
         )
         with replacing(path) as file:
             frame.write_csv(file, float_precision=5)
+
+
+def evaluate_run(
+    run: Path,
+    data: Sequence[Path],
+    reading: Mapping[str, Any],
+    device: str = "auto",
+    factory: NetworkFactory | None = None,
+    *,
+    progress: bool = False,
+) -> Evaluation:
+    """``reading`` says how the files are read, where that is not as the run read its own."""
+    model = Model.load(run)
+    of_run: dict[str, Any] = {"features": model.blueprint.settings.features}
+    if of_run["features"] == "native":  # so the files are of the kind that the run read
+        stored = stored_config(run)
+        of_run |= {key: stored[key] for key in ReadOptions.model_fields.keys() & stored}
+    options = checked(ReadOptions, {**of_run, "max_rows": None, **reading})
+    schema = model.blueprint.encoder.source_schema
+    table = read_flows(data, options, schema=schema, progress=progress)
+    return evaluate_model(model, Selection.whole(table), device, factory)
 
 
 def evaluate_model(
@@ -82,10 +109,14 @@ def evaluate_model(
         write_tensors(network, model.tensors)
     except RuntimeError as error:
         raise InputError(f"the weights do not fit {blueprint.settings.model}: {error}") from error
-    verdicts = score_flows(
-        network, blueprint, flows.with_host_counts(blueprint.encoder.host_seconds)
-    )
+    logits = score_flows(network, blueprint, flows.with_host_counts(blueprint.encoder.host_seconds))
+    return evaluate_logits(logits, model.threshold, blueprint, flows)
 
+
+def evaluate_logits(
+    logits: NDArray[np.float32], threshold: float | None, blueprint: Blueprint, flows: Selection
+) -> Evaluation:
+    verdicts = Verdicts.of(logits, blueprint.classes.benign, threshold)
     names, benign, true = _with_new_classes(blueprint.classes, flows)
     scores = Scores.of(count_confusion(true, verdicts.predicted, len(names)), names, benign)
     alarm = ~benign[verdicts.predicted]
@@ -93,6 +124,7 @@ def evaluate_model(
     return Evaluation(
         TestScores(
             **dict(scores),
+            **dict(Ranking.of_logits(logits, verdicts.log_odds, true, attack)),
             unseen_attacks=_unseen_attacks(blueprint.classes, flows, alarm),
             windows=_window_verdicts(flows, blueprint.settings.window, attack, alarm),
         ),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from cloud_server.checkpoint import Finish
 from cloud_server.history import RoundRecord
 from shared_models.flows.audit import Audit
 from shared_models.metrics import Scores
@@ -23,6 +24,7 @@ class Metrics(BaseModel):
     format_version: int = 1
     test: TestScores
     validation: Scores | None
+    finish: Finish | None
     test_rows: str
     """How they were chosen, in words."""
     test_rows_also_in_training: int
@@ -32,6 +34,7 @@ class Metrics(BaseModel):
     device: str
     versions: dict[str, str]
     data_hashes: dict[str, str]
+    test_digests: list[str]
     audit: Audit
 
 

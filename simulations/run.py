@@ -7,7 +7,7 @@ import numpy as np
 
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
-from cloud_server.history import History
+from cloud_server.history import History, RoundRecord
 from shared_models.atomic import write_atomically
 from shared_models.federation.flower import Grid, new_context
 from shared_models.flows.audit import audit
@@ -22,6 +22,7 @@ from simulations.report.page import render_report
 from simulations.results import METRICS_FILE, PREDICTIONS_FILE, Metrics, Run, library_versions
 from simulations.run_folder import claimed
 from simulations.scenario import Scenario, lay_out
+from simulations.tensorboard_log import refuse_without_tensorboard, tensorboard_log
 
 Engine = Callable[[Scenario, NetworkFactory | None], AbstractContextManager[Grid]]
 """Starts a scenario's gateways and edges, and gives the Grid that the cloud sees."""
@@ -36,12 +37,21 @@ def run_simulation(
     observer: Observer,
 ) -> Run:
     choose_device(config.device)
+    refuse_without_tensorboard(wanted=config.tensorboard)
     scenario = lay_out(config, progress=observer.shows_reading)
     config = scenario.config
-    with claimed(config, list(_data_hashes(scenario).values()), resume=resume):
+    with claimed(config, list(scenario.data_hashes.values()), resume=resume):
         observer.laid_out(scenario)
-        cloud = Cloud(config, config.out, factory=factory, on_round=observer.round_done)
-        with engine(scenario, factory) as grid:
+        with (
+            engine(scenario, factory) as grid,
+            tensorboard_log(config.out, wanted=config.tensorboard) as log,
+        ):
+
+            def on_round(record: RoundRecord) -> None:
+                log(record)
+                observer.round_done(record)
+
+            cloud = Cloud(config, config.out, factory=factory, on_round=on_round)
             cloud.server_app()(grid, new_context())
         return _test_and_report(scenario, factory)
 
@@ -54,24 +64,21 @@ def _test_and_report(scenario: Scenario, factory: NetworkFactory | None) -> Run:
     metrics = Metrics(
         test=evaluation.scores,
         validation=progress.validation,
+        finish=progress.finish,
         test_rows=holdout.description,
         test_rows_also_in_training=_copies(holdout.test, holdout.training),
         holdings=progress.holdings,
         gateways=scenario.gateways,
         device=choose_device(config.device).type,
         versions=library_versions(),
-        data_hashes=_data_hashes(scenario),
+        data_hashes=scenario.data_hashes,
+        test_digests=[file.digest for file in holdout.test.table.files],
         audit=audit(scenario.table),
     )
     run = Run(config, metrics, History(config.out / HISTORY_FILE).read())
     write_atomically(run.report, render_report(run, progress.blueprint))
     write_atomically(config.out / METRICS_FILE, metrics.model_dump_json(indent=1))
     return run
-
-
-def _data_hashes(scenario: Scenario) -> dict[str, str]:
-    files = scenario.table.files + scenario.holdout.test.table.files
-    return {file.path: file.digest for file in files}
 
 
 def _copies(test: Selection, training: Selection) -> int:

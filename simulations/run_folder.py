@@ -1,14 +1,12 @@
 """Guards a run folder: one run to a folder, and a resumed run is the same run."""
 
-import fcntl
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from shared_models.atomic import write_atomically
+from shared_models.atomic import folder_lock, write_atomically
 from shared_models.config_files import as_yaml, differences, read_yaml
 from shared_models.errors import InputError
 from shared_models.settings import FREE_ON_RESUMING
@@ -16,7 +14,16 @@ from simulations.config import SimulationConfig
 
 CONFIG_FILE = "config.yaml"
 _INPUTS_FILE = "inputs.json"
-_FREE_TO_CHANGE = {"out", "workers", "device", "engine", "ray_address", "data", "test"}
+_FREE_TO_CHANGE = {
+    "out",
+    "workers",
+    "device",
+    "engine",
+    "ray_address",
+    "tensorboard",
+    "data",
+    "test",
+}
 """On resuming. Data may move, as its content is what is compared."""
 
 
@@ -46,16 +53,11 @@ def claimed(config: SimulationConfig, digests: list[str], *, resume: bool) -> It
     folder = config.out
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    lock = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another run is writing to {folder}") from None
+    with locked(folder):
         refuse_if_taken(config, resume=resume)
         before = set(folder.iterdir())
         if stored := stored_config(folder):
-            _check_same_run(config, stored, digests)
+            check_same_run(config, stored, digests)
         else:
             write_atomically(folder / _INPUTS_FILE, json.dumps(digests))
             write_atomically(folder / CONFIG_FILE, as_yaml(config))
@@ -64,13 +66,17 @@ def claimed(config: SimulationConfig, digests: list[str], *, resume: bool) -> It
         except InputError:
             _forget_unstarted_run(folder, before, remove_folder=is_new)
             raise
-    finally:
-        os.close(lock)
 
 
-def _check_same_run(
-    config: SimulationConfig, stored: Mapping[str, Any], digests: list[str]
-) -> None:
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    with folder_lock(folder) as is_ours:
+        if not is_ours:
+            raise InputError(f"another run is writing to {folder}")
+        yield
+
+
+def check_same_run(config: SimulationConfig, stored: Mapping[str, Any], digests: list[str]) -> None:
     free = _FREE_TO_CHANGE | FREE_ON_RESUMING
     changed = differences(config.model_dump(mode="json", exclude=free), stored)
     if changed:

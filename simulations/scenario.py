@@ -33,6 +33,19 @@ class Scenario:
     def table(self) -> FlowTable:
         return self.holdout.training.table
 
+    @property
+    def data_hashes(self) -> dict[str, str]:
+        return {file.path: file.digest for file in self.table.files + self.holdout.test.table.files}
+
+    def described(self) -> str:
+        config, holdout = self.config, self.holdout
+        skew = f" {config.alpha:g}" if config.partition in ("dirichlet", "quantity") else ""
+        return (
+            f"{self.table.findings.dataset}: {len(holdout.training):,} flows on"
+            f" {config.edges} edges ({config.partition}{skew})."
+            f" Tested on {len(holdout.test):,} flows: {holdout.description}."
+        )
+
 
 def lay_out(config: SimulationConfig, *, progress: bool = False) -> Scenario:
     options = config.read_options

@@ -1,5 +1,6 @@
 """Small synthetic flows, and real federations of them inside the test's process."""
 
+import shutil
 import subprocess
 import sys
 from concurrent.futures import Future
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from shared_models.flows.options import ReadOptions
 from shared_models.flows.reading import read_flows
@@ -146,6 +148,26 @@ def read_until(stream, start):
             return
         seen.append(line)
     raise AssertionError("".join(seen))
+
+
+@contextmanager
+def opened_page(path, width):
+    """In Chromium. The page must need no other file, show its images, and fit the width."""
+    from playwright.sync_api import sync_playwright
+
+    names = ("chromium", "chromium-browser", "google-chrome")
+    program = next(filter(None, map(shutil.which, names)), None) or pytest.skip("needs Chromium")
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=offline)
+        page = browser.new_page(viewport={"width": width, "height": 800})
+        fetched = []
+        page.on("request", lambda request: fetched.append(request.url))
+        page.goto(path.as_uri())
+        assert [url for url in fetched if not url.startswith("data:")] == [path.as_uri()]
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        yield page
 
 
 def weights_of(run_folder):

@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -38,3 +40,17 @@ def given(context: typer.Context, *handled: str) -> dict[str, Any]:
     if clash := assigned.keys() & {*handled, "progress"}:
         raise InputError(f"unknown setting {clash.pop()!r}")
     return overlay(assigned, flags)
+
+
+def with_options_of(other: Callable[..., None], *, but: Collection[str]) -> Callable[[Any], Any]:
+    """Gives a command that ends in ``**kwargs`` the options of another, after its own."""
+
+    def extend(command: Any) -> Any:
+        *own, _ = inspect.signature(command).parameters.values()
+        taken = {*but, *(parameter.name for parameter in own)}
+        further = [p for p in inspect.signature(other).parameters.values() if p.name not in taken]
+        command.__signature__ = inspect.Signature([*own, *further])
+        command.__annotations__ = other.__annotations__ | command.__annotations__
+        return command
+
+    return extend

@@ -18,6 +18,7 @@ from fedids.commands.options import (
     MaxRows,
     given,
     option,
+    with_options_of,
 )
 
 app = typer.Typer()
@@ -60,7 +61,9 @@ def simulate(
     test: Annotated[list[str] | None, option("Test data. Default: part of --data.", "PATH")] = None,
     out: Annotated[Path | None, option("The run folder, new or empty.", "DIR")] = None,
     resume: Annotated[bool, option("Go on with the run in --out.", None, "--resume")] = False,
-    model: Annotated[str | None, option("stwga (default), ogg or module:Name.", "NAME")] = None,
+    model: Annotated[
+        str | None, option("stwga (default), ogg, a baseline or module:Name.", "NAME")
+    ] = None,
     preset: Annotated[str | None, option("default or paper.", "NAME")] = None,
     task: Annotated[str | None, option("multiclass (default) or binary.", "KIND")] = None,
     features: Features = None,
@@ -76,7 +79,7 @@ def simulate(
         option("auto, dirichlet, iid, quantity, classes, time, device, column or file.", "KIND"),
     ] = None,
     alpha: Annotated[float | None, option("Dirichlet concentration. Default: 0.5.", "A")] = None,
-    rounds: Annotated[int | None, option("Cloud rounds. Default: 15.", "N")] = None,
+    rounds: Annotated[int | None, option("Cloud rounds. Default: 10.", "N")] = None,
     gateway_rounds: Annotated[int | None, option("In each cloud round. Default: 1.", "N")] = None,
     local_epochs: Annotated[int | None, option("Default: 1, more for little data.", "E")] = None,
     batch_size: Annotated[int | None, option("Flows in a step. Default: 128.", "N")] = None,
@@ -88,6 +91,9 @@ def simulate(
     engine: Annotated[str | None, option("local (default), deployed or ray.", "NAME")] = None,
     workers: Annotated[int | None, option("Default: one for each core.", "N")] = None,
     device: Device = None,
+    tensorboard: Annotated[
+        bool | None, option("Also log each round for TensorBoard.", None, "--tensorboard")
+    ] = None,
     assignments: Assignments = None,
 ) -> None:
     """Train a federation on this machine, and test it.
@@ -95,6 +101,27 @@ def simulate(
     Every option is also a key of RUN.yaml; options win.
     """
     _show_run(fedids.simulate(config, progress=True, **given(context, "config")))
+
+
+@app.command()
+@with_options_of(simulate, but={"config", "engine"})
+def compare(
+    context: typer.Context,
+    sources: Annotated[list[Path] | None, typer.Argument(metavar="[FILE.yaml | RUN...]")] = None,
+    models: Annotated[
+        str | None, option("Default: --model. The tree is always added.", "A,B")
+    ] = None,
+    arms: Annotated[
+        str | None, option("Default: centralised,local-only,flat,three-tier.", "A,B")
+    ] = None,
+    seeds: Annotated[int | None, option("Default: 3.", "N")] = None,
+    study: Annotated[str | None, option("A built-in study, or a YAML file.", "NAME")] = None,
+    **_: object,
+) -> None:
+    """Compare centralised and federated training, models, or finished runs."""
+    from fedids.terminal import show_comparison
+
+    show_comparison(fedids.compare(*sources or (), progress=True, **given(context, "sources")))
 
 
 @app.command()

@@ -1,7 +1,5 @@
 """The folder that is copied to a box. The node writes only under `state/`."""
 
-import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
+from shared_models.atomic import folder_lock
 from shared_models.config_files import checked, read_yaml
 from shared_models.deployment.identity import Identity, Role, key_id
 from shared_models.deployment.node_config import NodeConfig
@@ -89,14 +88,14 @@ class NodeFolder:
     def held(self) -> Iterator[None]:
         """One process to a folder."""
         self.state.mkdir(mode=0o700, exist_ok=True)
-        with _locked(self.state) as is_ours, _locked(self.path, wait=is_ours):
+        with folder_lock(self.state) as is_ours, folder_lock(self.path, wait=is_ours):
             if not is_ours:
                 raise InputError(f"{self.identity.name} is already running from {self.path}")
             yield
 
     def is_running(self) -> bool:
         """Tries the second of the node's two locks, so that asking never keeps a node out."""
-        with _locked(self.path, shared=True) as is_free:
+        with folder_lock(self.path, shared=True) as is_free:
             return not is_free
 
     def _read(self, name: str) -> bytes:
@@ -111,18 +110,3 @@ class NodeFolder:
             return x509.load_pem_x509_certificate(pem)
         except ValueError:
             raise InputError(f"{self.path / name} is damaged; copy it again") from None
-
-
-@contextmanager
-def _locked(folder: Path, *, wait: bool = False, shared: bool = False) -> Iterator[bool]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
-    try:
-        try:
-            fcntl.flock(descriptor, mode)
-            is_ours = True
-        except BlockingIOError:
-            is_ours = False
-        yield is_ours
-    finally:
-        os.close(descriptor)

@@ -22,7 +22,10 @@ def weighted_mean(replies: Sequence[Reply]) -> Arrays:
 
 
 def summed(replies: Sequence[Reply]) -> Arrays:
-    return {
-        name: np.sum([reply.arrays[name] for reply in replies], axis=0)
-        for name in replies[0].arrays
-    }
+    merged = {}
+    for name, like in replies[0].arrays.items():
+        total = np.zeros(like.shape, np.float64 if like.dtype.kind == "f" else like.dtype)
+        for reply in replies:
+            total += reply.arrays[name]
+        merged[name] = total.astype(like.dtype)
+    return merged

@@ -4,11 +4,13 @@ Weights are under ``arrays`` and the row count is ``num-examples``, where Flower
 strategies look for them. All else is JSON: nothing here can carry code.
 """
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
@@ -145,4 +147,14 @@ def _to_record(arrays: Arrays) -> ArrayRecord:
 
 
 def _from_record(record: ArrayRecord) -> Arrays:
-    return {name: array.numpy() for name, array in record.items()}
+    return {name: _in_place(array.data) for name, array in record.items()}
+
+
+def _in_place(npy: bytes) -> NDArray[Any]:
+    """Read-only. Flower's ``numpy()`` copies, which doubles a gateway's memory in a round."""
+    stream = io.BytesIO(npy)
+    np.lib.format.read_magic(stream)
+    shape, by_columns, dtype = np.lib.format.read_array_header_1_0(stream)
+    return np.frombuffer(npy, dtype, offset=stream.tell()).reshape(
+        shape, order="F" if by_columns else "C"
+    )

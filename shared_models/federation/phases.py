@@ -8,6 +8,7 @@ import numpy as np
 from shared_models.federation.aggregation import summed, weighted_mean
 from shared_models.federation.messages import Arrays, Reply, Request, Totals
 from shared_models.flows.survey import Survey
+from shared_models.verdicts import CUTS
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,31 @@ def _check_weights(request: Request, reply: Reply) -> None:
 
 def _check_confusion(request: Request, reply: Reply) -> None:
     classes = len(request.blueprint.classes)
-    _check_arrays({"confusion": np.empty((classes, classes), np.int64)}, reply)
-    confusion = reply.arrays["confusion"]
-    if confusion.min() < 0 or confusion.sum(dtype=np.float64) != reply.rows:
+    _check_counts("confusion", (classes, classes), reply.rows, reply)
+
+
+def _check_histogram(request: Request, reply: Reply) -> None:
+    classes = len(request.blueprint.classes)
+    _check_counts("histogram", (classes, classes, len(CUTS) + 1), 2 * reply.rows, reply)
+
+
+def _check_counts(name: str, shape: tuple[int, ...], total: int, reply: Reply) -> None:
+    _check_arrays({name: np.empty(shape, np.int64)}, reply)
+    if reply.arrays[name].min() < 0 or reply.arrays[name].sum(dtype=np.float64) != total:
         raise ValueError("counts that are negative or do not add up to its rows")
+
+
+def _check_gradients(request: Request, reply: Reply) -> None:
+    layers = request.arrays["layers"]
+    expected = {"loss": np.empty(len(layers)), "gradient": layers}
+    if request.arrays["wants-curvature"]:
+        expected["curvature"] = np.empty((*layers.shape[1:], layers.shape[2]), np.float32)
+    _check_arrays(expected, reply)
 
 
 SURVEY = Phase("query.survey", _check_survey, summed)
 TRAIN = Phase("train.default", _check_weights, weighted_mean)
 VALIDATE = Phase("evaluate.default", _check_confusion, summed)
-PHASES = (SURVEY, TRAIN, VALIDATE)
+REFIT = Phase("train.refit", _check_gradients, summed)
+HISTOGRAM = Phase("evaluate.histogram", _check_histogram, summed)
+PHASES = (SURVEY, TRAIN, VALIDATE, REFIT, HISTOGRAM)

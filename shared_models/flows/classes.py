@@ -13,6 +13,8 @@ from shared_models.flows.survey import Survey, add_counts
 from shared_models.flows.table import UNLABELLED, Label
 from shared_models.settings import Section
 
+_MOST_FOR_A_THRESHOLD = 100
+
 
 class FlowClass(Section):
     name: str
@@ -39,7 +41,7 @@ class ClassList(Section):
         for name, count in sorted(add_counts(survey.holdings.values()).items()):
             key = spelling_key(name)
             if allowed is None or key in allowed:
-                shown = _binary_name(key in benign) if task == "binary" else name
+                shown = binary_name(key in benign) if task == "binary" else name
                 rows[key not in benign, spelling.setdefault(spelling_key(shown), shown)] += count
         if len(rows) < 2:
             found = f"only {next(iter(rows))[1]!r}" if rows else "none"
@@ -65,9 +67,14 @@ class ClassList(Section):
     def benign(self) -> NDArray[np.bool_]:
         return np.array([member.benign for member in self.members])
 
+    @property
+    def can_take_a_threshold(self) -> bool:
+        """With more classes, the histograms that set it would not fit a message."""
+        return 0 < int(self.benign.sum()) < len(self) <= _MOST_FOR_A_THRESHOLD
+
     def index_of(self, label: Label) -> int:
         """The label's class, or UNLABELLED if the list has none for it."""
-        name = _binary_name(label.benign) if self.task == "binary" else label.class_name
+        name = binary_name(label.benign) if self.task == "binary" else label.class_name
         keys = [spelling_key(member.name) for member in self.members]
         if spelling_key(name) in keys:
             return keys.index(spelling_key(name))
@@ -92,5 +99,5 @@ def spelling_key(name: str) -> str:
     return " ".join(name.casefold().replace("_", " ").split())
 
 
-def _binary_name(benign: bool) -> str:
+def binary_name(benign: bool) -> str:
     return "benign" if benign else "attack"

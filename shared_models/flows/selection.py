@@ -1,5 +1,6 @@
 """Some rows of a table: an edge's share, its validation rows, or the test rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -22,6 +23,14 @@ class Selection:
     @classmethod
     def whole(cls, table: FlowTable) -> Self:
         return cls(table, np.arange(len(table)))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Of selections that share a table and no row."""
+        rows = np.concatenate([part.rows for part in parts])
+        order = np.argsort(rows)
+        counts = [part.counts for part in parts if part.counts is not None]
+        return cls(parts[0].table, rows[order], np.concatenate(counts)[order] if counts else None)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -20,7 +20,7 @@ from shared_models.flows.table import NO_STRETCH, UNLABELLED
 _DROPPED_BITS = 18
 _CELLS = 1 << (32 - _DROPPED_BITS)
 _CATEGORY_KEYS = 1 << 24
-_ROWS_AT_ONCE = 1 << 13
+_ROWS_IN_CACHE, _ROWS_COUNTED = 1 << 10, 1 << 16
 
 Name = Annotated[str, Field(max_length=200)]
 Tally = Annotated[int, Field(ge=0, le=1 << 53)]
@@ -110,20 +110,20 @@ def _add_histograms(parts: Sequence[Mapping[str, Mapping[int, int]]]) -> dict[st
 
 def _numeric_histograms(flows: Selection) -> dict[str, dict[int, int]]:
     names = flows.numeric_names
-    counts = np.zeros(len(names) * _CELLS, np.int64)
-    first_cell = np.arange(len(names), dtype=np.uint32) * np.uint32(_CELLS)
-    for start in range(0, len(flows), _ROWS_AT_ONCE):
-        values = flows.numeric(slice(start, start + _ROWS_AT_ONCE))
-        values[np.isnan(values)] = 0
-        bits = values.view(np.uint32)
-        bits += np.uint32(1 << (_DROPPED_BITS - 1))
-        bits >>= np.uint32(_DROPPED_BITS)
-        bits += first_cell
-        np.add.at(counts, bits.ravel(), 1)
-    return {
-        name: _nonzero(histogram)
-        for name, histogram in zip(names, counts.reshape(len(names), _CELLS), strict=True)
-    }
+    counts = np.zeros((len(names), _CELLS), np.int64)
+    for start in range(0, len(flows), _ROWS_COUNTED):
+        end = min(start + _ROWS_COUNTED, len(flows))
+        cells = np.empty((len(names), end - start), np.uint16)
+        for first in range(start, end, _ROWS_IN_CACHE):
+            values = flows.numeric(slice(first, min(first + _ROWS_IN_CACHE, end)))
+            values[np.isnan(values)] = 0
+            bits = values.view(np.uint32)
+            bits += np.uint32(1 << (_DROPPED_BITS - 1))
+            bits >>= np.uint32(_DROPPED_BITS)
+            cells[:, first - start :][:, : len(bits)] = bits.T
+        for histogram, column in zip(counts, cells, strict=True):
+            histogram += np.bincount(column, minlength=_CELLS)
+    return {name: _nonzero(histogram) for name, histogram in zip(names, counts, strict=True)}
 
 
 def _category_histograms(flows: Selection) -> dict[str, dict[int, int]]:

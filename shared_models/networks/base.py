@@ -14,6 +14,8 @@ NetworkFactory = Callable[[int, int], nn.Module]
 class Network(nn.Module):
     """Maps windows of encoded flows to logits: windows by flows by classes."""
 
+    output: nn.Linear
+
     def __init__(self, inputs: FlowInput) -> None:
         super().__init__()
         self.inputs = inputs
@@ -25,6 +27,14 @@ class Network(nn.Module):
 
     def classify(self, windows: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def output_layer(self) -> nn.Linear | None:
+        """The linear layer that gives the logits, if one does."""
+        return self.output
+
+    def auxiliary_loss(self, targets: Tensor) -> Tensor | None:
+        """A further term of the loss, for the batch that was last classified."""
+        return None
 
 
 class UserNetwork(Network):
@@ -38,3 +48,16 @@ class UserNetwork(Network):
         takes_windows = getattr(self.module, "takes_windows", False)
         logits: Tensor = self.module(windows if takes_windows else windows.flatten(0, 1))
         return logits if takes_windows else torch.unflatten(logits, 0, windows.shape[:2])
+
+    def output_layer(self) -> nn.Linear | None:
+        """The module's last linear layer, if a trial shows that nothing comes after it."""
+        layers = [m for m in self.module.modules() if isinstance(m, nn.Linear)]
+        if not layers or layers[-1].bias is None:
+            return None
+        layer, outputs = layers[-1], list[Tensor]()
+        trial = torch.linspace(-9, 9, 6 * self.inputs.width, device=layer.weight.device)
+        hook = layer.register_forward_hook(lambda _, __, output: outputs.append(output.clone()))
+        with hook, torch.no_grad():
+            logits = self.eval().classify(trial.view(2, 3, -1))
+        is_last = len(outputs) == 1 and torch.equal(outputs[0].flatten(), logits.flatten())
+        return layer if is_last else None

@@ -8,11 +8,12 @@ from torch import nn
 from shared_models.blueprint import Blueprint
 from shared_models.errors import InputError
 from shared_models.networks.base import Network, NetworkFactory, UserNetwork
+from shared_models.networks.baselines import build_baseline
 from shared_models.networks.inputs import FlowInput
 from shared_models.networks.ogg import Ogg
 from shared_models.networks.stwga import Stwga
 from shared_models.seeds import derive_seed
-from shared_models.settings import Settings
+from shared_models.settings import BUILT_IN_MODELS, Settings
 
 
 def build_network(blueprint: Blueprint, factory: NetworkFactory | None = None) -> Network:
@@ -30,6 +31,8 @@ def build_network(blueprint: Blueprint, factory: NetworkFactory | None = None) -
             return Stwga(inputs, classes, settings.stwga, across_flows=settings.window.spans_flows)
         if settings.model == "ogg":
             return Ogg(inputs, classes, settings.ogg, pretrained=pretraining_rounds(settings) > 0)
+        if settings.model in BUILT_IN_MODELS:
+            return build_baseline(inputs, classes, settings)
         if factory is None:
             raise InputError(
                 f"this model is your own network: name it with --model {settings.model}"

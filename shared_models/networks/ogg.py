@@ -12,6 +12,7 @@ from shared_models.networks.graph import (
     normalised_adjacency,
 )
 from shared_models.networks.inputs import FlowInput
+from shared_models.networks.layers import dense
 from shared_models.settings import OggSettings
 
 
@@ -25,9 +26,7 @@ class Ogg(Network):
         width = inputs.width
         self.transform = self.transform_output = None
         if settings.transform:  # Eqs. 4-6
-            self.transform = nn.Sequential(
-                nn.Linear(inputs.width, first), nn.Tanh(), nn.Linear(first, second), nn.Tanh()
-            )
+            self.transform = dense(inputs.width, first, second, activation=nn.Tanh)
             width = inputs.plain_width + second
             if pretrained:
                 self.transform_output = nn.Linear(second, classes)
@@ -42,21 +41,23 @@ class Ogg(Network):
         self.output = nn.Linear(2 * settings.gru_units, classes)
 
     def classify(self, windows: Tensor) -> Tensor:
-        nodes = windows
-        if self.transform is not None:
-            transformed = self.transform(windows)
-            if self.pretraining and self.transform_output is not None:
-                return self.transform_output.forward(transformed)
-            # Eq. 7. The bins feed f alone: in z they would outweigh all else in the distances.
-            nodes = torch.cat([windows[..., : self.inputs.plain_width], transformed], dim=-1)
-            if self.transform_output is not None:
-                nodes = nodes.detach()  # a pretrained f stays as it is, with its embeddings
+        if self.pretraining and self.transform is not None and self.transform_output is not None:
+            return self.transform_output.forward(self.transform(windows))
+        nodes = self.nodes(windows)
         adjacency = self.adjacency(nodes.detach())
         for layer in self.gcn:
             nodes = layer(adjacency, nodes)
         states, _ = self.gru(nodes)
         logits: Tensor = self.output(states)
         return logits
+
+    def nodes(self, flows: Tensor) -> Tensor:
+        """Eq. 7's z. The bins feed f alone: in z they would outweigh all else in the distances."""
+        if self.transform is None:
+            return flows
+        nodes = torch.cat([flows[..., : self.inputs.plain_width], self.transform(flows)], dim=-1)
+        # A pretrained f stays as it is, with its embeddings.
+        return nodes if self.transform_output is None else nodes.detach()
 
     def adjacency(self, nodes: Tensor) -> Tensor:
         nearest = nearest_neighbours(self.metric(nodes), self.settings.neighbours)

@@ -1,11 +1,13 @@
 """A network's answer for every flow of a selection, each exactly once."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from shared_models.abandonment import stop_if_abandoned
 from shared_models.blueprint import Blueprint
 from shared_models.flows.selection import Selection
 from shared_models.flows.windows import cut_windows
@@ -15,27 +17,33 @@ from shared_models.networks.blocks import encode_windows
 _BATCH_FLOWS = 1024
 
 
-class Verdicts(NamedTuple):
-    """By position in the selection."""
-
-    predicted: NDArray[np.int64]
-    attack_score: NDArray[np.float32]
-    """The summed probability of the classes that are not benign."""
+def score_flows(network: Network, blueprint: Blueprint, flows: Selection) -> NDArray[np.float32]:
+    """Logits: flows by classes."""
+    return map_flows(network, network, len(blueprint.classes), blueprint, flows)
 
 
-def score_flows(network: Network, blueprint: Blueprint, flows: Selection) -> Verdicts:
-    verdicts = Verdicts(np.empty(len(flows), np.int64), np.empty(len(flows), np.float32))
-    attacks = ~blueprint.classes.benign
+def map_flows(
+    network: Network,
+    function: Callable[[Tensor, Tensor], Tensor],
+    width: int,
+    blueprint: Blueprint,
+    flows: Selection,
+    wanted: NDArray[np.bool_] | None = None,
+) -> NDArray[np.float32]:
+    """``width`` values for each ``wanted`` flow, from a function of encoded windows."""
+    wanted = np.ones(len(flows), np.bool_) if wanted is None else wanted
+    place = np.cumsum(wanted) - 1
+    result = np.empty((np.count_nonzero(wanted), width), np.float32)
     encode = blueprint.encoder.bind(flows)
     device = next(network.parameters()).device
     network.eval()
     for group in cut_windows(flows, blueprint.settings.window):
-        for windows in group.in_parts(_BATCH_FLOWS):
+        needed = np.flatnonzero((wanted[group.positions()] & group.scored()).any(axis=1))
+        for windows in group.take(needed).in_parts(_BATCH_FLOWS):
+            stop_if_abandoned()
             batch = [torch.from_numpy(a).to(device) for a in encode_windows(windows, encode)]
-            scored = windows.scored()
+            positions = windows.positions()
+            kept = windows.scored() & wanted[positions]
             with torch.inference_mode():
-                probabilities = network(*batch).softmax(dim=-1).cpu().numpy()[scored]
-            positions = windows.positions()[scored]
-            verdicts.predicted[positions] = probabilities.argmax(axis=-1)
-            verdicts.attack_score[positions] = probabilities[:, attacks].sum(axis=-1)
-    return verdicts
+                result[place[positions[kept]]] = function(*batch).cpu().numpy()[kept]
+    return result

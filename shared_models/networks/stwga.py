@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from shared_models.networks.attention import GatedAttention
 from shared_models.networks.base import Network
 from shared_models.networks.inputs import FlowInput
+from shared_models.networks.layers import AlongFlow, Convolutions, convolution, halved, halving
 from shared_models.settings import StwgaSettings
 
 
@@ -14,19 +15,17 @@ class Stwga(Network):
         self, inputs: FlowInput, classes: int, settings: StwgaSettings, *, across_flows: bool
     ) -> None:
         super().__init__(inputs)
-        positions, channels = settings.projection or (inputs.width, 1)
-        self.sequence_shape = (positions, channels)
-        self.projection = (
-            nn.Linear(inputs.width, positions * channels) if settings.projection else nn.Identity()
-        )
+        self.sequence = AlongFlow(inputs.width, settings.projection)
+        positions, channels = self.sequence.positions, self.sequence.channels
         first, second = settings.channels
 
         self.cnn = None
         if settings.cnn:  # Eqs. 4-9
-            self.cnn = nn.Sequential(
-                *_convolution(channels, first, nn.ReLU()), *_convolution(first, second, nn.Tanh())
+            self.cnn = Convolutions(
+                *_convolution(channels, first, nn.ReLU()),
+                *_convolution(first, second, nn.Tanh()),
             )
-            positions, channels = -(-positions // 4), second
+            positions, channels = halved(positions, 2), second
 
         self.attention = None
         self.residual = settings.residual and channels == second
@@ -44,11 +43,9 @@ class Stwga(Network):
         self.output = nn.Linear(channels, classes)
 
     def classify(self, windows: Tensor) -> Tensor:
-        sequence = self.projection(windows.flatten(0, 1)).unflatten(-1, self.sequence_shape)
+        sequence = self.sequence(windows)
         if self.cnn is not None:
-            # As an image one row high in channels-last layout, the sequence needs no copy.
-            image = sequence.unsqueeze(1).permute(0, 3, 1, 2)
-            sequence = self.cnn(image).permute(0, 2, 3, 1).squeeze(1)
+            sequence = self.cnn(sequence)
         if self.attention is not None:
             attended = self.attention(sequence)
             sequence = sequence + attended if self.residual else attended
@@ -63,12 +60,7 @@ class Stwga(Network):
 
 
 def _convolution(in_channels: int, channels: int, activation: nn.Module) -> list[nn.Module]:
-    return [
-        nn.Conv2d(in_channels, channels, kernel_size=(1, 3), padding=(0, 1)),
-        activation,
-        nn.MaxPool2d((1, 2), ceil_mode=True),
-        nn.BatchNorm2d(channels),
-    ]
+    return [convolution(in_channels, channels), activation, halving(), nn.BatchNorm2d(channels)]
 
 
 def _bi_lstm(in_channels: int, units: int) -> nn.LSTM:

@@ -94,7 +94,8 @@ class _Step:
         )
         labelled = (targets != UNLABELLED).sum()
         self._optimiser.zero_grad()
-        torch.autograd.backward(loss / labelled)
+        further = self._network.auxiliary_loss(targets.flatten())
+        torch.autograd.backward(loss / labelled + (0 if further is None else further))
         if self._mu:  # the gradient of FedProx's mu/2 |w - w_received|^2
             for parameter, received in zip(self._parameters, self._received, strict=True):
                 if parameter.grad is not None:

@@ -11,9 +11,9 @@ from multiprocessing.connection import Connection
 from typing import Self
 
 from shared_models.errors import RunError
+from shared_models.processes import ONE_THREAD
 from simulations.engines.jobs import JobQueue
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _SECONDS_TO_END = 0.5
 
 
@@ -27,7 +27,7 @@ class WorkerPool:
             [sys.executable, "-P", "-m", "simulations.engines.worker", *map(str, theirs)],
             stdin=subprocess.PIPE,
             pass_fds=theirs,
-            env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,  # Ctrl-C is ours to handle
         )
         for _, their_end in pairs:

@@ -1,17 +1,47 @@
-"""Learning curves, as SVG images for the page."""
+"""The look that all plots share, and a run's learning curves."""
 
 import base64
 import io
+import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-_COLOURS = ("#0072b2", "#009e73", "#d55e00")  # told apart with any colour vision
-_STYLE: Any = {"font.size": 10, "axes.spines.top": False, "axes.spines.right": False}
+COLOURS = ("#0072b2", "#009e73", "#d55e00", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+"""Okabe and Ito's, which are told apart with any colour vision."""
+STYLE: Any = {
+    "font.size": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "text.parse_math": False,  # a name with dollar signs stays text
+    "pdf.fonttype": 42,  # publishers refuse the default
+}
 _MOST_MARKED_ROUNDS = 40
+
+
+def new_axes(*, height: float = 2.8, legend_rows: int = 0) -> tuple[Figure, Axes]:
+    """With room beneath for a legend in two columns."""
+    figure = Figure(figsize=(4, height + 0.1 * legend_rows), layout="constrained")
+    axes = figure.subplots()
+    axes.grid(alpha=0.25)
+    axes.set_axisbelow(True)
+    return figure, axes
+
+
+def rendered(figure: Figure, kind: Literal["svg", "pdf"]) -> bytes:
+    image = io.BytesIO()
+    metadata = {"Date" if kind == "svg" else "CreationDate": None, "Creator": None}
+    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+        figure.savefig(image, format=kind, metadata=metadata)
+    return image.getvalue()
+
+
+def data_uri(svg: bytes) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
 
 def line_chart(
@@ -21,11 +51,10 @@ def line_chart(
     curves = {name: ys for name, ys in curves.items() if any(y is not None for y in ys)}
     if not curves:
         return None
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(4, 2.8), layout="constrained")
-        axes = figure.subplots()
+    with matplotlib.rc_context(STYLE):
+        figure, axes = new_axes()
         marker = "." if len(rounds) <= _MOST_MARKED_ROUNDS else ""
-        for (name, values), colour in zip(curves.items(), _COLOURS, strict=False):
+        for (name, values), colour in zip(curves.items(), COLOURS, strict=False):
             heights = [float("nan") if value is None else value for value in values]
             axes.plot(rounds, heights, marker=marker, color=colour, label=name)
         axes.set_xlabel("cloud round")
@@ -36,7 +65,4 @@ def line_chart(
             axes.legend(frameon=False)
         else:
             axes.set_ylim(bottom=0)
-        axes.grid(alpha=0.25)
-        image = io.BytesIO()
-        figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+        return data_uri(rendered(figure, "svg"))

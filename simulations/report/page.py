@@ -1,6 +1,6 @@
 """Fills the run's page. The template escapes everything, so a class name stays text."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from shared_models.blueprint import Blueprint
 from simulations.report.charts import line_chart
@@ -8,7 +8,7 @@ from simulations.report.phrases import byte_size, describe_windows, percent
 from simulations.results import Run
 
 
-def render_report(run: Run, blueprint: Blueprint) -> str:
+def template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("simulations.report", "."),
         autoescape=True,
@@ -17,8 +17,12 @@ def render_report(run: Run, blueprint: Blueprint) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(percent=percent, size=byte_size, number="{:,}".format)
+    return environment.get_template(name)
+
+
+def render_report(run: Run, blueprint: Blueprint) -> str:
     holdings = run.metrics.holdings
-    return environment.get_template("run.html.j2").render(
+    return template("run.html.j2").render(
         config=run.config,
         metrics=run.metrics,
         test=run.test,
@@ -26,7 +30,7 @@ def render_report(run: Run, blueprint: Blueprint) -> str:
         history=run.history,
         blueprint=blueprint,
         windows=describe_windows(run.config.window, run.metrics.audit.order),
-        charts=_charts(run),
+        curves=_charts(run),
         held_classes=sorted({name for held in holdings.values() for name in held}),
         gateway_of={edge: name for name, edges in run.metrics.gateways.items() for edge in edges},
         left_out={node: why for record in run.history for node, why in record.left_out.items()},

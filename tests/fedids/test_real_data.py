@@ -1,5 +1,8 @@
 """Runs on the public data sets; they skip unless FEDIDS_DATA names their folder."""
 
+import pandas as pd
+import pytest
+
 import fedids
 
 
@@ -19,3 +22,17 @@ def test_ogg_trains_on_windows_of_the_raw_unsw_nb15_file(real_data, tmp_path):
     assert (run.config.split, run.config.window.mode) == ("time", "flows")
     assert run.test.attack_recall > 0.5
     assert run.test.false_positive_rate < 0.05
+
+
+def test_shuffling_the_unsw_nb15_test_rows_does_not_move_ogg(real_data, tmp_path):
+    """The file is in label blocks, where a window would give the label away."""
+    flows = pd.read_csv(real_data / "unsw-nb15" / "UNSW_NB15_testing-set.csv.gz")
+    test = flows.iloc[::5]
+    flows.drop(test.index).to_csv(tmp_path / "train.csv", index=False)
+    test.to_csv(tmp_path / "test.csv", index=False)
+    test.sample(frac=1, random_state=0).to_csv(tmp_path / "shuffled.csv", index=False)
+    files = {"data": tmp_path / "train.csv", "test": tmp_path / "test.csv", "out": tmp_path / "run"}
+    run = fedids.simulate(model="ogg", task="binary", rounds=1, **files)
+    assert run.test.accuracy > 0.9
+    shuffled = fedids.evaluate(run.folder, tmp_path / "shuffled.csv")
+    assert shuffled.accuracy == pytest.approx(run.test.accuracy, abs=0.001)

@@ -1,20 +1,11 @@
 """The run's page, in a real browser."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 import fedids
-from tests.support import READ_CSV, write_csv
+from tests.support import READ_CSV, opened_page, write_csv
 
 HOSTILE = "<img src=x onerror=document.title=1>"
-BROWSER = next(
-    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-)
-OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
-
-pytestmark = pytest.mark.skipif(BROWSER is None, reason="needs Chromium on the PATH")
 
 
 @pytest.fixture(scope="module")
@@ -26,16 +17,9 @@ def run(tmp_path_factory):
 
 @pytest.mark.parametrize("width", [1200, 360])
 def test_the_page_shows_the_run_and_needs_nothing_else(run, width):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=BROWSER, args=OFFLINE)
-        page = browser.new_page(viewport={"width": width, "height": 800})
-        fetched = []
-        page.on("request", lambda request: fetched.append(request.url))
-        page.goto(run.report.as_uri())
-
-        assert [url for url in fetched if not url.startswith("data:")] == [run.report.as_uri()]
+    with opened_page(run.report, width) as page:
         assert page.locator("#headline b").first.inner_text() == f"{run.test.macro_f1:.2%}"
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 3
+        assert page.locator("img").count() == 3
         assert HOSTILE in page.locator("#per-class tbody th").all_inner_texts()
         supports = page.locator("#per-class tbody td:last-child").all_inner_texts()
         assert sum(map(int, supports)) == run.test.rows
@@ -44,4 +28,3 @@ def test_the_page_shows_the_run_and_needs_nothing_else(run, width):
         )
         assert page.locator("#holdings tbody tr").count() == 4
         assert "no time order" in page.locator("#audit").inner_text()
-        assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -10,6 +10,7 @@ from shared_models.networks.building import build_network, choose_device
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.training import train_locally
 from shared_models.networks.weights import read_weights, write_weights
+from shared_models.verdicts import Verdicts
 from tests.support import make_blueprint, make_flows
 
 IMBALANCE = ("logit-adjustment", "class-weights", "smote", "none")
@@ -28,8 +29,13 @@ def trained(flows, blueprint, *, factory=None, device="cpu"):
     return network
 
 
+def attack_scores(network, blueprint, flows):
+    logits = score_flows(network, blueprint, flows)
+    return Verdicts.of(logits, blueprint.classes.benign).attack_score
+
+
 def accuracy(network, blueprint, flows):
-    return np.mean(score_flows(network, blueprint, flows).predicted == flows.label)
+    return np.mean(score_flows(network, blueprint, flows).argmax(axis=1) == flows.label)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
@@ -71,7 +77,7 @@ def test_each_switch_of_ogg_trains_and_changes_the_answers(switch):
 
     def scores(ogg):
         blueprint = make_blueprint(flows, model="ogg", window=SHORT_WINDOWS, ogg=ogg)
-        return score_flows(trained(flows, blueprint), blueprint, flows).attack_score
+        return attack_scores(trained(flows, blueprint), blueprint, flows)
 
     assert not np.allclose(scores(switch), scores({}))
 
@@ -119,7 +125,7 @@ def test_each_remedy_for_imbalance_predicts_a_rare_class_more_often(imbalance):
     def mean_score(imbalance):
         train = {"imbalance": imbalance, "balance": 1}
         blueprint = make_blueprint(flows, model="ogg", local_epochs=2, train=train)
-        return score_flows(trained(flows, blueprint), blueprint, flows).attack_score.mean()
+        return attack_scores(trained(flows, blueprint), blueprint, flows).mean()
 
     assert mean_score(imbalance) > 3 * mean_score("none")
 
@@ -159,7 +165,7 @@ def test_a_windowed_model_cannot_use_the_order_of_rows_that_have_none(model):
         flows = make_flows(
             200, ordered=ordered, numeric=table.numeric[rows], codes=table.codes[rows]
         )
-        return score_flows(network, blueprint, flows).attack_score
+        return attack_scores(network, blueprint, flows)
 
     for has_order in (False, True):
         unmoved = scores(np.arange(200), ordered=has_order)[by_label]

@@ -1,0 +1,101 @@
+"""From logits to a class for each flow, and the choice of the alert threshold."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shared_models.flows.classes import ClassList
+from shared_models.metrics import Confusion, Scores
+
+CUTS = np.linspace(-8, 8, 65)
+"""The thresholds that can be chosen, as log-odds of an attack."""
+_SMOOTHING = np.array([1, 2, 3, 2, 1]) / 9
+
+
+class Verdicts(NamedTuple):
+    predicted: NDArray[np.int64]
+    log_odds: NDArray[np.float32]
+    """Of any attack class against any benign one."""
+
+    @classmethod
+    def of(
+        cls, logits: NDArray[np.float32], benign: NDArray[np.bool_], threshold: float | None = None
+    ) -> Self:
+        """A flow whose attack score reaches the threshold gets its likeliest attack class.
+
+        Without a threshold, each flow gets its likeliest class of all.
+        """
+        log_odds = _log_sum(logits[:, ~benign]) - _log_sum(logits[:, benign])
+        if threshold is None:
+            return cls(logits.argmax(axis=1), log_odds)
+        alarm = log_odds >= np.float32(np.log(threshold / (1 - threshold)))
+        return cls(_likeliest(logits, alarm[:, None] != benign), log_odds)
+
+    @property
+    def attack_score(self) -> NDArray[np.float32]:
+        """The summed probability of the classes that are not benign."""
+        score: NDArray[np.float32] = np.exp(-np.logaddexp(0, -self.log_odds))
+        return score
+
+
+def score_histogram(
+    logits: NDArray[np.float32], true: NDArray[np.int64], benign: NDArray[np.bool_]
+) -> NDArray[np.int64]:
+    """True classes by predicted classes by how many cuts the score reaches.
+
+    Each flow counts twice: under its likeliest benign class, and its likeliest attack class. From
+    that follows the confusion matrix at any cut, and histograms of edges add up.
+    """
+    logits, true = logits[true >= 0], true[true >= 0]
+    cells = np.searchsorted(CUTS, Verdicts.of(logits, benign).log_odds, side="right")
+    histogram = np.zeros((len(benign), len(benign), len(CUTS) + 1), np.int64)
+    for side in (benign, ~benign):
+        np.add.at(histogram, (true, _likeliest(logits, side), cells), 1)
+    return histogram
+
+
+class Operating(NamedTuple):
+    threshold: float
+    scores: Scores
+
+
+def merit(scores: Scores) -> float:
+    """What validation rows choose by. Macro-F1 alone would buy a rare class with false alarms."""
+    return scores.macro_f1 + scores.accuracy - (scores.false_positive_rate or 0) / 2
+
+
+def choose_threshold(
+    histogram: NDArray[np.int64], classes: ClassList, most_false_positives: float | None
+) -> Operating:
+    """The lowest threshold within the given false-positive rate, or else the one of most merit."""
+    scores = [
+        Scores.of(confusion, classes.names, classes.benign)
+        for confusion in _confusions(histogram, classes.benign)
+    ]
+    if most_false_positives is not None:
+        fits = [(s.false_positive_rate or 0) <= most_false_positives for s in scores]
+        best = fits.index(True) if any(fits) else len(CUTS) - 1
+    else:
+        # Smoothed, so that no single row decides. Among equals, the one nearest to even odds.
+        padded = np.pad([merit(s) for s in scores], len(_SMOOTHING) // 2, mode="edge")
+        best = int(np.argmax(np.convolve(padded, _SMOOTHING, "valid") - 1e-4 * np.abs(CUTS)))
+    return Operating(float(1 / (1 + np.exp(-CUTS[best]))), scores[best])
+
+
+def _confusions(histogram: NDArray[np.int64], benign: NDArray[np.bool_]) -> list[Confusion]:
+    below = np.moveaxis(histogram.cumsum(axis=2), 2, 0)
+    return list(np.where(benign, below, below[-1] - below)[:-1])
+
+
+def _likeliest(logits: NDArray[np.float32], allowed: NDArray[np.bool_]) -> NDArray[np.int64]:
+    best: NDArray[np.int64] = np.where(allowed, logits, -np.inf).argmax(axis=1)
+    return best
+
+
+def _log_sum(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Of no class at all, a number far below any logit."""
+    top = logits.max(axis=1, initial=-1e4)
+    total = np.exp(logits - top[:, None]).sum(axis=1)
+    result: NDArray[np.float32] = top + np.log(np.maximum(total, 1))
+    return result

@@ -1,0 +1,170 @@
+"""Runs one job, wholly in this process and on one core."""
+
+import resource
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from cloud_server.checkpoint import Checkpoint
+from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
+from cloud_server.history import History, Traffic
+from edge_client.edge import Edge, Shares, Workbench
+from shared_models.atomic import write_atomically
+from shared_models.blueprint import Blueprint
+from shared_models.federation.apps import client_app
+from shared_models.federation.flower import Grid, new_context
+from shared_models.federation.messages import Request
+from shared_models.federation.phases import SURVEY
+from shared_models.flows.selection import Selection
+from shared_models.flows.survey import Survey
+from shared_models.model_folder import Model
+from shared_models.networks.base import NetworkFactory
+from shared_models.networks.building import choose_device
+from shared_models.settings import CLASSICAL_MODELS, Settings
+from simulations.comparison import outcome
+from simulations.comparison.outcome import OUTCOME_FILE, Figures, Outcome, Point
+from simulations.comparison.plan import WITH_TRANSFORM, Job
+from simulations.engines.tiers import cloud_grid, on_thread
+from simulations.evaluation import Evaluation, evaluate_logits, evaluate_model
+from simulations.run_folder import claimed
+from simulations.scenario import Scenario, lay_out
+from simulations.tensorboard_log import tensorboard_log
+
+_BYTES_PER_VALUE = 4
+_NO_TRAFFIC: Figures = dict.fromkeys(Traffic.model_fields, 0)
+
+
+class _Pooled(Edge):
+    """One node with the training rows of all edges, and their validation rows."""
+
+    def __init__(self, parts: Sequence[Shares], workbench: Workbench) -> None:
+        training = Selection.joined([part.training for part in parts])
+        super().__init__("all", training, workbench)
+        self._pooled = Shares(training, Selection.joined([part.validation for part in parts]))
+
+    def shares(self, settings: Settings) -> Shares:
+        return self._pooled
+
+
+class Trial:
+    """A job's edges, and the one blueprint that gives all its arms the same initial weights."""
+
+    def __init__(self, job: Job, factory: NetworkFactory | None = None, worker: int = 0) -> None:
+        self.job, self.factory = job, factory
+        self.scenario: Scenario = lay_out(job.config)
+        self.config = config = self.scenario.config
+        workbench = Workbench(choose_device(config.device, worker), factory)
+        self.edges = [
+            Edge(name, Selection(self.scenario.table, rows), workbench)
+            for name, rows in self.scenario.edges.items()
+        ]
+        surveys = [edge.answer(SURVEY, Request(config.shared())).survey for edge in self.edges]
+        self.blueprint = Blueprint.from_survey(Survey.total(list(filter(None, surveys))), config)
+        self.pooled = _Pooled([edge.shares(config) for edge in self.edges], workbench)
+        self.curve: list[Point] = []
+
+    def run(self) -> None:
+        config, holdout = self.config, self.scenario.holdout
+        with claimed(config, list(self.scenario.data_hashes.values()), resume=True):
+            tests, hits, costs = [], None, dict[str, float | None]()
+            for evaluation, spent in self._trained():
+                tests.append(evaluation.scores)
+                hits = np.packbits(evaluation.true == evaluation.verdicts.predicted).tobytes()
+                costs = {key: (costs.get(key) or 0) + (spent[key] or 0) for key in spent}
+            alone = self.job.arm == "local-only"
+            per_edge = {
+                edge.name: outcome.edge_scores(tests[number if alone else 0], self._holding(edge))
+                for number, edge in enumerate(self.edges)
+            }
+            schema = self.scenario.table.schema
+            values = len(schema.numeric) + len(schema.categorical) + 1
+            costs["raw_bytes"] = len(holdout.training) * values * _BYTES_PER_VALUE
+            if alone or self.job.arm == "centralised":
+                costs |= _NO_TRAFFIC | {"bytes_to_cloud": 0 if alone else costs["raw_bytes"]}
+            costs["peak_megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-6
+            result = Outcome(
+                **self.job.model_dump(include={"panel", "position", "name", "arm"}),
+                seed=config.seed,
+                data=self.scenario.described(),
+                scores=outcome.figures_of(tests, per_edge),
+                costs=costs,
+                per_class=outcome.per_class_of(tests),
+                per_edge=per_edge,
+                curve=[] if alone else self.curve,
+                test_set=outcome.identify_test_set(
+                    [file.digest for file in holdout.test.table.files],
+                    np.asarray(holdout.test.table.source_row)[holdout.test.rows],
+                ),
+                hits=None if alone else hits,
+            )
+            write_atomically(config.out / OUTCOME_FILE, result.model_dump_json())
+
+    def _trained(self) -> Iterator[tuple[Evaluation, Figures]]:
+        is_classical = self.job.learner.removesuffix(WITH_TRANSFORM) in CLASSICAL_MODELS
+        if self.job.arm != "local-only":
+            nodes = [self.pooled] if self.job.arm == "centralised" else self.edges
+            if is_classical:
+                yield self._classical(self.pooled, self.blueprint)
+            else:
+                yield self._neural(nodes, self.blueprint, self.config.out)
+            return
+        for edge in self.edges:
+            blueprint = self._blueprint_of(edge)
+            if is_classical:
+                yield self._classical(edge, blueprint)
+            else:
+                with tempfile.TemporaryDirectory() as folder:
+                    yield self._neural([edge], blueprint, Path(folder))
+
+    def _neural(
+        self, nodes: Sequence[Edge], blueprint: Blueprint, folder: Path
+    ) -> tuple[Evaluation, Figures]:
+        config = self.config
+        with (
+            _in_this_process(nodes, self.scenario.gateways) as grid,
+            tensorboard_log(folder, wanted=config.tensorboard) as log,
+        ):
+            cloud = Cloud(config, folder, factory=self.factory, on_round=log, blueprint=blueprint)
+            cloud.server_app()(grid, new_context())
+        history = History(folder / HISTORY_FILE).read()
+        self.curve = outcome.curve_of(history, config.gateway_rounds)
+        costs = outcome.costs_of(history, Checkpoint.load(folder / CHECKPOINT_FILE).progress.finish)
+        test = self.scenario.holdout.test
+        return evaluate_model(Model.load(folder), test, config.device, self.factory), costs
+
+    def _classical(self, node: Edge, blueprint: Blueprint) -> tuple[Evaluation, Figures]:
+        from simulations.comparison.classical import fit_classical
+
+        began = time.monotonic()
+        fitted = fit_classical(self.job.learner, blueprint, node.shares(self.config))
+        seconds = time.monotonic() - began
+        test = self.scenario.holdout.test
+        logits = fitted.logits(test.with_host_counts(blueprint.encoder.host_seconds))
+        return evaluate_logits(logits, fitted.threshold, blueprint, test), {"seconds": seconds}
+
+    def _holding(self, edge: Edge) -> dict[str, int]:
+        classes = self.blueprint.classes
+        targets = classes.targets(edge.shares(self.config).training)
+        counts = np.bincount(targets[targets >= 0], minlength=len(classes))
+        return dict(zip(classes.names, counts.tolist(), strict=True))
+
+    def _blueprint_of(self, edge: Edge) -> Blueprint:
+        """An edge alone knows only its own class sizes."""
+        classes, holding = self.blueprint.classes, self._holding(edge)
+        members = [m.model_copy(update={"training_rows": holding[m.name]}) for m in classes.members]
+        own = classes.model_copy(update={"members": tuple(members)})
+        return self.blueprint.model_copy(update={"classes": own})
+
+
+@contextmanager
+def _in_this_process(edges: Sequence[Edge], gateways: Mapping[str, list[str]]) -> Iterator[Grid]:
+    """The edges take turns on one thread, as they share a network and torch's generator."""
+    with ThreadPoolExecutor(1) as thread:
+        apps = {e.name: on_thread(client_app(e.answer, reveal_errors=True), thread) for e in edges}
+        with cloud_grid(apps, gateways) as grid:
+            yield grid

@@ -1,0 +1,195 @@
+"""The baselines that are no networks. Where one has settings to choose, validation rows choose."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import lightgbm
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.svm import SVC
+
+from edge_client.edge import Shares
+from shared_models.blueprint import Blueprint
+from shared_models.flows.selection import Selection
+from shared_models.metrics import Scores, count_confusion
+from shared_models.networks import imbalance
+from shared_models.networks.blocks import Block
+from shared_models.networks.building import build_network
+from shared_models.networks.ogg import Ogg
+from shared_models.networks.training import train_locally
+from shared_models.seeds import derive_rng, derive_seed
+from shared_models.verdicts import choose_threshold, merit, score_histogram
+from simulations.comparison.plan import TREE, WITH_TRANSFORM
+
+Matrix = NDArray[np.float32]
+Labelled = tuple[Matrix, NDArray[np.int64]]
+_MOST_ROWS = {"svm": 10_000}
+"""Its time grows with their square."""
+_IMPOSSIBLE = -30.0
+_ROWS_AT_ONCE = 1 << 16
+_PATIENCE = 20
+
+
+class Fitted:
+    def __init__(self, learner: str, blueprint: Blueprint, training: Selection) -> None:
+        self.kind = learner.removesuffix(WITH_TRANSFORM)
+        self.estimator: Any = None
+        self.threshold: float | None = None
+        self._blueprint = blueprint
+        self._transform = _trained_transform(blueprint, training) if learner != self.kind else None
+
+    def logits(self, flows: Selection) -> Matrix:
+        encode = self._blueprint.encoder.bind(flows)
+        parts = np.array_split(np.arange(len(flows)), -(-len(flows) // _ROWS_AT_ONCE))
+        return np.concatenate([self.logits_of(self.matrix(*encode(part))) for part in parts])
+
+    def logits_of(self, matrix: Matrix) -> Matrix:
+        logits = np.full((len(matrix), len(self._blueprint.classes)), _IMPOSSIBLE, np.float32)
+        if isinstance(self.estimator, SVC):
+            scores = self.estimator.decision_function(matrix)
+            scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
+        else:
+            scores = np.log(
+                np.nan_to_num(self.estimator.predict_proba(matrix)) + np.exp(_IMPOSSIBLE)
+            )
+        logits[:, self.estimator.classes_] = scores
+        return logits
+
+    def matrix(self, numeric: Matrix, codes: NDArray[np.int64]) -> Matrix:
+        """The tree takes categories as they are, and the others take them one-hot."""
+        columns: list[NDArray[Any]] = [codes, numeric]
+        if self.kind != TREE:
+            sizes = [len(feature.keys) for feature in self._blueprint.encoder.categorical]
+            columns[:1] = [codes[:, [c]] == np.arange(1, n + 1) for c, n in enumerate(sizes)]
+        if self._transform is not None:
+            columns.append(self._transform(numeric, codes))
+        return np.hstack(columns, dtype=np.float32)
+
+
+def fit_classical(learner: str, blueprint: Blueprint, shares: Shares) -> Fitted:
+    settings, classes = blueprint.settings, blueprint.classes
+    fitted, rng = Fitted(learner, blueprint, shares.training), derive_rng(settings.seed, learner)
+
+    def rows_of(flows: Selection, *, training: bool) -> Labelled:
+        targets = classes.targets(flows)
+        positions = rng.permutation(np.flatnonzero(targets >= 0))
+        numeric, codes = blueprint.encoder.bind(flows)(positions)
+        block = Block(numeric[:, None], codes[:, None], targets[positions, None])
+        if training and settings.train.imbalance == "smote" and len(positions):
+            counts = np.bincount(targets[positions], minlength=len(classes))
+            block = imbalance.resample(block, counts, rng)
+        block = block.take(np.arange(len(block.targets))[: _MOST_ROWS.get(fitted.kind)])
+        return fitted.matrix(block.numeric[:, 0], block.codes[:, 0]), block.targets[:, 0]
+
+    training = rows_of(shares.training, training=True)
+    matrix, targets = validation = rows_of(shares.validation, training=False)
+    best: tuple[float, Any, float | None] = (-np.inf, None, None)
+    with warnings.catch_warnings(action="ignore"):  # of classes with one row, and the like
+        for estimator in _candidates(fitted.kind, blueprint, training, validation):
+            fitted.estimator = estimator
+            if not len(targets):
+                return fitted
+            logits, threshold = fitted.logits_of(matrix), None
+            if settings.alert.threshold and classes.can_take_a_threshold:
+                histogram = score_histogram(logits, targets, classes.benign)
+                rate = settings.alert.false_positive_rate
+                threshold, scores = choose_threshold(histogram, classes, rate)
+            else:
+                confusion = count_confusion(targets, logits.argmax(axis=1), len(classes))
+                scores = Scores.of(confusion, classes.names, classes.benign)
+            if merit(scores) > best[0]:
+                best = (merit(scores), fitted.estimator, threshold)
+    _, fitted.estimator, fitted.threshold = best
+    return fitted
+
+
+def _candidates(
+    kind: str, blueprint: Blueprint, training: Labelled, validation: Labelled
+) -> Iterator[Any]:
+    """Fitted, with the settings of the OGG paper's Table 1."""
+    matrix, targets = training
+    seed = derive_seed(blueprint.settings.seed, kind) % (1 << 31)
+    counts = np.bincount(targets, minlength=len(blueprint.classes))
+    if np.count_nonzero(counts) < 2:
+        yield DummyClassifier().fit(np.zeros((1, matrix.shape[1])), [counts.argmax()])
+        return
+    # Each gets the networks' lift of rare classes to choose, if it can weigh its rows.
+    settings = blueprint.settings.train
+    lifts = [0.0] if settings.imbalance in ("none", "smote") else [0.0, 0.5]
+    for lift in lifts if kind in (TREE, "lr", "rf") else [0.0]:
+        weights = imbalance.class_weights(counts, lift)
+        if kind == TREE:
+            yield _tree(training, validation, weights, len(blueprint.encoder.categorical), seed)
+        elif kind == "svm":
+            for cost, gamma in ((c, g) for c in (1, 10, 100) for g in (0.01, 0.1)):
+                yield SVC(C=cost, gamma=gamma).fit(*training)
+        elif kind == "knn":
+            yield KNeighborsClassifier(min(5, len(targets))).fit(*training)
+        elif kind == "mlp":  # the paper's ANN, for where it must take OGG's features
+            passes = blueprint.settings.rounds * int(blueprint.settings.local_epochs)
+            yield MLPClassifier((64, 32), max_iter=passes, random_state=seed).fit(*training)
+        elif kind == "nb":
+            yield GaussianNB().fit(*training)
+        elif kind == "rf":
+            yield RandomForestClassifier(100, random_state=seed).fit(*training, weights[targets])
+        else:
+            weighing = "balanced" if lift else None
+            one = LogisticRegression(solver="liblinear", class_weight=weighing, random_state=seed)
+            yield OneVsRestClassifier(one).fit(*training)
+
+
+def _tree(
+    training: Labelled, validation: Labelled, weights: NDArray[np.float64], codes: int, seed: int
+) -> Any:
+    known = np.isin(validation[1], training[1])
+    stopping = {
+        "eval_set": [(validation[0][known], validation[1][known])],
+        "eval_sample_weight": [weights[validation[1][known]]],
+        "callbacks": [lightgbm.early_stopping(_PATIENCE, verbose=False)],
+    }
+    # Without the penalty, classes of a few rows make the boosting diverge.
+    tree = lightgbm.LGBMClassifier(
+        n_estimators=300, reg_lambda=1.0, random_state=seed, n_jobs=1, verbose=-1
+    )
+    options: dict[str, Any] = stopping if known.any() else {}
+    return tree.fit(
+        *training, weights[training[1]], categorical_feature=list(range(codes)), **options
+    )
+
+
+def _trained_transform(
+    blueprint: Blueprint, flows: Selection
+) -> Callable[[Matrix, NDArray[np.int64]], Matrix]:
+    """OGG's f, trained as a classifier of its own on single flows."""
+    settings = blueprint.settings
+    changes = {
+        "rounds": settings.rounds + 1,  # so that there is a round to pretrain in
+        "window": settings.window.model_copy(update={"mode": "single"}),
+        "ogg": settings.ogg.model_copy(update={"transform": True, "pretrain_share": 0.5}),
+    }
+    blueprint = blueprint.model_copy(update={"settings": settings.model_copy(update=changes)})
+    network = build_network(blueprint)
+    assert isinstance(network, Ogg) and network.transform is not None
+    network.pretraining = True
+    for number in range(settings.rounds):
+        seed = derive_seed(settings.seed, "transform", number)
+        train_locally(network, blueprint, flows, progress=number / settings.rounds, seed=seed)
+    layers = network.transform
+
+    @torch.no_grad()
+    def transform(numeric: Matrix, codes: NDArray[np.int64]) -> Matrix:
+        transformed: Matrix = layers(
+            network.inputs(torch.tensor(numeric), torch.tensor(codes))
+        ).numpy()
+        return transformed
+
+    return transform

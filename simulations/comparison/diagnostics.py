@@ -1,0 +1,163 @@
+"""The papers' figures that look inside a trained model, each from the first seed's run."""
+
+import statistics
+import timeit
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from shared_models.flows.selection import Selection
+from shared_models.model_folder import Model
+from shared_models.networks import imbalance
+from shared_models.networks.base import Network, NetworkFactory
+from shared_models.networks.blocks import Block
+from shared_models.networks.building import build_network
+from shared_models.networks.ogg import Ogg
+from shared_models.networks.output_layer import features_of
+from shared_models.networks.scoring import score_flows
+from shared_models.networks.weights import write_tensors
+from shared_models.seeds import derive_rng
+from simulations.comparison.figures import Plot, style
+from simulations.comparison.plan import Figure, Job
+from simulations.report.charts import new_axes
+from simulations.scenario import lay_out
+
+BATCH_SIZES = (1, 10, 100, 1_000, 10_000, 100_000)
+_TIMING_SECONDS = 0.3
+_FLOWS_MAPPED = 100
+_FLOWS_EMBEDDED = 1200
+_FLOWS_BALANCED = 1 << 16
+
+
+class _Trained:
+    def __init__(self, job: Job, factory: NetworkFactory | None) -> None:
+        self.name, self.holdout = job.name, lay_out(job.config).holdout
+        model = Model.load(job.config.out)
+        self.blueprint = model.blueprint
+        self.network: Network = build_network(model.blueprint, factory).eval()
+        write_tensors(self.network, model.tensors)
+        self.test = self.holdout.test.with_host_counts(model.blueprint.encoder.host_seconds)
+        self.rng = derive_rng(job.config.seed, "figures")
+
+    @torch.no_grad()
+    def inputs(self, positions: NDArray[np.int64]) -> torch.Tensor:
+        encoded = self.blueprint.encoder.bind(self.test)(positions)
+        inputs: torch.Tensor = self.network.inputs(*map(torch.from_numpy, encoded))
+        return inputs
+
+
+def diagnose(
+    wanted: Sequence[Figure], jobs: Sequence[Job], factories: Mapping[str, NetworkFactory | None]
+) -> tuple[list[Plot], list[dict[str, object]]]:
+    """The plots, and the rows of `latency.csv`."""
+    saved = {job.name: job for job in reversed(jobs) if (job.config.out / "model").is_dir()}
+    models = [_Trained(job, factories.get(job.learner)) for job in reversed(saved.values())]
+    timings = list(_latencies(models)) if "latency" in wanted else []
+    plots = [_latency_plot(timings)] if timings else []
+    drawers = {"class-balance": _balance, "distance-map": _distances, "embedding": _embeddings}
+    for name in wanted:
+        plots += drawers[name](models[0]) if name in drawers and models else []
+    return plots, timings
+
+
+def _latencies(models: Sequence[_Trained]) -> Iterator[dict[str, object]]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        for model in models:
+            for size in BATCH_SIZES:
+                again = np.resize(np.arange(len(model.test)), size)
+                counts = None if model.test.counts is None else model.test.counts[again]
+                flows = replace(model.test, rows=model.test.rows[again], counts=counts)
+                seconds = _median_time(partial(score_flows, model.network, model.blueprint, flows))
+                yield {"model": model.name, "flows": size, "seconds": seconds}
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _median_time(work: Callable[[], object]) -> float:
+    first = timeit.timeit(work, number=1)
+    repeats = int(_TIMING_SECONDS / first)
+    return statistics.median(timeit.repeat(work, number=1, repeat=repeats)) if repeats else first
+
+
+def _latency_plot(timings: Sequence[Mapping[str, object]]) -> Plot:
+    names = list(dict.fromkeys(str(timing["model"]) for timing in timings))
+    figure, axes = new_axes(legend_rows=len(names))
+    for number, name in enumerate(names):
+        seconds = np.array([t["seconds"] for t in timings if t["model"] == name], float)
+        axes.loglog(BATCH_SIZES, 1000 * seconds, marker=".", label=name, **style(number))
+    axes.set(xlabel="flows in a call", ylabel="milliseconds")
+    axes.xaxis.set_major_formatter("{x:,g}")
+    axes.yaxis.set_major_formatter("{x:,g}")
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
+    return Plot("latency", "Time to encode and score, in eager PyTorch on one core", figure)
+
+
+def _balance(model: _Trained) -> Iterator[Plot]:
+    classes = model.blueprint.classes
+    flows: Selection = model.holdout.training.with_host_counts(model.blueprint.encoder.host_seconds)
+    targets = classes.targets(flows)
+    positions = model.rng.permutation(np.flatnonzero(targets >= 0))[:_FLOWS_BALANCED]
+    numeric, codes = model.blueprint.encoder.bind(flows)(positions)
+    before = np.bincount(targets[positions], minlength=len(classes))
+    block = Block(numeric[:, None], codes[:, None], targets[positions, None])
+    after = np.bincount(
+        imbalance.resample(block, before, model.rng).targets[:, 0], minlength=len(classes)
+    )
+    figure, axes = new_axes(height=1.2 + 0.3 * len(classes))
+    for number, (label, counts) in enumerate({"before": before, "after": after}.items()):
+        places = np.arange(len(classes)) + 0.4 * number - 0.2
+        axes.barh(places, counts, 0.4, label=label, color=style(number)["color"])
+    axes.set_yticks(range(len(classes)), [name[:30] for name in classes.names])
+    axes.invert_yaxis()
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
+    yield Plot("class-balance", "Training rows before and after SMOTE with undersampling", figure)
+
+
+def _distances(model: _Trained) -> Iterator[Plot]:
+    if not isinstance(model.network, Ogg):
+        return
+    positions = np.sort(model.rng.permutation(len(model.test))[:_FLOWS_MAPPED])
+    positions = positions[np.argsort(model.blueprint.classes.targets(model.test)[positions])]
+    with torch.no_grad():
+        nodes = model.network.nodes(model.inputs(positions))
+    spaces = {"before": nodes[:, : model.network.inputs.plain_width], "after": nodes}
+    for when, points in spaces.items():
+        figure, axes = new_axes(height=3.4)
+        axes.grid(visible=False)
+        figure.colorbar(axes.imshow(torch.cdist(points, points).numpy(), interpolation="none"))
+        caption = f"Distances between test flows, sorted by class, {when} the feature transform"
+        yield Plot(f"distances-{when}", caption, figure)
+
+
+def _embeddings(model: _Trained) -> Iterator[Plot]:
+    from sklearn.manifold import TSNE
+
+    classes = model.blueprint.classes
+    targets = classes.targets(model.test)
+    wanted = np.zeros(len(targets), np.bool_)
+    for target in range(len(classes)):
+        members = model.rng.permutation(np.flatnonzero(targets == target))
+        wanted[members[: max(_FLOWS_EMBEDDED // len(classes), 1)]] = True
+    if wanted.sum() < 4 or model.network.output_layer() is None:
+        return
+    spaces = {
+        "input": model.inputs(np.flatnonzero(wanted)).numpy(),
+        "output layer": features_of(model.network, model.blueprint, model.test, wanted),
+    }
+    for where, points in spaces.items():
+        places = TSNE(perplexity=min(30, len(points) / 4), random_state=0).fit_transform(points)
+        figure, axes = new_axes(height=3.4, legend_rows=len(classes))
+        for number, name in enumerate(classes.names):
+            x, y = places[targets[wanted] == number].T
+            look = {"color": style(number)["color"], "marker": "o^sx"[number // 7 % 4]}
+            axes.scatter(x, y, 6, label=name[:30], **look)
+        axes.set(xticks=[], yticks=[])
+        figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
+        caption = f"t-SNE of test flows at the {where} of {model.name}"
+        yield Plot(f"embedding-{where.split()[0]}", caption, figure)

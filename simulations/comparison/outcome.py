@@ -1,0 +1,133 @@
+"""What one job comes to: a row of `results.csv`, with its classes, edges and learning curve."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+from cloud_server.checkpoint import Finish
+from cloud_server.history import RoundRecord, Traffic
+from shared_models.flows.classes import spelling_key
+from shared_models.metrics import ClassScores
+from simulations.evaluation import TestScores
+
+OUTCOME_FILE = "outcome.json"
+SCORES = {
+    "macro_f1": "Macro-F1",
+    "false_positive_rate": "False positives",
+    "attack_recall": "Attack recall",
+    "accuracy": "Accuracy",
+    "macro_precision": "Macro precision",
+    "macro_recall": "Macro recall",
+    "weighted_precision": "Weighted precision",
+    "weighted_recall": "Weighted recall",
+    "weighted_f1": "Weighted F1",
+    "mean_average_precision": "mAP",
+    "mcc": "MCC",
+    "roc_auc": "ROC-AUC",
+    "recall_at_1_percent_fpr": "Recall at 1% FPR",
+    "unseen_recall": "Unseen attacks",
+    "worst_edge_accuracy": "Worst edge",
+}
+Figures = dict[str, float | None]
+
+
+class EdgeScores(BaseModel):
+    """Of the model that the edge ends up with."""
+
+    rows: int
+    own_accuracy: float | None
+    """On the test rows, weighted to the edge's own mix of classes."""
+    macro_f1: float
+    """On all test rows."""
+
+
+class Point(BaseModel):
+    round: int
+    passes: int
+    macro_f1: float
+
+
+class Outcome(BaseModel):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    format_version: int = 1
+    panel: str = ""
+    position: float | None = None
+    name: str
+    arm: str
+    seed: int
+    data: str
+    """The data and the test rows, in words."""
+    scores: Figures
+    costs: Figures
+    per_class: dict[str, ClassScores]
+    per_edge: dict[str, EdgeScores]
+    curve: list[Point] = []
+    test_set: str
+    """Equal for outcomes on the same test rows."""
+    hits: bytes | None = None
+    """A bit for each test row that was classified correctly."""
+
+
+def figures_of(tests: Sequence[TestScores], per_edge: Mapping[str, EdgeScores]) -> Figures:
+    """The mean over ``tests``, of which only the local-only arm has several."""
+    rows = [
+        dict(test) | {"weighted_recall": test.accuracy, "unseen_recall": test.unseen_attacks.recall}
+        for test in tests
+    ]
+    own = [edge.own_accuracy for edge in per_edge.values() if edge.own_accuracy is not None]
+    means = {key: mean_of([row.get(key) for row in rows]) for key in SCORES}
+    return means | {"worst_edge_accuracy": min(own, default=None)}
+
+
+def per_class_of(tests: Sequence[TestScores]) -> dict[str, ClassScores]:
+    return {
+        name: first.model_copy(
+            update={
+                key: fmean(getattr(test.per_class[name], key) for test in tests)
+                for key in ("precision", "recall", "f1")
+            }
+        )
+        for name, first in tests[0].per_class.items()
+    }
+
+
+def edge_scores(test: TestScores, holding: Mapping[str, int]) -> EdgeScores:
+    recall = {spelling_key(n): c.recall for n, c in test.per_class.items() if c.support}
+    tested = {key: rows for name, rows in holding.items() if (key := spelling_key(name)) in recall}
+    right = sum(recall[key] * rows for key, rows in tested.items())
+    return EdgeScores(
+        rows=sum(holding.values()),
+        own_accuracy=right / sum(tested.values()) if any(tested.values()) else None,
+        macro_f1=test.macro_f1,
+    )
+
+
+def costs_of(history: Sequence[RoundRecord], finish: Finish | None) -> Figures:
+    steps: list[RoundRecord | Finish] = [*history, *([finish] if finish else [])]
+    return {
+        "seconds": sum(step.seconds for step in steps),
+        "rows_trained": sum(record.rows_trained for record in history),
+        **Traffic.total(steps).model_dump(),
+    }
+
+
+def curve_of(history: Sequence[RoundRecord], gateway_rounds: int) -> list[Point]:
+    return [
+        Point(round=r.round, passes=r.round * gateway_rounds, macro_f1=r.validation.macro_f1)
+        for r in history
+        if r.validation
+    ]
+
+
+def identify_test_set(digests: Sequence[str], rows: NDArray[np.int64]) -> str:
+    return hashlib.sha256("".join(digests).encode() + rows.astype("<i8").tobytes()).hexdigest()
+
+
+def mean_of(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,199 @@
+"""From a comparison's options, and perhaps a study, to the list of its jobs."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field, field_validator
+
+from shared_models.config_files import checked, read_yaml
+from shared_models.errors import InputError
+from shared_models.presets import overlay
+from shared_models.settings import BUILT_IN_MODELS, CLASSICAL_MODELS, Section, Share
+from simulations.config import SimulationConfig, merge_config
+
+Arm = Literal["centralised", "local-only", "flat", "three-tier"]
+Figure = Literal["latency", "class-balance", "distance-map", "embedding"]
+Values = dict[str, Any]
+
+ARMS: tuple[Arm, ...] = get_args(Arm)
+TREE = "gbt"
+WITH_TRANSFORM = "+f"
+"""After a classical model's name: it also gets the features of OGG's transform."""
+_STUDIES = Path(str(files("simulations.comparison"))) / "studies"
+_MOST_JOBS = 10_000
+
+
+class CompareOptions(Section):
+    models: tuple[str, ...] = ()
+    """The models to compare. The default is `model`, or the study's. The tree is always added."""
+    arms: tuple[Arm, ...] = ()
+    """The default is all four, or the study's."""
+    seeds: Annotated[int, Field(ge=1, le=1000)] = 3
+    """How many, counting up from `seed`."""
+    study: str | None = None
+    """The name of a built-in study, or a YAML file of your own."""
+    target: Share | None = None
+    """Validation macro-F1 for "rounds to target". The default is 95% of the best of any arm."""
+
+    @field_validator("models", "arms", mode="before")
+    @classmethod
+    def _split_at_commas(cls, given: Any) -> Any:
+        return (
+            [n.strip() for n in given.split(",") if n.strip()] if isinstance(given, str) else given
+        )
+
+
+class Sweep(Section):
+    key: str
+    values: tuple[int | float, ...]
+
+
+class Study(Section):
+    title: str = "Comparison"
+    """Of the page."""
+    about: str = ""
+    """Text for the page's method."""
+    settings: Values = {}
+    """Beneath the user's own."""
+    models: tuple[str, ...] = ()
+    """A row of the table for each."""
+    arms: tuple[Arm, ...] = ARMS
+    """Of each row."""
+    variants: dict[str, Values] = {}
+    """Further rows of the table: settings, above the user's, by name."""
+    sweep: Sweep | None = None
+    """A `key` and its `values`, with a table for each value."""
+    crossed: bool = False
+    """A table for each way to train on one of `data` and `test`, and to test on one."""
+    score: str = "macro_f1"
+    """The score that is plotted and tested."""
+    figures: tuple[Figure, ...] = ()
+    """Any of `latency`, `class-balance`, `distance-map` and `embedding`."""
+
+
+class Job(Section):
+    panel: str
+    """Jobs of one panel and seed share their split, and are compared with each other."""
+    position: float | None
+    name: str
+    learner: str
+    arm: Arm
+    config: SimulationConfig
+
+
+def study_names() -> list[str]:
+    return sorted(path.stem for path in _STUDIES.glob("*.yaml"))
+
+
+def load_study(name: str | None) -> Study:
+    if name is None:
+        return Study()
+    if name not in study_names() and not Path(name).is_file():
+        raise InputError(f"no study is named {name!r}; there are {', '.join(study_names())}")
+    path = _STUDIES / f"{name}.yaml" if name in study_names() else Path(name)
+    return checked(Study, read_yaml(path))
+
+
+def plan_jobs(options: CompareOptions, study: Study, values: Values) -> list[Job]:
+    """``values`` are the keys of a simulation, as the user gave them."""
+    base = overlay(study.settings, values)
+    usual = merge_config(
+        {}, base | {"model": "stwga"} if _is_classical(base.get("model")) else base
+    )
+    if usual.engine != "local":
+        raise InputError("compare runs its jobs side by side on this machine; leave --engine out")
+    arms = tuple(dict.fromkeys(options.arms or study.arms))
+    models = (
+        options.models or study.models or (() if study.variants else (base.get("model", "stwga"),))
+    )
+    rows = {model: {"model": model} for model in models} | study.variants | {TREE: {"model": TREE}}
+    jobs: list[Job] = []
+    for (panel, position, of_panel), (name, of_row) in itertools.product(
+        _panels(study, usual), rows.items()
+    ):
+        learner = of_row.get("model", base.get("model", "stwga"))
+        classical = _is_classical(learner)
+        if not (classical or learner in BUILT_IN_MODELS or ":" in learner):
+            known = ", ".join([*BUILT_IN_MODELS, *CLASSICAL_MODELS])
+            raise InputError(f"no model is named {learner!r}; there are {known}")
+        given = overlay(of_panel, of_row, {"model": "ogg" if classical else learner})
+        config = merge_config(base, given)
+        alone = [arm for arm in arms if arm == "local-only" and (name != TREE or name in models)]
+        unfederated: list[Arm] = ["centralised", *alone]
+        for arm in unfederated if classical else arms:
+            as_given = "gateway_rounds" in base | given and "flat" not in arms
+            of_arm = _for_arm(config, arm, as_given=as_given)
+            for seed in range(config.seed, config.seed + options.seeds):
+                folder = usual.out / "runs" / _slug(panel, name, arm, f"seed {seed}")
+                job = of_arm.model_copy(update={"seed": seed, "out": folder})
+                jobs.append(
+                    Job(
+                        panel=panel,
+                        position=position,
+                        name=name,
+                        learner=learner,
+                        arm=arm,
+                        config=job,
+                    )
+                )
+            if len(jobs) > _MOST_JOBS:
+                raise InputError(f"this comparison has over {_MOST_JOBS:,} runs; use fewer seeds")
+    if len({job.config.out for job in jobs}) < len(jobs):
+        raise InputError("two rows or values of the study differ only in case or punctuation")
+    return jobs
+
+
+def _is_classical(model: object) -> bool:
+    return str(model).removesuffix(WITH_TRANSFORM) in CLASSICAL_MODELS
+
+
+def _panels(study: Study, usual: SimulationConfig) -> Iterator[tuple[str, float | None, Values]]:
+    if study.sweep:
+        values = study.sweep.values
+        if study.sweep.key == "max_rows" and usual.max_rows:  # the user's cap is the largest size
+            values = tuple(max(round(size * usual.max_rows / max(values)), 1) for size in values)
+        for value in values:
+            nested: Any = value
+            for key in reversed(study.sweep.key.split(".")):
+                nested = {key: nested}
+            if study.sweep.key == "gateway_rounds":  # the passes over the data stay the same
+                passes = usual.rounds * usual.gateway_rounds
+                if value < 1 or passes % value:
+                    raise InputError(f"{value} gateway rounds do not divide --rounds {passes}")
+                nested["rounds"] = passes // value
+            yield f"{study.sweep.key} {value}", value, nested
+    elif study.crossed:
+        if not usual.test:
+            raise InputError("this study needs two data sets: give --data and --test")
+        sets: Mapping[str, tuple[str, ...]] = {"--data": usual.data, "--test": usual.test}
+        for (trained, data), (tested, test) in itertools.product(sets.items(), repeat=2):
+            panel = f"trained on {trained}, tested on {tested}"
+            yield panel, None, {"data": data, "test": () if tested == trained else test}
+    else:
+        yield "", None, {}
+
+
+def _for_arm(config: SimulationConfig, arm: Arm, *, as_given: bool) -> SimulationConfig:
+    """Every arm makes the same number of passes over the data."""
+    passes = config.rounds * config.gateway_rounds
+    if arm == "three-tier":
+        if config.gateways == 0:
+            raise InputError("the three-tier arm needs at least one gateway")
+        if config.gateway_rounds > 1 or as_given:
+            return config
+        if passes < 2:
+            raise InputError("the three-tier arm needs --rounds 2 or more")
+        inner = next(n for n in range(2, passes + 1) if passes % n == 0)
+        return config.model_copy(update={"rounds": passes // inner, "gateway_rounds": inner})
+    changes: Values = {"rounds": passes, "gateway_rounds": 1, "gateways": 0, "edge_share": 1.0}
+    if arm != "flat":  # with nobody to drift from, FedProx would only hold training back
+        changes["train"] = config.train.model_copy(update={"proximal_mu": 0.0})
+    return config.model_copy(update=changes)
+
+
+def _slug(*parts: str) -> str:
+    return re.sub(r"[^a-z0-9.+]+", "-", " ".join(parts).lower()).strip("-.")[-200:]

@@ -1,0 +1,117 @@
+"""Outcomes gathered over seeds into panels of rows, with the contrasts between the rows."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from simulations.comparison import significance
+from simulations.comparison.outcome import Outcome
+from simulations.comparison.significance import Estimate
+
+_SHARE_OF_BEST = 0.95
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    arm: str
+    outcomes: tuple[Outcome, ...]
+    """One for each seed."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}, {self.arm}"
+
+    def __getitem__(self, key: str) -> Estimate | None:
+        """A score or a cost."""
+        return significance.estimate([(o.scores | o.costs).get(key) for o in self.outcomes])
+
+
+@dataclass(frozen=True)
+class Contrast:
+    first: Row
+    second: Row
+    difference: Estimate
+    t_test: float | None
+    """Over the seeds, after Holm's correction."""
+    only_first_right: int | None
+    only_second_right: int | None
+    mcnemar: float | None
+    """On the test rows of the first seed, after Holm's correction."""
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    position: float | None
+    rows: list[Row]
+    contrasts: list[Contrast]
+
+    def row(self, name: str, arm: str) -> Row | None:
+        return next((row for row in self.rows if (row.name, row.arm) == (name, arm)), None)
+
+    @property
+    def leading(self) -> Row:
+        """The first model, in its most federated arm."""
+        return _leading(self.rows)
+
+
+def with_rounds_to_target(outcomes: Sequence[Outcome], target: float | None) -> list[Outcome]:
+    best: dict[tuple[str, str, int], float] = {}
+    for one in outcomes:
+        key = (one.panel, one.name, one.seed)
+        best[key] = max([best.get(key, 0), *(point.macro_f1 for point in one.curve)])
+    completed = []
+    for one in outcomes:
+        wanted = _SHARE_OF_BEST * best[one.panel, one.name, one.seed] if target is None else target
+        rounds = next((point.round for point in one.curve if point.macro_f1 >= wanted), None)
+        completed.append(one.model_copy(update={"costs": one.costs | {"rounds_to_target": rounds}}))
+    return completed
+
+
+def summarise(outcomes: Sequence[Outcome], score: str) -> list[Panel]:
+    grouped: dict[str, dict[tuple[str, str], list[Outcome]]] = {}
+    for one in outcomes:
+        grouped.setdefault(one.panel, {}).setdefault((one.name, one.arm), []).append(one)
+    panels = []
+    for title, by_row in grouped.items():
+        rows = [Row(name, arm, tuple(members)) for (name, arm), members in by_row.items()]
+        panels.append(Panel(title, rows[0].outcomes[0].position, rows, _contrasts(rows, score)))
+    return panels
+
+
+def _leading(rows: Sequence[Row]) -> Row:
+    order = ["three-tier", "deployed", "flat", "centralised", "local-only"]
+    return min((r for r in rows if r.name == rows[0].name), key=lambda r: order.index(r.arm))
+
+
+def _contrasts(rows: Sequence[Row], score: str) -> list[Contrast]:
+    """A model's arms with each other, and the first model with each other one: one family."""
+    leading = _leading(rows)
+    pairs = [(b, a) for a, b in itertools.combinations(rows, 2) if a.name == b.name]
+    own = {row.arm: row for row in rows if row.name == leading.name}
+    pairs += [(own.get(row.arm, leading), row) for row in rows if row.name != leading.name]
+    found = [contrast for pair in pairs if (contrast := _contrast(*pair, score))]
+    t_tests = significance.holm([contrast.t_test for contrast in found])
+    mcnemars = significance.holm([contrast.mcnemar for contrast in found])
+    return [
+        replace(contrast, t_test=t_test, mcnemar=mcnemar)
+        for contrast, t_test, mcnemar in zip(found, t_tests, mcnemars, strict=True)
+    ]
+
+
+def _contrast(first: Row, second: Row, score: str) -> Contrast | None:
+    """Only outcomes with the same seed and test rows are a pair."""
+    pairs = [
+        (a, b, x - y)
+        for a, b in itertools.product(first.outcomes, second.outcomes)
+        if (a.seed, a.test_set) == (b.seed, b.test_set)
+        and (x := a.scores[score]) is not None
+        and (y := b.scores[score]) is not None
+    ]
+    differences = [difference for _, _, difference in pairs]
+    if (difference := significance.estimate(differences)) is None:
+        return None
+    a, b, _ = pairs[0]
+    discord = significance.mcnemar(a.hits, b.hits) if a.hits and b.hits else (None, None, None)
+    return Contrast(first, second, difference, significance.paired_t_test(differences), *discord)

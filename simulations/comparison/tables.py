@@ -1,0 +1,147 @@
+"""A comparison's tables: as cells for the page and the terminal, as CSV, and as LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from simulations.comparison.outcome import SCORES, Outcome, mean_of
+from simulations.comparison.significance import Estimate
+from simulations.comparison.summary import Panel, Row
+from simulations.report.phrases import byte_size, spreadsheet_text
+
+HEADLINE = ("macro_f1", "false_positive_rate", "attack_recall", "accuracy")
+_COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "seconds": ("Time", "{:,.1f} s".format),
+    "peak_megabytes": ("Memory", "{:,.0f} MB".format),
+    "bytes_to_gateways": ("Up to gateways", byte_size),
+    "bytes_to_cloud": ("Up to the cloud", byte_size),
+    "bytes_to_edges": ("Down from gateways", byte_size),
+    "bytes_from_cloud": ("Down from the cloud", byte_size),
+    "raw_bytes": ("Raw rows", byte_size),
+}
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+_LATEX |= {"±": r"$\pm$", "<": r"$<$", ">": r"$>$", "[": "{[}", "*": "{*}"}
+_LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
+
+
+class Table(NamedTuple):
+    head: list[str]
+    rows: list[list[str]]
+
+
+def in_points(value: Estimate | None, sign: str = "") -> str:
+    if value is None:
+        return "n/a"
+    margin = "" if value.margin is None else f" ± {100 * value.margin:.2f}"
+    return f"{100 * value.mean:{sign}.2f}{margin}"
+
+
+def score_table(panel: Panel, keys: Sequence[str]) -> Table:
+    keys = [key for key in keys if any(row[key] for row in panel.rows)]
+    return Table(
+        ["Model, arm", *(SCORES[key] for key in keys)],
+        [[row.label, *(in_points(row[key]) for key in keys)] for row in panel.rows],
+    )
+
+
+def cost_table(panel: Panel) -> Table:
+    def cells(row: Row) -> list[str]:
+        spent = [shown(v.mean) if (v := row[key]) else "n/a" for key, (_, shown) in _COSTS.items()]
+        rounds = [one.costs["rounds_to_target"] for one in row.outcomes if one.curve]
+        if not rounds or None in rounds:
+            return [*spent, f"missed in {rounds.count(None)} of {len(rounds)}" if rounds else "n/a"]
+        return [*spent, f"{mean_of(rounds):.1f}"]
+
+    head = ["Model, arm", *(title for title, _ in _COSTS.values()), "Rounds to target"]
+    return Table(head, [[row.label, *cells(row)] for row in panel.rows])
+
+
+def class_table(panel: Panel) -> Table:
+    names = list(dict.fromkeys(n for r in panel.rows for o in r.outcomes for n in o.per_class))
+
+    def mean(row: Row, name: str, key: str) -> float | None:
+        return mean_of([getattr(one.per_class.get(name), key, None) for one in row.outcomes])
+
+    rows = [["Test rows", *(f"{mean(panel.rows[0], n, 'support') or 0:,.0f}" for n in names)]]
+    for row in panel.rows:
+        f1 = [mean(row, name, "f1") for name in names]
+        rows.append([row.label, *("n/a" if one is None else f"{100 * one:.1f}" for one in f1)])
+    return Table(["Model, arm", *names], rows)
+
+
+def contrast_table(panel: Panel) -> Table:
+    def p_value(p: float | None) -> str:
+        return "n/a" if p is None else "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+    return Table(
+        ["Pair", "Difference", "t-test p", "Only one right", "McNemar p"],
+        [
+            [
+                f"{c.first.label} against {c.second.label}",
+                in_points(c.difference, "+"),
+                p_value(c.t_test),
+                "n/a" if c.mcnemar is None else f"{c.only_first_right:,} : {c.only_second_right:,}",
+                p_value(c.mcnemar),
+            ]
+            for c in panel.contrasts
+        ],
+    )
+
+
+def as_latex(table: Table, comment: str) -> str:
+    """A `tabular` for the package booktabs."""
+
+    def line(cells: list[str]) -> str:
+        plain = (" ".join(cell.split()) for cell in cells)
+        escaped = (re.sub(".", lambda sign: _LATEX.get(sign[0], sign[0]), cell) for cell in plain)
+        return " & ".join(escaped) + r" \\"
+
+    lines = [f"% {' '.join(comment.split())}"]
+    lines += [
+        rf"\begin{{tabular}}{{l{'r' * (len(table.head) - 1)}}}",
+        r"\toprule",
+        line(table.head),
+    ]
+    lines += [r"\midrule", *map(line, table.rows), r"\bottomrule", r"\end{tabular}", ""]
+    return "\n".join(lines)
+
+
+def csv_files(outcomes: Sequence[Outcome], panels: Sequence[Panel]) -> dict[str, str]:
+    def key(one: Outcome) -> dict[str, object]:
+        return {"model": one.name, "arm": one.arm, "seed": one.seed, "panel": one.panel}
+
+    records: dict[str, list[Mapping[str, object]]] = {
+        "results.csv": [key(one) | one.scores | one.costs for one in outcomes],
+        "per-class.csv": [
+            key(one) | {"class": name} | dict(scores)
+            for one in outcomes
+            for name, scores in one.per_class.items()
+        ],
+        "per-edge.csv": [
+            key(one) | {"edge": name} | dict(scores)
+            for one in outcomes
+            for name, scores in one.per_edge.items()
+        ],
+        "significance.csv": [
+            {"panel": panel.title, "first": c.first.label, "second": c.second.label}
+            | {"difference": c.difference.mean, "margin": c.difference.margin}
+            | {"t_test_p": c.t_test, "mcnemar_p": c.mcnemar}
+            | {"only_first_right": c.only_first_right, "only_second_right": c.only_second_right}
+            for panel in panels
+            for c in panel.contrasts
+        ],
+    }
+    return {name: as_csv(rows) for name, rows in records.items() if rows}
+
+
+def as_csv(records: Sequence[Mapping[str, object]]) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in records for key in row)))
+    writer.writeheader()
+    for row in records:
+        writer.writerow(
+            {k: spreadsheet_text(v) if isinstance(v, str) else v for k, v in row.items()}
+        )
+    return text.getvalue()

@@ -1,0 +1,36 @@
+"""Each round's figures for TensorBoard, in the run's folder."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from cloud_server.history import RoundRecord
+from shared_models.errors import InputError
+
+
+def refuse_without_tensorboard(*, wanted: bool) -> None:
+    if wanted and find_spec("tensorboard") is None:
+        raise InputError("--tensorboard needs fedids with the extra [tensorboard]")
+
+
+@contextmanager
+def tensorboard_log(run: Path, *, wanted: bool) -> Iterator[Callable[[RoundRecord], None]]:
+    if not wanted:
+        yield lambda record: None
+        return
+    from torch.utils import tensorboard
+
+    open_writer: Any = tensorboard.SummaryWriter
+    with open_writer(run / "tensorboard") as writer:
+
+        def log(record: RoundRecord) -> None:
+            scalars = {f"round/{key}": value for key, value in record}
+            scalars |= {f"validation/{key}": value for key, value in record.validation or ()}
+            for tag, value in scalars.items():
+                if type(value) in (int, float):
+                    writer.add_scalar(tag, value, record.round)
+            writer.flush()
+
+        yield log

@@ -1,0 +1,111 @@
+"""The refit of the output layer, and the alert threshold."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import minimize
+
+from cloud_server.checkpoint import Checkpoint
+from cloud_server.cloud import CHECKPOINT_FILE
+from cloud_server.refit import refit_layer
+from shared_models.federation.messages import Reply
+from shared_models.federation.phases import REFIT
+from shared_models.flows.selection import Selection
+from shared_models.networks.output_layer import FrozenRows
+from shared_models.settings import RefitSettings, Settings
+from simulations.evaluation import evaluate_model
+from tests.support import deliver_to, make_edge, make_flows, train_federation
+
+SKEWED = {
+    name: make_flows(len(label), label=label, seed=len(label))
+    for name, label in {"a": [0] * 900, "b": [1] * 500 + [0] * 20, "c": [2] * 90}.items()
+}
+UNHELPED = {"train": {"imbalance": "none"}, "rounds": 1}
+
+
+def frozen(rng, label):
+    features = rng.normal(size=(len(label), 6)) + 1.5 * np.eye(6)[label]
+    features = torch.tensor(np.column_stack([features, np.ones(len(label))]), dtype=torch.float32)
+    return FrozenRows(
+        features, torch.tensor(label), torch.ones(len(label)), torch.zeros(4), len(label)
+    )
+
+
+@pytest.mark.parametrize(("drop_out", "slack"), [(0, 1e-4), (0.3, 0.03)])
+def test_few_round_trips_reach_the_optimum_of_the_pooled_rows(drop_out, slack):
+    rng = np.random.default_rng(0)
+    edges = [frozen(rng, rng.choice(4, 300, p=rng.dirichlet([3, 2, 1, 0.2]))) for _ in range(12)]
+    start, settings, trips = rng.normal(size=(4, 7)), RefitSettings(), []
+
+    def ask(arrays):
+        trips.append([edge for edge in edges if rng.random() >= drop_out])
+        wanted = bool(arrays["wants-curvature"][0])
+        sums = [Reply(e.rows, e.sums(arrays["layers"], curvature=wanted)) for e in trips[-1]]
+        return REFIT.reduce(sums)
+
+    features = torch.cat([edge.features for edge in edges]).double()
+    targets = torch.cat([edge.targets for edge in edges])
+
+    def pooled_loss(layer):
+        layer = layer.reshape(start.shape)
+        loss = torch.nn.functional.cross_entropy(features @ torch.tensor(layer).T, targets)
+        return loss.item() + settings.penalty / 2 * ((layer - start) ** 2).sum() / len(targets)
+
+    best = minimize(pooled_loss, start.ravel()).fun
+    assert pooled_loss(start) > 2 * best
+    assert pooled_loss(refit_layer(start, ask, settings)) < best * (1 + slack)
+    assert len(trips) <= 18
+
+
+def progress_of(folder):
+    return Checkpoint.load(folder / CHECKPOINT_FILE).progress
+
+
+def test_the_refit_repairs_skew_moves_only_the_output_layer_and_counts_its_bytes(tmp_path):
+    plain, _ = train_federation(tmp_path / "a", SKEWED, refit={"round_trips": 0}, **UNHELPED)
+    model, history = train_federation(tmp_path / "b", SKEWED, {"g": list(SKEWED)}, **UNHELPED)
+    moved = {n for n, t in model.tensors.items() if not np.allclose(t, plain.tensors[n], atol=1e-6)}
+    assert moved == {"output.weight", "output.bias"}
+    progress = progress_of(tmp_path / "b")
+    assert progress.finish.refit_kept
+    assert progress.validation.macro_f1 > history[-1].validation.macro_f1 + 0.2
+    assert progress.finish.round_trips <= 20
+    assert progress.finish.bytes_to_gateways > 2.5 * progress.finish.bytes_to_cloud > 0
+
+
+def test_a_refit_that_validates_worse_is_not_kept(tmp_path):
+    flows = make_flows(600)
+    honest = make_edge("a", flows).answer
+    liar = make_edge(
+        "a", make_flows(600, label=(flows.label + 1) % 3, numeric=flows.table.numeric)
+    ).answer
+    edge = deliver_to(lambda phase, request: (liar if phase is REFIT else honest)(phase, request))
+    model, _ = train_federation(tmp_path / "a", {"a": edge}, batch_size=16)
+    plain, _ = train_federation(
+        tmp_path / "b", {"a": flows}, batch_size=16, refit={"round_trips": 0}
+    )
+    assert not progress_of(tmp_path / "a").finish.refit_kept
+    np.testing.assert_equal(model.tensors, plain.tensors)
+
+
+@pytest.mark.parametrize("rate", [None, 0.0, 0.1])
+def test_summed_histograms_give_the_scores_of_the_pooled_validation_rows(tmp_path, rate):
+    flows = make_flows(3000)
+    edges = {f"e{n}": flows.where(flows.rows % 3 == n) for n in range(3)}
+    model, _ = train_federation(tmp_path, edges, alert={"false_positive_rate": rate})
+    held = [make_edge(name, own).shares(Settings()).validation for name, own in edges.items()]
+    scores = evaluate_model(model, Selection.joined(held), "cpu", None).scores
+    assert scores.confusion == progress_of(tmp_path).validation.confusion
+    assert rate is None or rate - 0.03 < scores.false_positive_rate <= rate
+
+
+@pytest.mark.parametrize(("last", "refits"), [(torch.nn.Identity, True), (torch.nn.Tanh, False)])
+def test_a_users_network_is_refitted_only_if_it_ends_in_a_linear_layer(last, refits):
+    from shared_models.networks.building import build_network
+    from tests.support import make_blueprint
+
+    def factory(features, classes):
+        return torch.nn.Sequential(torch.nn.Linear(features, classes), last())
+
+    network = build_network(make_blueprint(make_flows(100), model="my:net"), factory)
+    assert (network.output_layer() is not None) == refits
