@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedids.provisioning.certificates import as_openssh
-from shared_models.atomic import write_atomically
+from shared_models.atomic import folder_lock, write_atomically
 from shared_models.config_files import as_yaml
 from shared_models.deployment import flower_site
 from shared_models.deployment.node_config import EdgeConfig, GatewayConfig, split_address
@@ -78,7 +78,7 @@ def run_superlink(folder: NodeFolder, config: GatewayConfig) -> None:
         edges = folder.config(GatewayConfig).children
         if _is_open(host, port):
             raise RunError(f"{config.listen} is taken; change `superlink_port`")
-        with started(command, environment) as superlink:
+        with folder_lock(home, wait=True), started(command, environment) as superlink:
             _wait_until(lambda: _is_open(host, port), superlink, "the SuperLink")
             for name in edges:
                 key = folder.path / flower_site.SUPERNODE_KEYS / f"{name}.pub"
@@ -107,7 +107,7 @@ def _keep_running(once: Callable[[], None]) -> None:
 def _environment(folder: NodeFolder) -> dict[str, str]:
     """Flower's programs find each other on the PATH."""
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    return QUIET_ENVIRONMENT | {"PATH": path, "FLWR_HOME": str(folder.state / "flower")}
+    return QUIET_ENVIRONMENT | {"PATH": path, "FLWR_HOME": str(folder.path / flower_site.HOME)}
 
 
 def _flwr(environment: dict[str, str], *arguments: str) -> None:

@@ -1,12 +1,14 @@
 """The gateway as a ServerApp on its site's own SuperLink. It dials the cloud like any other."""
 
 import os
+import threading
 from functools import partial
 from pathlib import Path
 
 from gateway.node import run_gateway
 from gateway.supernodes import supernodes_of
-from shared_models.deployment.flower_site import FOLDER_VARIABLE
+from shared_models.atomic import folder_lock
+from shared_models.deployment.flower_site import FOLDER_VARIABLE, HOME
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.federation.flower import Context, Grid, ServerApp
 from shared_models.logs import log_to_standard_error
@@ -18,4 +20,11 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     log_to_standard_error(with_times=True)
     folder = NodeFolder(Path(os.environ[FOLDER_VARIABLE]), "gateway")
+    threading.Thread(target=_end_with_superlink, args=(folder,), daemon=True).start()
     run_gateway(folder, partial(supernodes_of, grid))
+
+
+def _end_with_superlink(folder: NodeFolder) -> None:
+    """Flower would leave this process retrying for ever, and holding the node's folder."""
+    with folder_lock(folder.path / HOME, wait=True):
+        os._exit(0)

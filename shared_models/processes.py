@@ -40,9 +40,17 @@ def started(
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
             process.wait(_SECONDS_TO_END)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        # Once the program is gone, a process with its id is a stranger's.
+        if process.returncode is None or not _exists(process.pid):
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def _exists(pid: int) -> bool:
+    with suppress(ProcessLookupError):
+        return bool(os.getpgid(pid))
+    return False
 
 
 def free_ports(count: int) -> list[int]:

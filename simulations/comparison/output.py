@@ -73,7 +73,15 @@ def write_comparison(
             charts = (
                 {} if study.sweep else saved(list(figures.plots_of(panel, study.score)), prefix)
             )
-            sections.append({"panel": panel, "tables": of_panel, "charts": charts})
+            sections.append(
+                {
+                    "panel": panel,
+                    "tables": of_panel,
+                    "charts": charts,
+                    "seeds": sorted({len(row.outcomes) for row in panel.rows}),
+                    "sources": list(dict.fromkeys(row.data for row in panel.rows)),
+                }
+            )
     page = template("comparison.html.j2").render(
         comparison=comparison,
         study=study,

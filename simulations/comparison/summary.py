@@ -26,6 +26,10 @@ class Row:
         """A score or a cost."""
         return significance.estimate([(o.scores | o.costs).get(key) for o in self.outcomes])
 
+    @property
+    def data(self) -> str:
+        return self.outcomes[0].data
+
 
 @dataclass(frozen=True)
 class Contrast:

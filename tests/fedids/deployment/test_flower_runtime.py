@@ -11,7 +11,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+import yaml
 
 from shared_models.federation.flower import QUIET_ENVIRONMENT
 from shared_models.model_folder import Model
@@ -20,7 +22,13 @@ from tests.deployments import Deployment, describe, wait_for
 from tests.support import read_edges, train_federation, weights_of, write_csv
 
 ROOT = Path(__file__).parents[3]
-TRAINING = {"rounds": 1, "local_epochs": 1}
+# Each message costs this runtime seconds, so there are few.
+TRAINING = {
+    "rounds": 1,
+    "local_epochs": 1,
+    "refit": {"round_trips": 0},
+    "alert": {"threshold": False},
+}
 
 
 def is_open(port):
@@ -36,6 +44,7 @@ def test_flwr_run_trains_on_stock_supernodes(tmp_path):
         f'[superlink]\ndefault = "test"\n'
         f'[superlink.test]\naddress = "127.0.0.1:{port}"\ninsecure = true\n'
     )
+    (tmp_path / "settings.yaml").write_text(yaml.safe_dump(TRAINING | {"rounds": 9}))
     data = {name: write_csv(tmp_path / f"{name}.csv", 300, seed=n) for n, name in enumerate("ab")}
     with ExitStack() as stack:
         stack.enter_context(
@@ -47,7 +56,7 @@ def test_flwr_run_trains_on_stock_supernodes(tmp_path):
             command = ["flower-supernode", "--insecure", f"--superlink=127.0.0.1:{port}"]
             command += [f"--port={node_port}", "--node-config", config]
             stack.enter_context(started(command, environment))
-        run_config = f'out="{tmp_path / "runs"}" nodes=2 set="rounds=1 local_epochs=1"'
+        run_config = f'out="{tmp_path / "runs"}" nodes=2 settings="{tmp_path / "settings.yaml"}" set="rounds=1"'
         done = subprocess.run(
             ["flwr", "run", ".", "--stream", "--run-config", run_config],
             cwd=ROOT,
@@ -94,3 +103,7 @@ def test_a_flower_site_trains_under_our_cloud_and_publishes_only_its_fleet_api(t
         assert status_of("/v1/control/list-runs") == 403
         assert status_of("/v1/fleet/../control/list-runs") == 403
         assert status_of("/v1/fleet/pull-messages") == 401
+
+        beneath = psutil.Process(site.processes["flower"].pid).children(recursive=True)
+        site.kill("flower")
+        wait_for(lambda: not [p for p in beneath if p.is_running() and p.status() != "zombie"], 60)
