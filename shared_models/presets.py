@@ -10,7 +10,7 @@ _PAPER: Values = {
     "local_epochs": 1,
     "refit": {"round_trips": 0},
     "alert": {"threshold": False},
-    "encoding": {"bins": 0, "embedding_width": 4, "clip": 10_000},
+    "encoding": {"embedding_width": 4, "clip": 10_000},
     "train": {
         "learning_rate": 1e-3,
         "schedule": "constant",

@@ -39,7 +39,7 @@ class EncodingSettings(Section):
     """`log-z` is a signed log1p, then a z-score."""
     clip: Positive = 8.0
     """Scaled values are cut to plus or minus this."""
-    bins: Annotated[int, Field(ge=0, le=256)] = 24
+    bins: Annotated[int, Field(ge=0, le=256)] = 0
     """Piecewise-linear quantile bins for each numeric feature; 0 for none."""
     one_hot_limit: Annotated[int, Field(ge=0)] = 16
     """A feature with more categories than this gets an embedding."""

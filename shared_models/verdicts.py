@@ -10,6 +10,7 @@ from shared_models.metrics import Confusion, Scores
 
 CUTS = np.linspace(-8, 8, 65)
 """The thresholds that can be chosen, as log-odds of an attack."""
+_SPARE_ALARMS = 0.005
 _SMOOTHING = np.array([1, 2, 3, 2, 1]) / 9
 
 
@@ -80,6 +81,9 @@ def choose_threshold(
         # Smoothed, so that no single row decides. Among equals, the one nearest to even odds.
         padded = np.pad([merit(s) for s in scores], len(_SMOOTHING) // 2, mode="edge")
         best = int(np.argmax(np.convolve(padded, _SMOOTHING, "valid") - 1e-4 * np.abs(CUTS)))
+        # Validation rows hold no unseen attack, and those score lower. So spend a few alarms.
+        while CUTS[best] > 0 and (scores[best - 1].false_positive_rate or 0) <= _SPARE_ALARMS:
+            best -= 1
     return Operating(float(1 / (1 + np.exp(-CUTS[best]))), scores[best])
 
 

@@ -51,7 +51,7 @@ class PcapSource(Source):
             from nfstream import NFStreamer
         except ImportError as error:
             raise InputError(
-                f"{self.name}: reading captures needs nfstream: pip install 'fedids[pcap]'"
+                f"{self.name}: reading captures needs nfstream: install fedids with [pcap]"
             ) from error
         streamer = NFStreamer(
             source=str(path),

@@ -56,7 +56,7 @@ def test_flwr_run_trains_on_stock_supernodes(tmp_path):
             command = ["flower-supernode", "--insecure", f"--superlink=127.0.0.1:{port}"]
             command += [f"--port={node_port}", "--node-config", config]
             stack.enter_context(started(command, environment))
-        run_config = f'out="{tmp_path / "runs"}" nodes=2 settings="{tmp_path / "settings.yaml"}" set="rounds=1"'
+        run_config = f'out="{tmp_path}/runs" settings="{tmp_path}/settings.yaml" set="rounds=1"'
         done = subprocess.run(
             ["flwr", "run", ".", "--stream", "--run-config", run_config],
             cwd=ROOT,

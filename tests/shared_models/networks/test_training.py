@@ -203,3 +203,15 @@ def test_gpus_are_shared_out_among_workers(monkeypatch):
     assert choose_device("auto").type == "cpu"
     with pytest.raises(InputError, match="no CUDA device"):
         choose_device("cuda")
+
+
+def test_quantile_bins_fill_up_in_order_and_each_holds_its_share_of_the_rows():
+    flows = make_flows(4000)
+    blueprint = make_blueprint(flows, encoding={"bins": 4})
+    inputs = build_network(blueprint).inputs
+    encoded = blueprint.encoder.bind(flows)(np.arange(len(flows)))
+    bins = inputs(*map(torch.from_numpy, encoded))[:, inputs.plain_width :].view(4000, 6, 4)
+    assert (bins.diff() <= 0).all()
+    np.testing.assert_allclose(
+        (bins > 0).float().mean(dim=0), [[1, 0.75, 0.5, 0.25]] * 6, atol=0.03
+    )
