@@ -10,6 +10,7 @@ from shared_models.metrics import Confusion, Scores
 
 CUTS = np.linspace(-8, 8, 65)
 """The thresholds that can be chosen, as log-odds of an attack."""
+_FEWEST_ROWS = 10
 _SPARE_ALARMS = 0.005
 _SMOOTHING = np.array([1, 2, 3, 2, 1]) / 9
 
@@ -74,7 +75,11 @@ def choose_threshold(
         Scores.of(confusion, classes.names, classes.benign)
         for confusion in _confusions(histogram, classes.benign)
     ]
-    if most_false_positives is not None:
+    rows = histogram.sum(axis=(1, 2)) // 2
+    benign_rows, attack_rows = rows[classes.benign].sum(), rows[~classes.benign].sum()
+    if benign_rows < _FEWEST_ROWS or (attack_rows < _FEWEST_ROWS and most_false_positives is None):
+        best = len(CUTS) // 2  # one kind of row alone would drive the threshold to an extreme
+    elif most_false_positives is not None:
         fits = [(s.false_positive_rate or 0) <= most_false_positives for s in scores]
         best = fits.index(True) if any(fits) else len(CUTS) - 1
     else:

@@ -85,6 +85,11 @@ class SimulationConfig(Settings, ReadOptions):
         return self
 
     @property
+    def own_device(self) -> str:
+        """For this process. A Ray cluster's GPUs may all be on other machines."""
+        return "auto" if (self.engine, self.device) == ("ray", "cuda") else self.device
+
+    @property
     def read_options(self) -> ReadOptions:
         return ReadOptions.model_validate(self.model_dump(include=set(ReadOptions.model_fields)))
 

@@ -36,7 +36,7 @@ def run_simulation(
     factory: NetworkFactory | None,
     observer: Observer,
 ) -> Run:
-    choose_device(config.device)
+    choose_device(config.own_device)
     refuse_without_tensorboard(wanted=config.tensorboard)
     scenario = lay_out(config, progress=observer.shows_reading)
     config = scenario.config
@@ -58,7 +58,7 @@ def run_simulation(
 
 def _test_and_report(scenario: Scenario, factory: NetworkFactory | None) -> Run:
     config, holdout = scenario.config, scenario.holdout
-    evaluation = evaluate_model(Model.load(config.out), holdout.test, config.device, factory)
+    evaluation = evaluate_model(Model.load(config.out), holdout.test, config.own_device, factory)
     evaluation.write_predictions(config.out / PREDICTIONS_FILE)
     progress = Checkpoint.load(config.out / CHECKPOINT_FILE).progress
     metrics = Metrics(
@@ -69,7 +69,7 @@ def _test_and_report(scenario: Scenario, factory: NetworkFactory | None) -> Run:
         test_rows_also_in_training=_copies(holdout.test, holdout.training),
         holdings=progress.holdings,
         gateways=scenario.gateways,
-        device=choose_device(config.device).type,
+        device=choose_device(config.own_device).type,
         versions=library_versions(),
         data_hashes=scenario.data_hashes,
         test_digests=[file.digest for file in holdout.test.table.files],
