@@ -95,6 +95,12 @@ class Cloud:
         if blueprint is None:
             survey = self._ask(grid, SURVEY, Request(self._settings)).reply.survey or survey
             blueprint = Blueprint.from_survey(survey, self._settings)
+            if any(survey.edges_with[name] < survey.edges for name in survey.common_features):
+                # Edges that lack a feature cannot train, so they must not shape the run either.
+                survey = self._ask(grid, SURVEY, Request(blueprint)).reply.survey or Survey()
+                blueprint = Blueprint.from_survey(survey, self._settings)
+            if unused := sorted(survey.edges_with.keys() - survey.common_features):
+                _log.warning("too few edges have these features: %.500s", ", ".join(unused))
         weights = read_weights(build_network(blueprint, self._factory))
         benign = tuple(sorted(survey.benign))
         progress = Progress(blueprint=blueprint, holdings=survey.holdings, benign=benign)

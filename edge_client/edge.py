@@ -89,7 +89,9 @@ class Edge:
         return self._shares[key]
 
     def _survey(self, request: Request, shares: Shares) -> Reply:
-        enough = len(shares.training) >= self._floor(request)
+        if isinstance(request.plan, Blueprint):
+            request.plan.encoder.bind(shares.training)  # refuses flows that lack its features
+        enough = np.count_nonzero(shares.training.label != UNLABELLED) >= self._floor(request)
         survey = Survey.of(shares.training, self.name) if enough else Survey()
         return Reply(rows=survey.rows, totals=Totals(edges=1), survey=survey)
 

@@ -56,6 +56,9 @@ class FileEdge:
 
     def _read(self) -> None:
         options = self._options
-        self._table = read_flows(options.data, options.read_options)
+        table = read_flows(options.data, options.read_options)
+        if not table.labels:
+            raise InputError(f"the flows of {self._name} have no labels; name them with --label")
+        self._table = table
         flows = Selection.whole(self._table)
         self._edge = Edge(self._name, flows, self._workbench, fewest_rows=options.fewest_rows)

@@ -76,6 +76,8 @@ def compare(
     from simulations.comparison.plan import CompareOptions
 
     paths = as_paths(sources)
+    if absent := [path for path in paths if not path.exists()]:
+        raise InputError(f"no such config file or run folder: {absent[0]}")
     if len(paths) > 1 or any(path.is_dir() for path in paths):
         if models or resume:
             raise InputError("finished runs are compared as they are, without --models or --resume")

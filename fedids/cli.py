@@ -1,6 +1,7 @@
 """The command line. Exit status: 0 done, 2 bad input, 1 a failed run, 130 interrupted."""
 
 import io
+import os
 import signal
 import sys
 from typing import Annotated
@@ -41,6 +42,8 @@ def _root(
 
 
 def main() -> None:
+    # Threads that spin while they wait make PyTorch many times slower on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     log_to_standard_error()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="replace")

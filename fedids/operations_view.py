@@ -23,7 +23,10 @@ _WHAT_TO_DO = {
 def show_changes(changes: Sequence[Change], out: Path) -> None:
     for change in changes:
         if change.action == "revoked":
-            print(f"revoked   {change.node}: in force once its parent has the updated folder")
+            print(
+                f"revoked   {change.node}: in force once its parent has the updated folder;"
+                f" its own is now in {out / 'authority' / 'revoked'}"
+            )
         elif change.action != "unchanged":
             keyless = "" if change.has_key else " (it has no key here; the box keeps its own)"
             print(f"{change.action:9} {out / change.node}: {_WHAT_TO_DO[change.action]}{keyless}")
@@ -38,6 +41,8 @@ def show_status(status: NodeStatus) -> None:
         table.add_column(title, justify="right" if title == "Rows" else "left", overflow="fold")
     for branch, node in _tree(status, "", ""):
         states = ("stopped", "running") if node is status else ("away", "connected")
+        if node.model and node.round == node.rounds:
+            states = ("stopped", "finished")
         cells = (
             states[node.connected],
             f"{node.round}/{node.rounds}" if node.rounds else str(node.round or "-"),

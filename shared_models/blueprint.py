@@ -21,7 +21,7 @@ class Blueprint(Section):
     def from_survey(cls, survey: Survey, settings: Settings) -> Self:
         if survey.rows == 0:
             raise InputError(
-                f"no edge has the {settings.survey_min_rows} training rows that the survey needs;"
+                f"no edge has the {settings.survey_min_rows} labelled rows that the survey needs;"
                 " use fewer edges or more data"
             )
         window = settings.window.settled(ordered=2 * survey.ordered_rows > survey.rows)

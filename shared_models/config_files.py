@@ -102,6 +102,12 @@ def _explain(form: type[BaseModel], error: ValidationError) -> str:
         known = list(_keys(form, first["loc"]))
         last = str(first["loc"][-1])
         near = [name for name in known if name.rpartition(".")[2] == last]
+        section = key.removesuffix(last)
+        beside = [n.removeprefix(section) for n in known if section and n.startswith(section)]
+        if section and not near:
+            near = [section + name for name in difflib.get_close_matches(last.lower(), beside, n=1)]
+            if not near:
+                return f"unknown setting {key!r}; {section[:-1]} has {', '.join(beside)}"
         near = near or difflib.get_close_matches(key.lower(), known, n=1)
         return f"unknown setting {key!r}" + (f"; did you mean {near[0]!r}?" if near else "")
     if first["type"] == "missing":

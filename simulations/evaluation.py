@@ -32,6 +32,8 @@ from simulations.ranking import Ranking
 from simulations.report.phrases import spreadsheet_text
 from simulations.run_folder import stored_config
 
+_ANY_ATTACK = {"1", "abnormal", "anomaly", "attack", "malicious", "malware", "true"}
+
 
 class UnseenAttacks(BaseModel):
     """Attacks whose label is not among the training rows. They count in all other scores too."""
@@ -92,7 +94,9 @@ def evaluate_run(
         stored = stored_config(run)
         of_run |= {key: stored[key] for key in ReadOptions.model_fields.keys() & stored}
     options = checked(ReadOptions, {**of_run, "max_rows": None, **reading})
-    schema = model.blueprint.encoder.source_schema
+    # Portable features are worked out from a file's columns, and are not among them.
+    is_portable = of_run["features"] == options.features == "portable"
+    schema = None if is_portable else model.blueprint.encoder.source_schema
     table = read_flows(data, options, schema=schema, progress=progress)
     return evaluate_model(model, Selection.whole(table), device, factory)
 
@@ -116,8 +120,14 @@ def evaluate_model(
 def evaluate_logits(
     logits: NDArray[np.float32], threshold: float | None, blueprint: Blueprint, flows: Selection
 ) -> Evaluation:
-    verdicts = Verdicts.of(logits, blueprint.classes.benign, threshold)
-    names, benign, true = _with_new_classes(blueprint.classes, flows)
+    classes = blueprint.classes
+    verdicts = Verdicts.of(logits, classes.benign, threshold)
+    if _names_no_attack(classes, flows):
+        alarms = ~classes.benign[verdicts.predicted]
+        verdicts = Verdicts(alarms.astype(np.int64), verdicts.log_odds)
+        logits = np.column_stack([np.zeros_like(verdicts.log_odds), verdicts.log_odds])
+        classes = classes.as_binary()
+    names, benign, true = _with_new_classes(classes, flows)
     scores = Scores.of(count_confusion(true, verdicts.predicted, len(names)), names, benign)
     alarm = ~benign[verdicts.predicted]
     attack = (true != UNLABELLED) & ~benign[true]
@@ -125,12 +135,21 @@ def evaluate_logits(
         TestScores(
             **dict(scores),
             **dict(Ranking.of_logits(logits, verdicts.log_odds, true, attack)),
-            unseen_attacks=_unseen_attacks(blueprint.classes, flows, alarm),
+            unseen_attacks=_unseen_attacks(classes, flows, alarm),
             windows=_window_verdicts(flows, blueprint.settings.window, attack, alarm),
         ),
         flows,
         true,
         verdicts,
+    )
+
+
+def _names_no_attack(classes: ClassList, flows: Selection) -> bool:
+    """Whether the labels say only benign or attack, so that only that can be scored."""
+    attacks = [label for label in flows.table.labels if not label.benign]
+    return bool(attacks) and all(
+        spelling_key(label.class_name) in _ANY_ATTACK and classes.index_of(label) == UNLABELLED
+        for label in attacks
     )
 
 
@@ -154,7 +173,7 @@ def _with_new_classes(
 def _unseen_attacks(
     classes: ClassList, flows: Selection, alarm: NDArray[np.bool_]
 ) -> UnseenAttacks:
-    seen = set(map(spelling_key, classes.seen_labels))
+    seen = set(map(spelling_key, classes.seen_labels)) | _ANY_ATTACK
     labels = flows.table.labels
     is_new = [not label.benign and spelling_key(label.name) not in seen for label in labels]
     unseen = np.array([*is_new, False])[flows.label]

@@ -6,7 +6,14 @@ import numpy as np
 
 from shared_models.errors import InputError
 from shared_models.flows.selection import Selection
-from shared_models.flows.splits import Mask, SplitKind, class_codes, has_clock, hold_out
+from shared_models.flows.splits import (
+    Mask,
+    SplitKind,
+    after_first_of_each_class,
+    class_codes,
+    has_clock,
+    hold_out,
+)
 from shared_models.flows.table import UNLABELLED, FlowTable
 from shared_models.seeds import derive_rng
 from simulations.config import SimulationConfig
@@ -43,10 +50,18 @@ def hold_out_test(data: FlowTable, test: FlowTable | None, config: SimulationCon
         kind = config.split
     elif not has_clock(flows):
         kind, why = "grouped", " (the flows have no times)"
-    elif fault := _fault_of_cut(flows, split("time")):
-        kind, why = "grouped", f" (a cut by time would {fault})"
     else:
-        kind = "time"
+        planned = split("time")
+        later = after_first_of_each_class(flows, planned)
+        cut = later if 2 * later.sum() >= planned.sum() else planned
+        if fault := _fault_of_cut(flows, cut):
+            kind, why = "grouped", f" (a cut by time would {fault})"
+        elif cut.sum() < planned.sum():
+            why = " (the cut is later than usual, so that every class is trained on)"
+            description = _DESCRIPTIONS["time"].format(share=cut.mean()) + why
+            return Holdout(flows.where(~cut), flows.where(cut), "time", description)
+        else:
+            kind = "time"
     held = split(kind)
     if not held.any():
         raise InputError(

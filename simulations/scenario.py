@@ -95,6 +95,12 @@ def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
     partition = config.partition
     if partition == "auto":
         partition = "time" if in_order else "dirichlet"
+    in_order = in_order and partition in _KEEP_RUNS_OF_FLOWS
+    if config.window.spans_flows and not in_order:
+        raise InputError(
+            "windows need --split time, and a --partition that keeps runs of flows together"
+            f" ({', '.join(_KEEP_RUNS_OF_FLOWS)})"
+        )
     edges = _edge_count(flows, config, partition)
     gateways = min(_USUAL_GATEWAYS, edges) if config.gateways == "auto" else config.gateways
     if gateways > edges:
@@ -105,7 +111,7 @@ def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
             "partition": partition,
             "edges": edges,
             "gateways": gateways,
-            "window": config.window.settled(ordered=in_order and partition in _KEEP_RUNS_OF_FLOWS),
+            "window": config.window.settled(ordered=in_order),
         }
     )
 

@@ -21,7 +21,7 @@ from fedids.commands.options import (
 )
 from shared_models.logs import log_to_standard_error
 
-app = typer.Typer()
+app = typer.Typer(rich_markup_mode=None)
 Folder = Annotated[Path, typer.Argument(metavar="DIR")]
 
 

@@ -21,7 +21,7 @@ from fedids.commands.options import (
     with_options_of,
 )
 
-app = typer.Typer()
+app = typer.Typer(rich_markup_mode=None)
 
 
 @app.command()

@@ -132,6 +132,9 @@ class Federation(Section):
         if kept := {name.lower() for name in names} & {CLOUD, AUTHORITY}:
             raise ValueError(f"the name {kept.pop()!r} is taken by fedids; choose another")
         _refuse_repeats(names)
+        addresses = Counter(server.address for server in (self.cloud, *self.gateways.values()))
+        if (most := addresses.most_common(1)[0])[1] > 1:
+            raise ValueError(f"two nodes have the address {most[0]}")
         return self
 
     def options_of(self, edge: EdgeEntry) -> dict[str, Any]:

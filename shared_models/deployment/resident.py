@@ -35,6 +35,7 @@ class Resident:
         self._facts: dict[str, object] = {"model": model.version if model else None}
         self._problems: dict[str, str] = {}
         self._said_once: set[str] = set()
+        self._said_at: dict[str, float] = {}
         self._written: NodeStatus | None = None
         self._reminded = time.monotonic()
 
@@ -49,6 +50,7 @@ class Resident:
             self._problems.pop(topic, None)
         elif self._problems.get(topic) != text:
             self._problems[topic] = text
+            self._said_at[topic] = time.monotonic()
             _log.warning("%s", text)
 
     def status(self) -> NodeStatus:
@@ -93,11 +95,14 @@ class Resident:
                     _log.exception("a regular chore failed")
 
     def _remind(self) -> None:
-        if time.monotonic() - self._reminded >= _REMIND_SECONDS:
-            self._reminded = time.monotonic()
-            for topic, text in self._problems.copy().items():
-                if topic not in self._said_once:
-                    _log.warning("still: %s", text)
+        now = time.monotonic()
+        for topic, text in self._problems.copy().items():
+            is_due = now - self._said_at.get(topic, now) >= _REMIND_SECONDS
+            if is_due and topic not in self._said_once:
+                self._said_at[topic] = now
+                _log.warning("still: %s", text)
+        if now - self._reminded >= _REMIND_SECONDS:
+            self._reminded = now
             with suppress(ValueError, OSError):  # files that are being copied show next time
                 self._look_at_expiry(NodeFolder(self.folder.path))
 

@@ -34,7 +34,7 @@ class Request:
     """Complete in itself, so a node that has just joined or restarted can answer it."""
 
     plan: Settings | Blueprint
-    """Settings for the survey, and the blueprint that came of it from then on."""
+    """Settings for the survey, and the blueprint that came of it after."""
     arrays: Arrays = field(default_factory=dict)
     cloud_round: int = 0
     gateway_round: int = 1

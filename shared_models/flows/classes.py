@@ -72,6 +72,17 @@ class ClassList(Section):
         """With more classes, the histograms that set it would not fit a message."""
         return 0 < int(self.benign.sum()) < len(self) <= _MOST_FOR_A_THRESHOLD
 
+    def as_binary(self) -> Self:
+        members = tuple(
+            FlowClass(
+                name=binary_name(benign),
+                benign=benign,
+                training_rows=sum(m.training_rows for m in self.members if m.benign == benign),
+            )
+            for benign in (True, False)
+        )
+        return self.model_copy(update={"task": "binary", "members": members})
+
     def index_of(self, label: Label) -> int:
         """The label's class, or UNLABELLED if the list has none for it."""
         name = binary_name(label.benign) if self.task == "binary" else label.class_name

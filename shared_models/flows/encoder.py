@@ -19,6 +19,7 @@ from shared_models.settings import EncodingSettings, Section
 UNKNOWN_CATEGORY = 0
 _SMALLEST_SPREAD = 1e-30
 _ROWS_IN_CACHE = 2048
+_LEAST_SHARED = 0.75
 _Float = TypeVar("_Float", bound=np.floating)
 
 
@@ -55,11 +56,15 @@ class Encoder(Section):
     @classmethod
     def from_survey(cls, survey: Survey, settings: EncodingSettings) -> Self:
         """Use the features that most edges have, by name, so column order never matters."""
-        shared = sorted(name for name, n in survey.edges_with.items() if 2 * n > survey.edges)
+        shared = survey.common_features
         numeric = [name for name in shared if survey.numeric.get(name)]
         categorical = [n for n in shared if n in survey.categorical and n not in numeric]
-        if not numeric and not categorical:
-            raise InputError("the edges have no feature in common; try --features portable")
+        usual = sum(survey.edges_with.values()) / max(survey.edges, 1)
+        if len(shared) < _LEAST_SHARED * usual or not (numeric or categorical):
+            raise InputError(
+                f"the edges have different kinds of flows: they average {usual:.0f} features,"
+                f" and most share only {len(shared)}; train with `features: portable`"
+            )
         return cls(
             logarithmic=settings.scaling == "log-z",
             clip=settings.clip,

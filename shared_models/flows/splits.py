@@ -37,10 +37,13 @@ def hold_out_validation(
 ) -> Mask:
     """Like ``hold_out``, but a cut by time moves later rather than take a class out of training."""
     held = hold_out(flows, kind, share, rng)
-    if kind == "time" and held.any():
-        clock, classes = clock_of(flows), class_codes(flows)
-        held &= clock > max(clock[classes == code].min() for code in np.unique(classes))
-    return held
+    return after_first_of_each_class(flows, held) if kind == "time" and held.any() else held
+
+
+def after_first_of_each_class(flows: Selection, held: Mask) -> Mask:
+    clock, classes = clock_of(flows), class_codes(flows)
+    late: Mask = clock > max(clock[classes == code].min() for code in np.unique(classes))
+    return held & late
 
 
 def has_clock(flows: Selection) -> bool:

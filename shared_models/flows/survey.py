@@ -48,6 +48,11 @@ class Survey(BaseModel):
     labels: frozenset[Name] = frozenset()
     """The labels as the data spells them, so that an unseen attack can be told later."""
 
+    @property
+    def common_features(self) -> list[str]:
+        """Those that most edges have."""
+        return sorted(name for name, edges in self.edges_with.items() if 2 * edges > self.edges)
+
     @classmethod
     def of(cls, flows: Selection, edge: str) -> Self:
         table = flows.table

@@ -37,7 +37,8 @@ def answer(panels: Sequence[Panel], score: str) -> str:
         f"{what} of {subject} is {_value(lead, score)},"
         f" with {_value(lead, 'false_positive_rate')} false positives"
     )
-    return opening + (f": {', and '.join(gaps)}." if gaps else ".")
+    apart = "" if first.shares_test_rows else " Not all runs were tested on the same rows."
+    return opening + (f": {', and '.join(gaps)}." if gaps else ".") + apart
 
 
 def _value(row: Row, key: str) -> str:

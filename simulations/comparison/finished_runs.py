@@ -33,9 +33,10 @@ def outcomes_of(
     outcomes = [
         _outcome(run, config, test, reading) for run, config in zip(runs, configs, strict=True)
     ]
-    # Runs share a row only if they differ in nothing but the seed.
+    # Runs share a row only if they differ in nothing but the seed. Others go by their folder.
     rows: dict[tuple[str, str], list[tuple[dict[str, Any], set[int]]]] = {}
-    for one, config in zip(outcomes, configs, strict=True):
+    firsts: dict[tuple[str, str, int], str] = {}
+    for run, one, config in zip(runs, outcomes, configs, strict=True):
         ignored = _OF_THE_MACHINE | FREE_ON_RESUMING | {"seed"}
         setup = {key: value for key, value in config.items() if key not in ignored}
         kinds = rows.setdefault((one.name, one.arm), [])
@@ -44,10 +45,9 @@ def outcomes_of(
             kinds.append((setup, set()))
         kinds[number][1].add(one.seed)
         if number:
-            first = kinds[0][0]
-            differing = [key for key in setup if setup[key] != first.get(key)][:2]
-            shown = [f"{k} {setup[k]}" if np.isscalar(setup[k]) else k for k in differing]
-            one.name += f" #{number + 1} ({', '.join(shown) or 'again'})"
+            one.name += (
+                f" #{number + 1} ({firsts.setdefault((one.name, one.arm, number), run.name)})"
+            )
     return outcomes
 
 

@@ -55,6 +55,12 @@ class Panel:
         return next((row for row in self.rows if (row.name, row.arm) == (name, arm)), None)
 
     @property
+    def shares_test_rows(self) -> bool:
+        """Whether each row has some test rows in common with the first."""
+        first, *others = ({one.test_set for one in row.outcomes} for row in self.rows)
+        return all(first & other for other in others)
+
+    @property
     def leading(self) -> Row:
         """The first model, in its most federated arm."""
         return _leading(self.rows)

@@ -64,7 +64,8 @@ def class_table(panel: Panel) -> Table:
     def mean(row: Row, name: str, key: str) -> float | None:
         return mean_of([getattr(one.per_class.get(name), key, None) for one in row.outcomes])
 
-    rows = [["Test rows", *(f"{mean(panel.rows[0], n, 'support') or 0:,.0f}" for n in names)]]
+    support = [f"{mean(panel.rows[0], name, 'support') or 0:,.0f}" for name in names]
+    rows = [["Test rows", *support]] if panel.shares_test_rows else []
     for row in panel.rows:
         f1 = [mean(row, name, "f1") for name in names]
         rows.append([row.label, *("n/a" if one is None else f"{100 * one:.1f}" for one in f1)])

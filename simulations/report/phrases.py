@@ -26,6 +26,6 @@ def describe_windows(window: WindowSettings, order: str) -> str:
     if window.mode == "seconds":
         return f"{window.seconds:g} s of flows, with a stride of {window.stride_seconds:g} s"
     if order == "capture":
-        return "one flow each"
+        return "one flow each; longer ones need --split time and a partition that keeps the order"
     arranged = "shuffled" if order == "shuffled" else "in blocks by label"
     return f"one flow each, since the rows are {arranged} and so have no time order"

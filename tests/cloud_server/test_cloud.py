@@ -5,6 +5,7 @@ import pytest
 
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE
 from shared_models.errors import InputError
+from shared_models.flows.table import Schema
 from shared_models.model_folder import Model
 from shared_models.networks.building import build_network
 from shared_models.networks.weights import read_tensors
@@ -67,3 +68,24 @@ def test_damaged_and_newer_files_are_refused_by_name(tmp_path):
     (tmp_path / CHECKPOINT_FILE).write_bytes(b"half a checkpoint")
     with pytest.raises(InputError, match=r"checkpoint\.safetensors is damaged"):
         train_federation(tmp_path, EDGES)
+
+
+def of_another_sensor(**fields):
+    schema = Schema(("size_a", *"vwxyz"), ("proto", "app"))
+    return make_flows(300, schema=schema, classes=("ok", "mirai", "c&c"), **fields)
+
+
+def test_edges_with_little_in_common_are_refused(tmp_path):
+    with pytest.raises(InputError, match="most share only 2; train with `features: portable`"):
+        train_federation(tmp_path, {"a": EDGES["a"], "b": of_another_sensor()})
+
+
+@pytest.mark.parametrize("label", [None, [-1] * 300])
+def test_an_edge_with_other_features_or_no_labels_shapes_nothing(tmp_path, label):
+    alone, _ = train_federation(tmp_path / "a", EDGES)
+    joined, history = train_federation(
+        tmp_path / "b", EDGES | {"c": of_another_sensor(label=label)}
+    )
+    assert joined.blueprint == alone.blueprint
+    np.testing.assert_equal(joined.tensors, alone.tensors)
+    assert "lack features of the model" in history[0].left_out["c"]

@@ -13,6 +13,7 @@ import torch
 from sklearn import metrics
 
 import fedids as api
+from simulations.synthetic import write_synthetic_logs
 from tests.support import (
     CLASSES,
     FEDIDS,
@@ -193,3 +194,37 @@ def test_a_mistake_gets_one_line_and_status_2(tmp_path, arguments, complaint):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert complaint in done.stderr
     assert not any(tmp_path.iterdir())
+
+
+def test_labels_that_say_only_attack_are_scored_on_just_that(run, test_csv, tmp_path):
+    flows = pd.read_csv(test_csv)
+    flows.assign(kind=flows.kind.where(flows.kind == "benign", "Anomaly")).to_csv(
+        tmp_path / "binary.csv", index=False
+    )
+    named, binary = (api.evaluate(run, path) for path in (test_csv, tmp_path / "binary.csv"))
+    assert list(binary.per_class) == ["benign", "attack"]
+    assert binary.per_class["attack"].recall == named.attack_recall
+    assert (binary.false_positive_rate, binary.unseen_attacks.rows) == (
+        named.false_positive_rate,
+        0,
+    )
+
+
+def test_a_portable_model_scores_another_kind_of_file(tmp_path):
+    write_synthetic_logs(tmp_path / "zeek")
+    log = min((tmp_path / "zeek").iterdir())
+    run = api.simulate(
+        data=log,
+        test=log,
+        out=tmp_path / "run",
+        features="portable",
+        max_rows=1000,
+        rounds=1,
+        edges=2,
+    )
+    assert api.evaluate(run.folder, log, device="cpu") == run.test
+    columns = "IPV4_SRC_ADDR,L4_SRC_PORT,IPV4_DST_ADDR,L4_DST_PORT,PROTOCOL,L7_PROTO,IN_BYTES,"
+    columns += "OUT_BYTES,IN_PKTS,OUT_PKTS,TCP_FLAGS,FLOW_DURATION_MILLISECONDS,Label,Attack\n"
+    row = "10.0.0.1,5000,10.0.0.2,443,6,91.0,900,4000,8,9,27,120,0,Benign\n"
+    (tmp_path / "netflow.csv").write_text(columns + row * 20)
+    assert api.evaluate(run.folder, tmp_path / "netflow.csv").rows == 20

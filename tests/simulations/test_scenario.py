@@ -38,6 +38,8 @@ def test_capture_order_gets_a_cut_by_time_stretches_of_time_and_windows(logs):
 @pytest.mark.parametrize("setting", [{"split": "random"}, {"partition": "iid"}])
 def test_a_split_or_partition_that_breaks_runs_gets_no_windows(logs, setting):
     assert scenario_of(logs, **setting).config.window.mode == "single"
+    with pytest.raises(InputError, match="windows need --split time"):
+        scenario_of(logs, window={"mode": "flows"}, **setting)
 
 
 @pytest.mark.parametrize("in_blocks", [False, True])
@@ -68,6 +70,17 @@ def test_auto_does_not_cut_by_time_if_that_takes_a_class_out_of_training(logs, t
     holdout = scenario_of(tmp_path).holdout
     assert holdout.kind == "grouped"
     assert "leave a class out of training" in holdout.description
+
+
+def test_auto_moves_the_cut_a_little_to_keep_a_class_in_training(logs, tmp_path):
+    lines = min(logs.iterdir()).read_text().splitlines()
+    late = int(0.85 * len(lines))
+    lines[late] = "\t".join([*lines[late].split("\t")[:-2], "Malicious", "Worm"])
+    (tmp_path / "conn.log").write_text("\n".join(lines) + "\n")
+    holdout = scenario_of(tmp_path).holdout
+    assert holdout.kind == "time"
+    assert len(holdout.test) / len(lines) == pytest.approx(0.15, abs=0.01)
+    assert len(set(holdout.training.label)) == len(holdout.training.table.labels)
 
 
 @pytest.mark.parametrize(
