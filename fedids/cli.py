@@ -8,12 +8,16 @@ from typing import Annotated
 
 import click
 import typer
+import typer.core
 
 import fedids
 from fedids.commands import operations, research
 from shared_models.errors import InputError, RunError
 from shared_models.logs import log_to_standard_error
 from shared_models.text import printable
+
+# Help is plain text, but where rich is installed typer still loads it, and prints `\[required]`.
+typer.core.HAS_RICH = False
 
 app = typer.Typer(
     help="Federated intrusion detection for IoT networks.",

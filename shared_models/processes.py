@@ -1,6 +1,5 @@
 """Programs that this process starts, and that end when it does."""
 
-import ctypes
 import os
 import signal
 import socket
@@ -8,12 +7,16 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import IO
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-_PR_SET_PDEATHSIG = 1
+_TETHER = """
+import ctypes, os, signal, sys
+ctypes.CDLL(None).prctl(1, int(signal.SIGTERM))  # PR_SET_PDEATHSIG
+os.execvp(sys.argv[1], sys.argv[1:])
+"""
+"""A program of its own, since `preexec_fn` forks, and gRPC's fork handlers can crash the child."""
 _SECONDS_TO_END = 10
 
 
@@ -22,9 +25,8 @@ def started(
     command: Sequence[str | Path], environment: Mapping[str, str], output: IO[bytes] | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Ends the program and its own children afterwards. On Linux, also if we are killed."""
-    on_our_death = None
     if sys.platform == "linux":
-        on_our_death = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
+        command = [sys.executable, "-IS", "-c", _TETHER, *command]
     process = subprocess.Popen(
         command,
         env=os.environ | dict(environment),
@@ -32,7 +34,6 @@ def started(
         stdout=output,
         stderr=output,
         start_new_session=True,
-        preexec_fn=on_our_death,
     )
     try:
         yield process

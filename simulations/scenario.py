@@ -41,7 +41,7 @@ class Scenario:
         config, holdout = self.config, self.holdout
         skew = f" {config.alpha:g}" if config.partition in ("dirichlet", "quantity") else ""
         return (
-            f"{self.table.findings.dataset}: {len(holdout.training):,} flows on"
+            f"Data: {self.table.findings.dataset}, {len(holdout.training):,} flows on"
             f" {config.edges} edges ({config.partition}{skew})."
             f" Tested on {len(holdout.test):,} flows: {holdout.description}."
         )

@@ -1,9 +1,12 @@
 """The refit of the output layer, and the alert threshold."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from scipy.optimize import minimize
+from scipy.special import expit, logit
 
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
@@ -96,7 +99,10 @@ def test_summed_histograms_give_the_scores_of_the_pooled_validation_rows(tmp_pat
     held = [make_edge(name, own).shares(Settings()).validation for name, own in edges.items()]
     scores = evaluate_model(model, Selection.joined(held), "cpu", None).scores
     assert scores.confusion == progress_of(tmp_path).validation.confusion
-    assert rate is None or rate - 0.03 < scores.false_positive_rate <= rate
+    if rate is not None:
+        lower = replace(model, threshold=expit(logit(model.threshold) - 0.25))
+        laxer = evaluate_model(lower, Selection.joined(held), "cpu", None).scores
+        assert scores.false_positive_rate <= rate < laxer.false_positive_rate
 
 
 @pytest.mark.parametrize(("last", "refits"), [(torch.nn.Identity, True), (torch.nn.Tanh, False)])

@@ -36,3 +36,34 @@ def test_shuffling_the_unsw_nb15_test_rows_does_not_move_ogg(real_data, tmp_path
     assert run.test.accuracy > 0.9
     shuffled = fedids.evaluate(run.folder, tmp_path / "shuffled.csv")
     assert shuffled.accuracy == pytest.approx(run.test.accuracy, abs=0.001)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "bot-iot",
+        "cic-ddos2019/combined_data.csv.gz",
+        "cic-ddos2019/DrDoS_DNS.part.172.parquet",
+        "cic-ddos2019/DrDoS_NTP.part.67.parquet",
+        "cicids2017/derived/cic_0.01km.csv.gz",
+        "cicids2017/derived/web_attacks_balanced.csv.gz",
+        "cicids2017/MachineLearningCVE/cicids2017_sample.csv.gz",
+        "cicids2017/MachineLearningCVE/th1.csv.gz",
+        "cicids2017/TrafficLabelling",
+        "cicids2017-improved",
+        "cse-cic-ids2018",
+        "iot-23",
+        "nf-bot-iot-v2",
+        "nf-unsw-nb15-v1",
+        "nsl-kdd/KDDTest-21.arff.gz",
+        "rt-iot2022",
+        "ton-iot",
+        "unsw-nb15/UNSW_NB15_testing-set.csv.gz",
+        "ustc-tfc2016",
+    ],
+)
+def test_each_labelled_set_trains_as_it_ships(real_data, tmp_path, path):
+    run = fedids.simulate(data=real_data / path, out=tmp_path, rounds=1, local_epochs=1)
+    assert len(run.test.per_class) >= 2
+    assert run.test.roc_auc > 0.5
+    assert not run.history[0].left_out
