@@ -16,7 +16,7 @@ from simulations.comparison.tables import in_points
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 TEXT = Path(__file__).with_name("results.md.in")
-PAPER_ROWS = 8000
+PAPER_ROWS = 4000
 
 NSL = {"data": "nsl-kdd/KDDTrain+.txt.gz"}
 NSL_TEST = NSL | {"test": "nsl-kdd/KDDTest+.txt.gz"}
@@ -138,13 +138,20 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--paper-seeds", type=int, default=1, help="for the slow paper preset")
     parser.add_argument("--paper-rows", type=int, default=PAPER_ROWS, help="0 takes all rows")
+    parser.add_argument("--skip", nargs="+", default=(), choices=["skew", "presets", "claims"])
     given = parser.parse_args()
     runs = Runs(given.data, given.out, given.seeds)
+    tables = {
+        "targets": target_rows(runs),
+        "skew": skew_rows(runs),
+        "presets": preset_rows(runs, given.paper_rows or None, given.paper_seeds),
+        "claims": claim_rows(runs),
+    }
     parts = {
-        "targets": markdown(target_rows(runs)),
-        "skew": markdown(skew_rows(runs)),
-        "presets": markdown(preset_rows(runs, given.paper_rows or None, given.paper_seeds)),
-        "claims": markdown(claim_rows(runs)),
+        name: markdown([["Not measured"]] if name in given.skip else rows)
+        for name, rows in tables.items()
+    }
+    parts |= {
         "seeds": given.seeds,
         "paper_seeds": f"{given.paper_seeds} seed{'s' * (given.paper_seeds > 1)}",
         "paper_rows": f"at most {given.paper_rows:,} rows" if given.paper_rows else "all rows",

@@ -197,7 +197,7 @@ class Settings(Section):
     local_epochs: Count | Literal["auto"] = "auto"
     """Passes that an edge makes in a round. `auto` is 1, and up to 5 for small federations."""
     batch_size: Count = 128
-    """Flows in a training step; a batch holds at least one whole window."""
+    """Flows in a training step; with windows, a step takes up to 8 even if that is more."""
     seed: Annotated[int, Field(ge=0)] = 0
     """Every random draw derives from it."""
     deadline: Positive | None = None

@@ -20,6 +20,8 @@ from shared_models.networks.blocks import Block, encode_windows
 from shared_models.settings import TrainSettings
 
 _BLOCK_FLOWS = 1 << 16
+_FEWEST_WINDOWS = 8
+"""In a batch. A recurrent layer takes nearly as long over one window as over eight."""
 
 
 @dataclass(frozen=True)
@@ -125,9 +127,9 @@ def _shuffled_blocks(
 
 
 def _batches(block: Block, batch_size: int, device: torch.device) -> Iterator[tuple[Tensor, ...]]:
-    """Batches of about one size, none larger than asked."""
+    """Batches of about one size."""
     windows, length = block.targets.shape
-    count = math.ceil(windows / max(batch_size // length, 1))
+    count = math.ceil(windows / max(batch_size // length, 1 if length == 1 else _FEWEST_WINDOWS))
     tensors = [torch.from_numpy(array).to(device).tensor_split(count) for array in block]
     for batch in zip(*tensors, strict=True):
         # Batch norm refuses a single flow. Two copies have the same mean loss.

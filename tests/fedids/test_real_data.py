@@ -18,7 +18,7 @@ def test_nsl_kdd_reaches_76_percent_on_its_test_file(real_data, tmp_path):
 
 def test_ogg_trains_on_windows_of_the_raw_unsw_nb15_file(real_data, tmp_path):
     data = real_data / "unsw-nb15" / "UNSW-NB15_1.head20000.csv.gz"
-    run = fedids.simulate(data=data, model="ogg", rounds=6, out=tmp_path)
+    run = fedids.simulate(data=data, model="ogg", out=tmp_path)
     assert (run.config.split, run.config.window.mode) == ("time", "flows")
     assert run.test.attack_recall > 0.5
     assert run.test.false_positive_rate < 0.05

@@ -87,7 +87,9 @@ def test_ray_survives_a_lost_node_with_no_shared_disk(local, tmp_path):
 
 def test_ray_trains_nsl_kdd_to_the_weights_of_the_local_engine(real_data, tmp_path):
     data = real_data / "nsl-kdd" / "KDDTrain+.txt.gz"
-    run = api.simulate(data=data, out=tmp_path / "local", edges=4, gateways=2, device="cpu")
+    run = api.simulate(
+        data=data, out=tmp_path / "local", edges=4, gateways=2, rounds=4, device="cpu"
+    )
     run_on_two_ray_nodes(run.folder, tmp_path / "run", tmp_path / "cache")
     assert weights_of(tmp_path / "run") == weights_of(run.folder)
 

@@ -83,7 +83,9 @@ def test_packet_loss_changes_no_weight_and_a_cut_off_gateway_catches_up(flows_cs
 
 def test_nsl_kdd_trains_to_the_weights_of_the_simulation(real_data, tmp_path):
     data = real_data / "nsl-kdd" / "KDDTrain+.txt.gz"
-    run = fedids.simulate(data=data, out=tmp_path / "run", edges=4, gateways=2, device="cpu")
+    run = fedids.simulate(
+        data=data, out=tmp_path / "run", edges=4, gateways=2, rounds=4, device="cpu"
+    )
     with deployed_like(run, tmp_path) as site:
         site.start()
         wait_for(lambda: site.have_the_model(*site.names), 900)
