@@ -18,6 +18,7 @@ from shared_models.flows.table import UNLABELLED, FlowTable
 from shared_models.seeds import derive_rng
 from simulations.config import SimulationConfig
 
+_LEAST_OF_A_CLASS = 0.1
 _DESCRIPTIONS = {
     "time": "the latest {share:.0%} of the flows",
     "grouped": "a random {share:.0%} of each class, with all copies of a row on one side",
@@ -74,8 +75,9 @@ def hold_out_test(data: FlowTable, test: FlowTable | None, config: SimulationCon
 
 def _fault_of_cut(flows: Selection, held: Mask) -> str | None:
     classes = class_codes(flows)
-    if len(np.unique(classes[~held])) < len(np.unique(classes)):
-        return "leave a class out of training"
+    rows = np.bincount(classes)
+    if (np.bincount(classes[~held], minlength=len(rows)) < _LEAST_OF_A_CLASS * rows).any():
+        return "leave a class out of training, or nearly"
     tested = np.setdiff1d(flows.label[held], [UNLABELLED])
     kinds = {label.benign for label in flows.table.labels}
     if {flows.table.labels[index].benign for index in tested} != kinds:

@@ -63,9 +63,11 @@ def test_auto_keeps_copies_of_a_row_on_one_side_and_random_does_not(tmp_path):
     assert on_both_sides("random")
 
 
-def test_auto_does_not_cut_by_time_if_that_takes_a_class_out_of_training(logs, tmp_path):
+@pytest.mark.parametrize("worms", [[-1], [100, *range(-60, 0, 2)]])
+def test_auto_does_not_cut_by_time_if_that_takes_a_class_out_of_training(logs, tmp_path, worms):
     lines = min(logs.iterdir()).read_text().splitlines()
-    lines[-1] = "\t".join([*lines[-1].split("\t")[:-2], "Malicious", "Worm"])
+    for row in worms:
+        lines[row] = "\t".join([*lines[row].split("\t")[:-2], "Malicious", "Worm"])
     (tmp_path / "conn.log").write_text("\n".join(lines) + "\n")
     holdout = scenario_of(tmp_path).holdout
     assert holdout.kind == "grouped"
