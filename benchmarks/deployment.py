@@ -158,9 +158,10 @@ def many_edges(folder):
     tree = {"north": [f"edge-{number}" for number in range(500)]}
     with echo_federation(folder / "many", tree, 250) as (time_round, [gateway]):
         yield "Gateway with 500 edges connected", f"{megabytes(gateway):.0f} MB"
-        seconds = statistics.median(time_round() for _ in range(10))
+        for _ in range(10):
+            time_round()
         peak = megabytes(gateway, "VmHWM")
-        yield "Its peak over 10 rounds, and a round's time", f"{peak:.0f} MB, {seconds:.1f} s"
+        yield "Its peak over 10 rounds", f"{peak:.0f} MB"
 
 
 def many_rounds(folder):
