@@ -12,7 +12,7 @@ from shared_models.errors import RunError
 from shared_models.federation.messages import Reply, Request, Totals
 from shared_models.federation.phases import HISTOGRAM, REFIT, SURVEY, TRAIN, VALIDATE, Phase
 from shared_models.flows.selection import Selection
-from shared_models.flows.splits import SplitKind, hold_out_validation
+from shared_models.flows.splits import hold_out_validation, validation_split
 from shared_models.flows.survey import Survey, add_counts
 from shared_models.flows.table import UNLABELLED
 from shared_models.metrics import count_confusion
@@ -78,10 +78,9 @@ class Edge:
         key = (settings.seed, settings.split, settings.validation_share, host_seconds)
         if key not in self._shares:
             flows = self._flows.with_host_counts(host_seconds)
-            natural: SplitKind = "time" if flows.table.order == "capture" else "grouped"
             held = hold_out_validation(
                 flows,
-                natural if settings.split == "auto" else settings.split,
+                validation_split(settings.split, flows),
                 settings.validation_share,
                 derive_rng(settings.seed, self.name, "validation"),
             )

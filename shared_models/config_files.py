@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from shared_models.errors import InputError
 from shared_models.presets import overlay
 
+RUN_CONFIG_FILE = "config.yaml"
 _LARGEST_FILE = 1 << 20
 _Form = TypeVar("_Form", bound=BaseModel)
 

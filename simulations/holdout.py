@@ -13,6 +13,7 @@ from shared_models.flows.splits import (
     class_codes,
     has_clock,
     hold_out,
+    validation_split,
 )
 from shared_models.flows.table import UNLABELLED, FlowTable
 from shared_models.seeds import derive_rng
@@ -39,8 +40,7 @@ def hold_out_test(data: FlowTable, test: FlowTable | None, config: SimulationCon
     flows = Selection.whole(data)
     kind: SplitKind
     if test is not None:
-        natural: SplitKind = "time" if data.order == "capture" else "grouped"
-        kind = natural if config.split == "auto" else config.split
+        kind = validation_split(config.split, flows)
         return Holdout(flows, Selection.whole(test), kind, "the given test data, as it is")
 
     def split(kind: SplitKind) -> Mask:

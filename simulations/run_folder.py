@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from shared_models.atomic import folder_lock, write_atomically
-from shared_models.config_files import as_yaml, differences, read_yaml
+from shared_models.config_files import RUN_CONFIG_FILE, as_yaml, differences, read_yaml
 from shared_models.errors import InputError
 from shared_models.settings import FREE_ON_RESUMING
 from simulations.config import SimulationConfig
 
-CONFIG_FILE = "config.yaml"
 _INPUTS_FILE = "inputs.json"
 _FREE_TO_CHANGE = {
     "out",
@@ -29,7 +28,7 @@ _FREE_TO_CHANGE = {
 
 def stored_config(folder: Path) -> dict[str, Any]:
     """The settings of the run in the folder; none if there is no run."""
-    return read_yaml(folder / CONFIG_FILE) if (folder / CONFIG_FILE).exists() else {}
+    return read_yaml(folder / RUN_CONFIG_FILE) if (folder / RUN_CONFIG_FILE).exists() else {}
 
 
 def refuse_if_taken(config: SimulationConfig, *, resume: bool) -> None:
@@ -38,7 +37,7 @@ def refuse_if_taken(config: SimulationConfig, *, resume: bool) -> None:
         return
     if not folder.is_dir():
         raise InputError(f"--out {folder} is a file, not a folder")
-    if (folder / CONFIG_FILE).exists():
+    if (folder / RUN_CONFIG_FILE).exists():
         if not resume:
             raise InputError(f"{folder} already holds a run; choose another --out, or --resume it")
         return
@@ -60,7 +59,7 @@ def claimed(config: SimulationConfig, digests: list[str], *, resume: bool) -> It
             check_same_run(config, stored, digests)
         else:
             write_atomically(folder / _INPUTS_FILE, json.dumps(digests))
-            write_atomically(folder / CONFIG_FILE, as_yaml(config))
+            write_atomically(folder / RUN_CONFIG_FILE, as_yaml(config))
         try:
             yield
         except InputError:
@@ -90,7 +89,7 @@ def check_same_run(config: SimulationConfig, stored: Mapping[str, Any], digests:
 
 def _forget_unstarted_run(folder: Path, before: set[Path], *, remove_folder: bool) -> None:
     written = set(folder.iterdir()) - before
-    if written == {folder / CONFIG_FILE, folder / _INPUTS_FILE}:
+    if written == {folder / RUN_CONFIG_FILE, folder / _INPUTS_FILE}:
         for path in written:
             path.unlink()
         if remove_folder:

@@ -46,6 +46,12 @@ def after_first_of_each_class(flows: Selection, held: Mask) -> Mask:
     return held & late
 
 
+def validation_split(split: SplitKind | Literal["auto"], flows: Selection) -> SplitKind:
+    if split != "auto":
+        return split
+    return "time" if flows.table.order == "capture" else "grouped"
+
+
 def has_clock(flows: Selection) -> bool:
     return flows.table.time is not None or flows.table.order == "capture"
 

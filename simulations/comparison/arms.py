@@ -25,10 +25,10 @@ from shared_models.flows.survey import Survey
 from shared_models.model_folder import Model
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.building import choose_device
-from shared_models.settings import CLASSICAL_MODELS, Settings
+from shared_models.settings import Settings
 from simulations.comparison import outcome
 from simulations.comparison.outcome import OUTCOME_FILE, Figures, Outcome, Point
-from simulations.comparison.plan import WITH_TRANSFORM, Job
+from simulations.comparison.plan import Job, is_classical
 from simulations.engines.tiers import cloud_grid, on_thread
 from simulations.evaluation import Evaluation, evaluate_logits, evaluate_model
 from simulations.run_folder import claimed
@@ -105,17 +105,16 @@ class Trial:
             write_atomically(config.out / OUTCOME_FILE, result.model_dump_json())
 
     def _trained(self) -> Iterator[tuple[Evaluation, Figures]]:
-        is_classical = self.job.learner.removesuffix(WITH_TRANSFORM) in CLASSICAL_MODELS
         if self.job.arm != "local-only":
             nodes = [self.pooled] if self.job.arm == "centralised" else self.edges
-            if is_classical:
+            if is_classical(self.job.learner):
                 yield self._classical(self.pooled, self.blueprint)
             else:
                 yield self._neural(nodes, self.blueprint, self.config.out)
             return
         for edge in self.edges:
             blueprint = self._blueprint_of(edge)
-            if is_classical:
+            if is_classical(self.job.learner):
                 yield self._classical(edge, blueprint)
             else:
                 with tempfile.TemporaryDirectory() as folder:

@@ -101,9 +101,7 @@ def load_study(name: str | None) -> Study:
 def plan_jobs(options: CompareOptions, study: Study, values: Values) -> list[Job]:
     """``values`` are the keys of a simulation, as the user gave them."""
     base = overlay(study.settings, values)
-    usual = merge_config(
-        {}, base | {"model": "stwga"} if _is_classical(base.get("model")) else base
-    )
+    usual = merge_config({}, base | {"model": "stwga"} if is_classical(base.get("model")) else base)
     if usual.engine != "local":
         raise InputError("compare runs its jobs side by side on this machine; leave --engine out")
     arms = tuple(dict.fromkeys(options.arms or study.arms))
@@ -116,7 +114,7 @@ def plan_jobs(options: CompareOptions, study: Study, values: Values) -> list[Job
         _panels(study, usual), rows.items()
     ):
         learner = of_row.get("model", base.get("model", "stwga"))
-        classical = _is_classical(learner)
+        classical = is_classical(learner)
         if not (classical or learner in BUILT_IN_MODELS or ":" in learner):
             known = ", ".join([*BUILT_IN_MODELS, *CLASSICAL_MODELS])
             raise InputError(f"no model is named {learner!r}; there are {known}")
@@ -147,7 +145,7 @@ def plan_jobs(options: CompareOptions, study: Study, values: Values) -> list[Job
     return jobs
 
 
-def _is_classical(model: object) -> bool:
+def is_classical(model: object) -> bool:
     return str(model).removesuffix(WITH_TRANSFORM) in CLASSICAL_MODELS
 
 
