@@ -3,12 +3,9 @@
 import csv
 from statistics import fmean
 
+from benchmarks.studies import STUDIES, run_study
 from simulations.comparison.outcome import SCORES
 
-NSL = {"data": "nsl-kdd/KDDTrain+.txt.gz"}
-DDOS = {"data": "cic-ddos2019/combined_data.csv.gz", "split": "random"}
-CICIDS = {"data": "cicids2017/MachineLearningCVE/cicids2017_sample.csv.gz", "split": "random"}
-IN_ORDER = {"data": "unsw-nb15/UNSW-NB15_1.head20000.csv.gz", "task": "binary", "split": "time"}
 LEVEL = 0.05
 
 
@@ -18,7 +15,9 @@ def points(row, score):
 
 def beats_the_rest(panel, score):
     """The verdict on the first model against each other one but our own tree, and the evidence."""
-    contrasts = [c for c in panel.contrasts if c.second.name not in ("gbt", c.first.name)]
+    first = panel.rows[0]
+    rivals = (c for c in panel.contrasts if c.first.arm == c.second.arm == first.arm)
+    contrasts = [c for c in rivals if c.second.name not in ("gbt", first.name)]
     closest = min(contrasts, key=lambda contrast: contrast.difference.mean)
     ahead = sum(contrast.difference.mean > 0 for contrast in contrasts)
     verdict = "Does not hold"
@@ -55,36 +54,18 @@ def is_faster(folder):
 
 
 def claim_rows(runs):
-    def study(name, settings, **options):
-        return runs.panel(name, settings, study=name, **options)
+    def judged(claim, study, verdict_and_evidence):
+        return [claim, f"`{study}`, {STUDIES[study]}", *verdict_and_evidence]
 
-    table = study("stwga-table", NSL, arms="centralised")
-    yield [
-        "STWGA beats its five baselines",
-        "`stwga-table`, NSL-KDD",
-        *beats_the_rest(table, "accuracy"),
-    ]
-    ablation = study("ablation", DDOS, local_epochs=2)
-    yield [
-        "STWGA needs all three modules",
-        "`ablation`, CIC-DDoS2019",
-        *beats_the_rest(ablation, "macro_f1"),
-    ]
-    study("latency", NSL, models="stwga,cwgan-cssae", seeds=1)
-    yield [
-        "STWGA scores a flow sooner than CWGAN-CSSAE",
-        "`latency`, NSL-KDD",
-        *is_faster(runs.out / "latency"),
-    ]
-    table = study("ogg-table", IN_ORDER)
-    yield [
-        "OGG beats its 13 baselines",
-        "`ogg-table`, raw UNSW-NB15",
-        *beats_the_rest(table, "accuracy"),
-    ]
-    transform = study("ogg-transform", CICIDS)
-    yield [
-        "OGG's transform helps every model",
-        "`ogg-transform`, CICIDS2017",
-        *transform_helps(transform),
-    ]
+    for claim, study, score in (
+        ("STWGA beats its five baselines", "stwga-table", "accuracy"),
+        ("STWGA needs all three modules", "ablation", "macro_f1"),
+        ("OGG beats its 13 baselines", "ogg-table", "accuracy"),
+    ):
+        yield judged(claim, study, beats_the_rest(run_study(runs, study), score))
+    helps = transform_helps(run_study(runs, "ogg-transform"))
+    yield judged("OGG's transform helps every model", "ogg-transform", helps)
+    if not (runs.out / "latency.cpu-seconds").exists():
+        run_study(runs, "latency")
+    claim = "STWGA scores a flow sooner than CWGAN-CSSAE"
+    yield judged(claim, "latency", is_faster(runs.out / "latency"))

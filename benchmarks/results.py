@@ -11,6 +11,7 @@ from pathlib import Path
 
 import fedids
 from benchmarks.claims import claim_rows
+from benchmarks.studies import study_rows
 from simulations.comparison.outcome import SCORES
 from simulations.comparison.tables import in_points
 
@@ -138,7 +139,9 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--paper-seeds", type=int, default=1, help="for the slow paper preset")
     parser.add_argument("--paper-rows", type=int, default=PAPER_ROWS, help="0 takes all rows")
-    parser.add_argument("--skip", nargs="+", default=(), choices=["skew", "presets", "claims"])
+    parser.add_argument(
+        "--skip", nargs="+", default=(), choices=["skew", "presets", "claims", "studies"]
+    )
     given = parser.parse_args()
     runs = Runs(given.data, given.out, given.seeds)
     tables = {
@@ -146,6 +149,7 @@ def main():
         "skew": skew_rows(runs),
         "presets": preset_rows(runs, given.paper_rows or None, given.paper_seeds),
         "claims": claim_rows(runs),
+        "studies": study_rows(runs),
     }
     parts = {
         name: markdown([["Not measured"]] if name in given.skip else rows)

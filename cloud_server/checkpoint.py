@@ -1,6 +1,6 @@
 """The cloud's whole state after a round, in one file that is replaced atomically."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -16,11 +16,14 @@ from shared_models.metrics import Scores
 from shared_models.settings import Section
 from shared_models.stored import parse_stored
 
+_PARTS = ("weights", "optimiser", "profile")
+
 
 class Finish(Traffic):
-    """The refit and the threshold, with what they cost."""
+    """The refit, the thresholds and the profile, with what they cost."""
 
     threshold: float | None
+    novelty_threshold: float | None = None
     refit_kept: bool
     macro_f1_before_refit: float | None
     round_trips: int
@@ -44,16 +47,16 @@ class Checkpoint:
     progress: Progress
     weights: Arrays
     optimiser: Arrays
+    profile: Arrays = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
-        arrays = {f"weights/{name}": array for name, array in self.weights.items()}
-        arrays |= {f"optimiser/{name}": array for name, array in self.optimiser.items()}
+        arrays = {f"{part}/{n}": a for part in _PARTS for n, a in getattr(self, part).items()}
         metadata = {"progress": self.progress.model_dump_json()}
         write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        parts: dict[str, Arrays] = {"weights": {}, "optimiser": {}}
+        parts: dict[str, Arrays] = {part: {} for part in _PARTS}
         try:
             with safe_open(path, "numpy") as file:
                 progress = parse_stored(Progress, (file.metadata() or {})["progress"], path)

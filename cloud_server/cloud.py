@@ -11,6 +11,7 @@ from cloud_server.checkpoint import Checkpoint, Progress
 from cloud_server.finishing import finish
 from cloud_server.history import History, RoundRecord, Traffic, ValidationScores
 from cloud_server.optimiser import server_step
+from cloud_server.succession import carried_on
 from shared_models.blueprint import Blueprint
 from shared_models.federation.flower import Context, Grid, ServerApp
 from shared_models.federation.grid import child_names
@@ -19,11 +20,12 @@ from shared_models.federation.phases import SURVEY, TRAIN, VALIDATE, Phase
 from shared_models.federation.rounds import RoundResult, run_round
 from shared_models.flows.survey import Survey
 from shared_models.metrics import Scores
-from shared_models.model_folder import Model
-from shared_models.networks.base import NetworkFactory
+from shared_models.model_folder import CARD_FILE, Model
+from shared_models.networks.base import Network, NetworkFactory
 from shared_models.networks.building import build_network, pretraining_rounds
+from shared_models.networks.export import ExportError, export_onnx
 from shared_models.networks.weights import read_tensors, read_weights, write_weights
-from shared_models.settings import FREE_ON_RESUMING, Settings
+from shared_models.settings import BUILT_IN_MODELS, FREE_ON_RESUMING, Settings
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 HISTORY_FILE = "history.jsonl"
@@ -45,8 +47,10 @@ class Cloud:
         factory: NetworkFactory | None = None,
         on_round: Callable[[RoundRecord], None] = lambda record: None,
         blueprint: Blueprint | None = None,
+        start_from: Model | None = None,
     ) -> None:
         """A given ``blueprint`` replaces the survey, so that runs can start from equal weights."""
+        self._start_from = start_from
         self._blueprint = blueprint
         self._settings = settings.shared()
         self._folder = folder
@@ -68,19 +72,37 @@ class Cloud:
         path = self._folder / CHECKPOINT_FILE
         state = self._resumed(Checkpoint.load(path)) if path.exists() else self._survey(grid)
         self._history.cut_to(state.progress.rounds_done)
-        while state.progress.rounds_done < self._settings.rounds:
+        while state.progress.rounds_done < state.progress.blueprint.rounds:
             state, record = self._train_round(grid, state)
             self._history.append(record)
             state.save(path)
             self._on_round(record)
-        blueprint = state.progress.blueprint
-        network = build_network(blueprint, self._factory)
+        network = build_network(state.progress.blueprint, self._factory)
         if state.progress.finish is None:
-            state = finish(state, network, partial(self._ask, grid))
+            state = finish(state, network, partial(self.ask, grid))
             state.save(path)
+        if not (self._folder / MODEL_FOLDER / CARD_FILE).exists():
+            self._save_model(state, network)
+
+    def _save_model(self, state: Checkpoint, network: Network) -> None:
+        blueprint, finished = state.progress.blueprint, state.progress.finish
+        assert finished is not None
         write_weights(network, state.weights)
-        threshold = state.progress.finish.threshold if state.progress.finish else None
-        Model(blueprint, read_tensors(network), threshold).save(self._folder / MODEL_FOLDER)
+        try:
+            onnx = export_onnx(network, blueprint)
+        except ExportError as error:
+            if blueprint.settings.model in BUILT_IN_MODELS:
+                raise
+            onnx = None  # a researcher's own network is still worth its scores
+            _log.warning("%s; `fedids detect` will not take this model", error)
+        Model(
+            blueprint,
+            read_tensors(network),
+            finished.threshold,
+            state.profile,
+            finished.novelty_threshold,
+            onnx,
+        ).save(self._folder / MODEL_FOLDER)
 
     def _resumed(self, state: Checkpoint) -> Checkpoint:
         blueprint = state.progress.blueprint
@@ -93,15 +115,19 @@ class Cloud:
     def _survey(self, grid: Grid) -> Checkpoint:
         survey, blueprint = Survey(), self._blueprint
         if blueprint is None:
-            survey = self._ask(grid, SURVEY, Request(self._settings)).reply.survey or survey
+            survey = self.ask(grid, SURVEY, Request(self._settings)).reply.survey or survey
             blueprint = Blueprint.from_survey(survey, self._settings)
             if any(survey.edges_with[name] < survey.edges for name in survey.common_features):
                 # Edges that lack a feature cannot train, so they must not shape the run either.
-                survey = self._ask(grid, SURVEY, Request(blueprint)).reply.survey or Survey()
+                survey = self.ask(grid, SURVEY, Request(blueprint)).reply.survey or Survey()
                 blueprint = Blueprint.from_survey(survey, self._settings)
             if unused := sorted(survey.edges_with.keys() - survey.common_features):
                 _log.warning("too few edges have these features: %.500s", ", ".join(unused))
-        weights = read_weights(build_network(blueprint, self._factory))
+        start = self._start_from and carried_on(self._start_from, blueprint, self._factory)
+        blueprint, weights = start or (
+            blueprint,
+            read_weights(build_network(blueprint, self._factory)),
+        )
         benign = tuple(sorted(survey.benign))
         progress = Progress(blueprint=blueprint, holdings=survey.holdings, benign=benign)
         return Checkpoint(progress, weights, {})
@@ -109,7 +135,7 @@ class Cloud:
     def _train_round(self, grid: Grid, state: Checkpoint) -> tuple[Checkpoint, RoundRecord]:
         started = time.monotonic()
         blueprint, number = state.progress.blueprint, state.progress.rounds_done + 1
-        trained = self._ask(grid, TRAIN, Request(blueprint, state.weights, number))
+        trained = self.ask(grid, TRAIN, Request(blueprint, state.weights, number))
 
         # Momentum from pretraining would go on moving the part that is frozen after it.
         pretraining = pretraining_rounds(blueprint.settings)
@@ -122,7 +148,7 @@ class Cloud:
             step,
         )
 
-        validated = self._ask(grid, VALIDATE, Request(blueprint, weights, number))
+        validated = self.ask(grid, VALIDATE, Request(blueprint, weights, number))
         scores = None
         if validated.reply.rows:
             confusion = validated.reply.arrays["confusion"]
@@ -144,7 +170,7 @@ class Cloud:
         progress = state.progress.model_copy(update={"rounds_done": number, "validation": scores})
         return Checkpoint(progress, weights, optimiser), record
 
-    def _ask(self, grid: Grid, phase: Phase, request: Request) -> RoundResult:
+    def ask(self, grid: Grid, phase: Phase, request: Request) -> RoundResult:
         deadline = self._settings.deadline
         if deadline is not None:
             deadline *= _GATEWAY_FACTOR * (self._settings.gateway_rounds if phase is TRAIN else 1)

@@ -1,4 +1,4 @@
-"""What follows the last round: refit the output layer, and set the alert threshold."""
+"""What follows the last round: refit the output layer, set the thresholds, and profile."""
 
 import time
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from cloud_server.checkpoint import Checkpoint, Finish
 from cloud_server.history import Traffic
+from cloud_server.profiling import profile_flows
 from cloud_server.refit import refit_layer
 from shared_models.federation.messages import Arrays, Reply, Request
 from shared_models.federation.phases import HISTOGRAM, REFIT, VALIDATE, Phase
@@ -60,8 +61,10 @@ def finish(
         if kept := after is not None and merit(after) > merit(before):
             weights, threshold, scores = refitted, its_threshold, after
 
+    profile, novelty_threshold = profile_flows(blueprint, reply_to)
     record = Finish(
         threshold=threshold,
+        novelty_threshold=novelty_threshold,
         refit_kept=kept,
         macro_f1_before_refit=before.macro_f1 if before else None,
         round_trips=len(traffic),
@@ -69,4 +72,4 @@ def finish(
         **Traffic.total(traffic).model_dump(),
     )
     progress = state.progress.model_copy(update={"finish": record, "validation": scores})
-    return replace(state, progress=progress, weights=weights)
+    return replace(state, progress=progress, weights=weights, profile=profile)

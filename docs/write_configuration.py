@@ -7,7 +7,9 @@ from typing import Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from edge_client.detection.options import DetectOptions
 from fedids.provisioning.federation_file import EdgeEntry, Federation, GatewayEntry
+from shared_models.flows.labelling.rules import Rule, RuleBook
 from shared_models.flows.options import ReadOptions
 from shared_models.settings import Settings
 from simulations.comparison.plan import CompareOptions, Study
@@ -50,7 +52,7 @@ def rows(form: type[BaseModel], without: set[str], prefix: str = "") -> Iterator
         default = "required" if field.is_required() else ""
         if not field.is_required() and not isinstance(field.default, BaseModel):
             default = f"`{json.dumps(to_jsonable_python(field.default))}`".replace('"', "")
-        yield f"| `{prefix}{name}` | {default} | {text} |"
+        yield f"| `{prefix}{field.alias or name}` | {default} | {text} |"
 
 
 def page() -> str:
@@ -58,9 +60,12 @@ def page() -> str:
     sections = {
         "## Simulation": rows(SimulationConfig, training | reading),
         "## Reading files": rows(ReadOptions, {"features"}),
+        "### A rules file": rows(RuleBook, set()),
+        "### A rule": rows(Rule, set()),
         "## Training settings": rows(Settings, set()),
         "## Comparison": rows(CompareOptions, set()),
         "### A study": rows(Study, set()),
+        "## The detector": rows(DetectOptions, set()),
         "## federation.yaml": rows(Federation, set()),
         "### A gateway": rows(GatewayEntry, set()),
         "### An edge\n\nAn edge also takes the keys for reading files.": rows(EdgeEntry, reading),

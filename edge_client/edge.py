@@ -7,10 +7,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from edge_client.profiling import benign_novelty, profile_sums
 from shared_models.blueprint import Blueprint
 from shared_models.errors import RunError
 from shared_models.federation.messages import Reply, Request, Totals
-from shared_models.federation.phases import HISTOGRAM, REFIT, SURVEY, TRAIN, VALIDATE, Phase
+from shared_models.federation.phases import (
+    HISTOGRAM,
+    NOVELTY,
+    PROFILE,
+    REFIT,
+    SURVEY,
+    TRAIN,
+    VALIDATE,
+    Phase,
+)
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import hold_out_validation, validation_split
 from shared_models.flows.survey import Survey, add_counts
@@ -70,6 +80,8 @@ class Edge:
             VALIDATE: self._validate,
             REFIT: self._refit,
             HISTOGRAM: self._histogram,
+            PROFILE: self._profile,
+            NOVELTY: self._novelty,
         }
         return handlers[phase](request, self.shares(request.settings))
 
@@ -131,15 +143,20 @@ class Edge:
         self, request: Request, flows: Selection
     ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         self._frozen = None
-        logits = score_flows(self._workbench.network_for(request), request.blueprint, flows)
-        return logits, request.blueprint.classes.targets(flows)
+        network, targets = (
+            self._workbench.network_for(request),
+            request.blueprint.classes.targets(flows),
+        )
+        labelled = targets != UNLABELLED
+        return score_flows(network, request.blueprint, flows, labelled), targets[labelled]
 
     def _refit(self, request: Request, shares: Shares) -> Reply:
         """The features are the same in every round trip, so they are kept for the next."""
         key = hashlib.sha256(request.arrays["parameters"].tobytes()).digest()
         if self._frozen is None or self._frozen[0] != key:
             flows = shares.training
-            if len(flows) < self._floor(request):  # curvature would show so few rows' features
+            # The curvature would show the features of so few rows.
+            if np.count_nonzero(flows.label != UNLABELLED) < self._floor(request):
                 flows = flows.where(np.zeros(len(flows), np.bool_))
             rng = derive_rng(request.settings.seed, self.name, "refit")
             network = self._workbench.network_for(request)
@@ -147,6 +164,16 @@ class Edge:
         frozen, curvature = self._frozen[1], bool(request.arrays["wants-curvature"])
         sums = frozen.sums(request.arrays["layers"], curvature=curvature)
         return Reply(frozen.rows, sums, Totals(edges=1))
+
+    def _profile(self, request: Request, shares: Shares) -> Reply:
+        rows, sums = profile_sums(
+            request.blueprint, request.arrays, shares.training, self._floor(request)
+        )
+        return Reply(rows, sums, Totals(edges=1))
+
+    def _novelty(self, request: Request, shares: Shares) -> Reply:
+        histogram = benign_novelty(request.blueprint, request.arrays, shares.validation)
+        return Reply(int(histogram.sum()), {"histogram": histogram}, Totals(edges=1))
 
     def _floor(self, request: Request) -> int:
         return max(request.settings.survey_min_rows, self._fewest_rows)

@@ -57,6 +57,7 @@ def _app_for(context: Context) -> ClientApp:
     def greet(message: Message, context: Context) -> Message:
         model = store.current() if store else None
         status = NodeStatus(name=name, role="edge", model=model.version if model else None)
+        status = status.changed(declined=store.declined() if store else None)
         hello = Hello(
             version=VERSION,
             features=options.features,

@@ -1,6 +1,9 @@
 """A deployed edge: one resident process that dials its gateway."""
 
+from contextlib import ExitStack
+
 from edge_client.own_files import FileEdge, keep_cache_in
+from edge_client.recent import RecentFlows
 from shared_models.deployment.node_config import EdgeConfig
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.publishing import accept_models
@@ -14,9 +17,15 @@ from shared_models.networks.base import NetworkFactory
 
 def run_edge(folder: NodeFolder, config: EdgeConfig, factory: NetworkFactory | None) -> None:
     node = Resident(folder)
-    with node.running(config.metrics):
+    with node.running(config.metrics), ExitStack() as stack:
         keep_cache_in(folder.state)
-        edge = FileEdge(node.name, config, factory)
+        recent = RecentFlows(folder.state, config, stack) if config.follow else None
+        edge = FileEdge(node.name, config, factory, recent)
+        node.chores.append(
+            lambda: node.problem(
+                "flows", (recent.problem if recent else None) or edge.problem, once=True
+            )
+        )
         node.note(**edge.facts)
 
         def answer(phase: Phase, request: Request) -> Reply:

@@ -2,21 +2,28 @@
 
 import logging
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from edge_client.edge import Edge, Workbench
+from edge_client.recent import RecentFlows
+from shared_models.blueprint import Blueprint
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.errors import InputError
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import SURVEY, Phase
+from shared_models.flows.labelling.rules import RuleBook
 from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
+from shared_models.flows.table import UNLABELLED, FlowTable, Schema
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.building import choose_device
 
 _CACHE_GIGABYTES = "2"
+_NOTHING = Schema((), ())
 
 _log = logging.getLogger(__name__)
 
@@ -28,15 +35,28 @@ def keep_cache_in(state: Path) -> None:
 
 
 class FileEdge:
-    """Reads its files on starting, and again for each survey, which is how a run begins."""
+    """Reads its files on starting, and again for each survey, which is how a run begins.
 
-    def __init__(self, name: str, options: EdgeOptions, factory: NetworkFactory | None) -> None:
-        if not options.data:
-            raise InputError(f"{name} has no flows: give --data, or `data` in federation.yaml")
+    With no flows or no labels yet it still answers, for no rows, and gets the finished model.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        options: EdgeOptions,
+        factory: NetworkFactory | None,
+        recent: RecentFlows | None = None,
+    ) -> None:
+        if not options.data and recent is None:
+            raise InputError(
+                f"{name} has no flows: give --data or --follow, or those keys in federation.yaml"
+            )
+        RuleBook.read(options.rules)  # a mistake in it should show now, not with the first flow
         torch.set_num_threads(options.threads)
-        self._name = name
-        self._options = options
+        self._name, self._options, self._recent = name, options, recent
         self._workbench = Workbench(choose_device(options.device), factory)
+        self._table = FlowTable.empty(_NOTHING)
+        self.problem: str | None = None
         self._read()
 
     @property
@@ -52,13 +72,27 @@ class FileEdge:
                 self._read()
             except InputError as error:  # its text may quote the files, so it stays here
                 _log.warning("goes on with the flows that it read before: %s", error)
+                self.problem = "cannot read its flows or rules afresh; see its log"
+        if not len(self._table) and isinstance(request.plan, Blueprint):
+            return self._on(FlowTable.empty(request.plan.encoder.source_schema)).answer(
+                phase, request
+            )
         return self._edge.answer(phase, request)
 
     def _read(self) -> None:
-        options = self._options
-        table = read_flows(options.data, options.read_options)
-        if not table.labels:
-            raise InputError(f"the flows of {self._name} have no labels; name them with --label")
-        self._table = table
-        flows = Selection.whole(self._table)
-        self._edge = Edge(self._name, flows, self._workbench, fewest_rows=options.fewest_rows)
+        options, recent = self._options, self._recent
+        with ExitStack() as stack:
+            kept, alerts = stack.enter_context(recent.held()) if recent else ([], options.alerts)
+            if paths := [*options.data, *kept]:
+                reading = options.read_options.model_copy(update={"alerts": tuple(alerts)})
+                self._table = read_flows(paths, reading)
+            self._edge = self._on(self._table)
+            if recent:
+                recent.keep_attacks_of(self._table)
+        self.problem = None
+        if len(self._table) and np.all(self._table.label == UNLABELLED):
+            self.problem = "its flows have no labels to train on; give --label, --rules or --alerts"
+
+    def _on(self, table: FlowTable) -> Edge:
+        flows = Selection.whole(table)
+        return Edge(self._name, flows, self._workbench, fewest_rows=self._options.fewest_rows)

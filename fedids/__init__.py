@@ -1,6 +1,7 @@
 """Federated intrusion detection for IoT networks. Every command is also a function here."""
 
 from fedids.api import compare, demo, evaluate, inspect, simulate
+from fedids.detection import calibrate, detect, reset_calibration, rollback
 from fedids.operations import cloud, edge, gateway, provision, status
 from shared_models.errors import InputError, RunError
 
@@ -8,14 +9,18 @@ __version__ = "0.1.0"
 __all__ = [
     "InputError",
     "RunError",
+    "calibrate",
     "cloud",
     "compare",
     "demo",
+    "detect",
     "edge",
     "evaluate",
     "gateway",
     "inspect",
     "provision",
+    "reset_calibration",
+    "rollback",
     "simulate",
     "status",
 ]

@@ -11,7 +11,7 @@ import typer
 import typer.core
 
 import fedids
-from fedids.commands import operations, research
+from fedids.commands import detection, operations, research
 from shared_models.errors import InputError, RunError
 from shared_models.logs import log_to_standard_error
 from shared_models.text import printable
@@ -28,6 +28,7 @@ app = typer.Typer(
 )
 app.add_typer(research.app)
 app.add_typer(operations.app)
+app.add_typer(detection.app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -60,6 +61,8 @@ def main() -> None:
         status = _fail(str(error), 2)
     except RunError as error:
         status = _fail(str(error), 1)
+    except ModuleNotFoundError as error:
+        status = _fail(f"this install has no {error.name}, which this command needs", 2)
     except OSError as error:
         bad_path = isinstance(
             error, FileNotFoundError | NotADirectoryError | FileExistsError | PermissionError

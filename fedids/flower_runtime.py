@@ -12,10 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedids.provisioning.certificates import as_openssh
+from shared_models.addresses import split_address
 from shared_models.atomic import folder_lock, write_atomically
 from shared_models.config_files import as_yaml
 from shared_models.deployment import flower_site
-from shared_models.deployment.node_config import EdgeConfig, GatewayConfig, split_address
+from shared_models.deployment.node_config import EdgeConfig, GatewayConfig
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.errors import InputError, RunError
 from shared_models.federation.flower import QUIET_ENVIRONMENT

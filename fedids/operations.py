@@ -34,7 +34,8 @@ def cloud(folder: PathLike, *, new_run: bool = False, exit_when_done: bool = Fal
     """Lead the current run to its end, then give the model to every edge that turns up.
 
     A new run begins with ``new_run``, or when the training settings have changed. With
-    ``exit_when_done`` this returns once every edge has the model.
+    ``retrain_hours`` runs follow on a schedule. With ``exit_when_done`` this returns once every
+    edge has the model.
     """
     from shared_models.deployment.node_config import CloudConfig
     from shared_models.deployment.node_folder import NodeFolder
@@ -79,8 +80,10 @@ def edge(
     node = NodeFolder(Path(folder), "edge")
     node.credentials()
     stored = node.config(EdgeConfig)
-    paths = [str(path.absolute()) for path in as_paths(data or stored.data)]
-    config = checked(EdgeConfig, stored.model_dump() | options | {"data": paths})
+    values = stored.model_dump() | options | {"data": data or stored.data}
+    for key in ("data", "follow", "alerts"):
+        values[key] = [str(path.absolute()) for path in as_paths(values[key])]
+    config = checked(EdgeConfig, values)
     if config.runtime == "flower":
         from fedids.flower_runtime import run_supernode
 

@@ -133,6 +133,11 @@ def show_scores(scores: TestScores) -> None:
     summary.add_row("Weighted F1", percent(scores.weighted_f1))
     if (unseen := scores.unseen_attacks).rows:
         summary.add_row(f"Recall on unseen attacks ({unseen.rows:,} flows)", percent(unseen.recall))
+    if either := scores.with_novelty:
+        summary.add_row("With novelty: attack recall", percent(either.attack_recall))
+        summary.add_row("With novelty: false-positive rate", percent(either.false_positive_rate))
+        if unseen.rows:
+            summary.add_row("With novelty: recall on unseen attacks", percent(either.unseen_recall))
     classes = Table("Class", "Precision", "Recall", "F1", "Support")
     for name, of_class in scores.per_class.items():
         rates = (of_class.precision, of_class.recall if of_class.support else None, of_class.f1)

@@ -42,7 +42,8 @@ def run_gateway(folder: NodeFolder, door: Door | None = None) -> None:
 
     def pass_on(model: ModelFiles) -> None:
         forget_run()
-        family.courier.model = model  # the edges get it even if this disk is full
+        if model.version != node.models.declined():
+            family.courier.model = model  # the edges get it even if this disk is full
         node.install(model)
 
     app = client_app(answer)

@@ -19,20 +19,28 @@ class Blueprint(Section):
 
     @classmethod
     def from_survey(cls, survey: Survey, settings: Settings) -> Self:
-        if survey.rows == 0:
+        labelled = sum(sum(held.values()) for held in survey.holdings.values())
+        if labelled == 0:
             raise InputError(
                 f"no edge has the {settings.survey_min_rows} labelled rows that the survey needs;"
                 " use fewer edges or more data"
             )
-        window = settings.window.settled(ordered=2 * survey.ordered_rows > survey.rows)
+        window = settings.window.settled(ordered=survey.is_in_order)
         epochs = settings.local_epochs
         if epochs == "auto":
             # One pass over few rows is too few steps to learn anything in a round.
-            epochs = min(max(round(_ROWS_PER_ROUND / survey.rows), 1), _MOST_EPOCHS)
+            epochs = min(max(round(_ROWS_PER_ROUND / labelled), 1), _MOST_EPOCHS)
         return cls(
             settings=settings.shared().model_copy(
                 update={"window": window, "local_epochs": epochs}
             ),
             encoder=Encoder.from_survey(survey, settings.encoding),
-            classes=ClassList.from_survey(survey, settings.task, settings.classes),
+            classes=ClassList.from_survey(
+                survey, settings.task, settings.classes, benign_suffices=settings.alert.novelty
+            ),
         )
+
+    @property
+    def rounds(self) -> int:
+        """With benign flows alone there is nothing to classify, and only novelty is fitted."""
+        return self.settings.rounds if len(self.classes) > 1 else 0

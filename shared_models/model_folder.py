@@ -1,8 +1,8 @@
-"""A trained model as one folder: `model.json` and `weights.safetensors`. Neither is a pickle."""
+"""A trained model as one folder of JSON, safetensors and ONNX. Nothing in it is a pickle."""
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -13,20 +13,31 @@ from pydantic import Field
 from shared_models.atomic import write_atomically
 from shared_models.blueprint import Blueprint
 from shared_models.errors import InputError
-from shared_models.settings import Section
+from shared_models.settings import Positive, Section
 from shared_models.stored import parse_stored
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
-_FILES = (WEIGHTS_FILE, CARD_FILE)
+PROFILE_FILE = "profile.safetensors"
+ONNX_FILE = "model.onnx"
+_FILES = (WEIGHTS_FILE, PROFILE_FILE, ONNX_FILE, CARD_FILE)
 """In the order of writing: a folder that has a card is complete."""
 
 
 class ModelCard(Section):
     format_version: int = 1
     weights_sha256: str
+    profile_sha256: str | None = None
+    onnx_sha256: str | None = None
+    """None for a network that could not be exported."""
     threshold: Annotated[float, Field(gt=0, lt=1)] | None
+    novelty_threshold: Positive | None = None
     blueprint: Blueprint
+
+
+def model_folder_in(folder: Path) -> Path:
+    """Takes a model folder, or a run folder or node folder that holds one."""
+    return next(filter(Path.is_dir, (folder / "model", folder / "state/model")), folder)
 
 
 @dataclass(frozen=True)
@@ -40,19 +51,28 @@ class ModelFiles:
     @classmethod
     def checked(cls, contents: Mapping[str, bytes], source: str | Path) -> Self:
         """Takes only the files that a model has, so no sender chooses a file's name."""
-        for name in reversed(_FILES):
+
+        def content(name: str) -> bytes:
             if name not in contents:
                 raise InputError(f"{source} is no model or finished run: it has no {name}")
-        card = parse_stored(ModelCard, contents[CARD_FILE], Path(source, CARD_FILE))
-        if _digest(contents[WEIGHTS_FILE]) != card.weights_sha256:
-            raise InputError(f"{source}/{WEIGHTS_FILE} is damaged, or belongs to another model")
-        files = {name: contents[name] for name in _FILES}
+            return contents[name]
+
+        card = parse_stored(ModelCard, content(CARD_FILE), Path(source, CARD_FILE))
+        digests = zip(
+            _FILES, (card.weights_sha256, card.profile_sha256, card.onnx_sha256), strict=False
+        )
+        files = {}
+        for name, digest in digests:
+            if digest is not None:
+                files[name] = content(name)
+                if _digest(files[name]) != digest:
+                    raise InputError(f"{source}/{name} is damaged, or belongs to another model")
+        files[CARD_FILE] = contents[CARD_FILE]
         return cls(card, files, version=_digest(contents[CARD_FILE])[:12])
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """Takes a model folder, or a run folder or node folder that holds one."""
-        folder = next(filter(Path.is_dir, (folder / "model", folder / "state/model")), folder)
+        folder = model_folder_in(folder)
         paths = map(folder.resolve().joinpath, _FILES)  # a link may move on between two reads
         return cls.checked({p.name: p.read_bytes() for p in paths if p.is_file()}, folder)
 
@@ -68,20 +88,46 @@ class Model:
     tensors: dict[str, NDArray[Any]]
     threshold: float | None = None
     """The attack score from which a flow is an alarm. Without one, the likeliest class wins."""
+    profile: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """The counts of `profile.py`, and the fitted arrays of `novelty.py`."""
+    novelty_threshold: float | None = None
+    onnx: bytes | None = None
+
+    @property
+    def scores_novelty(self) -> bool:
+        return "whitening" in self.profile
 
     def save(self, folder: Path) -> None:
-        weights = safetensors.numpy.save(self.tensors)
+        contents = {WEIGHTS_FILE: safetensors.numpy.save(self.tensors)}
+        contents |= {PROFILE_FILE: safetensors.numpy.save(self.profile)} if self.profile else {}
+        contents |= {ONNX_FILE: self.onnx} if self.onnx else {}
+        digests = {name: _digest(content) for name, content in contents.items()}
         card = ModelCard(
-            weights_sha256=_digest(weights), threshold=self.threshold, blueprint=self.blueprint
+            weights_sha256=digests[WEIGHTS_FILE],
+            profile_sha256=digests.get(PROFILE_FILE),
+            onnx_sha256=digests.get(ONNX_FILE),
+            threshold=self.threshold,
+            novelty_threshold=self.novelty_threshold,
+            blueprint=self.blueprint,
         )
-        contents = {WEIGHTS_FILE: weights, CARD_FILE: card.model_dump_json(indent=1).encode()}
+        contents[CARD_FILE] = card.model_dump_json(indent=1).encode()
         ModelFiles.checked(contents, folder).write(folder)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        files = ModelFiles.read(folder)
-        tensors = safetensors.numpy.load(files.contents[WEIGHTS_FILE])
-        return cls(files.card.blueprint, tensors, files.card.threshold)
+        return cls.of(ModelFiles.read(folder))
+
+    @classmethod
+    def of(cls, files: ModelFiles) -> Self:
+        card, profile = files.card, files.contents.get(PROFILE_FILE)
+        return cls(
+            card.blueprint,
+            safetensors.numpy.load(files.contents[WEIGHTS_FILE]),
+            card.threshold,
+            safetensors.numpy.load(profile) if profile else {},
+            card.novelty_threshold,
+            files.contents.get(ONNX_FILE),
+        )
 
 
 def _digest(content: bytes) -> str:

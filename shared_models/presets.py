@@ -9,7 +9,7 @@ _PAPER: Values = {
     "rounds": 20,
     "local_epochs": 1,
     "refit": {"round_trips": 0},
-    "alert": {"threshold": False},
+    "alert": {"threshold": False, "novelty": False},
     "encoding": {"embedding_width": 4, "clip": 10_000},
     "train": {
         "learning_rate": 1e-3,

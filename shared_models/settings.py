@@ -165,6 +165,10 @@ class AlertSettings(Section):
     """Set an alert threshold on validation rows. Without one, the likeliest class wins."""
     false_positive_rate: Share | None = None
     """Set it to this rate. By default it is set for the best validation scores."""
+    novelty: bool = True
+    """Also fit a novelty score to the benign rows, for attacks that no edge has a label for."""
+    novelty_rate: Share = 0.005
+    """Share of the benign validation rows that may count as novel."""
 
 
 class Settings(Section):

@@ -1,6 +1,6 @@
 """From logits to a class for each flow, and the choice of the alert threshold."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,17 +28,30 @@ class Verdicts(NamedTuple):
 
         Without a threshold, each flow gets its likeliest class of all.
         """
+        return cls.at(logits, benign, log_odds_of(threshold))
+
+    @classmethod
+    def at(cls, logits: NDArray[np.float32], benign: NDArray[np.bool_], cut: float | None) -> Self:
+        """With the threshold as log-odds, which go on where a score rounds to 1."""
         log_odds = _log_sum(logits[:, ~benign]) - _log_sum(logits[:, benign])
-        if threshold is None:
+        if cut is None:
             return cls(logits.argmax(axis=1), log_odds)
-        alarm = log_odds >= np.float32(np.log(threshold / (1 - threshold)))
+        alarm = log_odds >= np.float32(cut)
         return cls(_likeliest(logits, alarm[:, None] != benign), log_odds)
 
     @property
     def attack_score(self) -> NDArray[np.float32]:
         """The summed probability of the classes that are not benign."""
-        score: NDArray[np.float32] = np.exp(-np.logaddexp(0, -self.log_odds))
+        score: NDArray[np.float32] = score_of(self.log_odds)
         return score
+
+
+def score_of(log_odds: Any) -> Any:
+    return np.exp(-np.logaddexp(0, -log_odds))
+
+
+def log_odds_of(score: float | None) -> float | None:
+    return None if score is None else float(np.log(score / (1 - score)))
 
 
 def score_histogram(
@@ -90,6 +103,12 @@ def choose_threshold(
         while CUTS[best] > 0 and (scores[best - 1].false_positive_rate or 0) <= _SPARE_ALARMS:
             best -= 1
     return Operating(float(1 / (1 + np.exp(-CUTS[best]))), scores[best])
+
+
+def confusion_at(
+    histogram: NDArray[np.int64], benign: NDArray[np.bool_], threshold: float
+) -> Confusion:
+    return _confusions(histogram, benign)[int(np.abs(score_of(CUTS) - threshold).argmin())]
 
 
 def _confusions(histogram: NDArray[np.int64], benign: NDArray[np.bool_]) -> list[Confusion]:

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from shared_models.addresses import Address
 from shared_models.config_files import checked, differences
-from shared_models.deployment.node_config import Address
 from shared_models.flows.options import ReadOptions
 from shared_models.presets import overlay
 from shared_models.settings import Count, Positive, Settings
@@ -62,12 +62,12 @@ class SimulationConfig(Settings, ReadOptions):
     tensorboard: bool = False
     """Also log each round to `tensorboard/` in the run folder. Needs the extra of that name."""
 
-    @field_validator("data", "test", mode="before")
+    @field_validator("data", "test", "alerts", mode="before")
     @classmethod
     def _as_absolute_paths(cls, paths: Any) -> Any:
         return absolute_paths(paths)
 
-    @field_validator("out", "description")
+    @field_validator("out", "description", "rules")
     @classmethod
     def _as_absolute_path(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()

@@ -12,25 +12,24 @@ from pydantic import BaseModel
 
 from shared_models.atomic import replacing
 from shared_models.blueprint import Blueprint
-from shared_models.config_files import checked
 from shared_models.errors import InputError
 from shared_models.flows.classes import ClassList, spelling_key
-from shared_models.flows.options import ReadOptions
 from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED, Label
 from shared_models.flows.windows import cut_windows
 from shared_models.metrics import Scores, count_confusion, rate
-from shared_models.model_folder import Model
+from shared_models.model_folder import Model, ModelFiles
+from shared_models.model_site import ModelSite, Thresholds
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.building import build_network, choose_device
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.weights import write_tensors
+from shared_models.novelty import novelty_scores
 from shared_models.settings import WindowSettings
 from shared_models.verdicts import Verdicts
 from simulations.ranking import Ranking
 from simulations.report.phrases import spreadsheet_text
-from simulations.run_folder import stored_config
 
 _ANY_ATTACK = {"1", "abnormal", "anomaly", "attack", "malicious", "malware", "true"}
 
@@ -51,9 +50,18 @@ class WindowVerdicts(BaseModel):
     false_positive_rate: float | None
 
 
+class WithNovelty(BaseModel):
+    """As the detector alerts: on a flow that is classed as an attack, or is novel."""
+
+    attack_recall: float | None
+    false_positive_rate: float | None
+    unseen_recall: float | None
+
+
 class TestScores(Scores, Ranking):
     unseen_attacks: UnseenAttacks
     windows: WindowVerdicts | None
+    with_novelty: WithNovelty | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,7 @@ class Evaluation:
     flows: Selection
     true: NDArray[np.int64]
     verdicts: Verdicts
+    novelty: NDArray[np.float32] | None
 
     def write_predictions(self, path: Path) -> None:
         shown = map(spreadsheet_text, self.scores.per_class)
@@ -73,6 +82,7 @@ class Evaluation:
                 "predicted": names.gather(self.verdicts.predicted),
                 "attack_score": self.verdicts.attack_score,
             }
+            | ({} if self.novelty is None else {"novelty": self.novelty})
         )
         with replacing(path) as file:
             frame.write_csv(file, float_precision=5)
@@ -88,21 +98,23 @@ def evaluate_run(
     progress: bool = False,
 ) -> Evaluation:
     """``reading`` says how the files are read, where that is not as the run read its own."""
-    model = Model.load(run)
-    of_run: dict[str, Any] = {"features": model.blueprint.settings.features}
-    if of_run["features"] == "native":  # so the files are of the kind that the run read
-        stored = stored_config(run)
-        of_run |= {key: stored[key] for key in ReadOptions.model_fields.keys() & stored}
-    options = checked(ReadOptions, {**of_run, "max_rows": None, **reading})
+    site, files = ModelSite(run), ModelFiles.read(run)
+    model = Model.of(files)
+    features = model.blueprint.settings.features
+    options = site.read_options(features, dict(reading))
     # Portable features are worked out from a file's columns, and are not among them.
-    is_portable = of_run["features"] == options.features == "portable"
+    is_portable = features == options.features == "portable"
     schema = None if is_portable else model.blueprint.encoder.source_schema
     table = read_flows(data, options, schema=schema, progress=progress)
-    return evaluate_model(model, Selection.whole(table), device, factory)
+    return evaluate_model(model, Selection.whole(table), device, factory, site.thresholds(files))
 
 
 def evaluate_model(
-    model: Model, flows: Selection, device: str, factory: NetworkFactory | None
+    model: Model,
+    flows: Selection,
+    device: str,
+    factory: NetworkFactory | None,
+    thresholds: Thresholds | None = None,
 ) -> Evaluation:
     blueprint = model.blueprint
     label = flows.label
@@ -113,15 +125,25 @@ def evaluate_model(
         write_tensors(network, model.tensors)
     except RuntimeError as error:
         raise InputError(f"the weights do not fit {blueprint.settings.model}: {error}") from error
-    logits = score_flows(network, blueprint, flows.with_host_counts(blueprint.encoder.host_seconds))
-    return evaluate_logits(logits, model.threshold, blueprint, flows)
+    thresholds = thresholds or Thresholds.of_run(model)
+    counted = flows.with_host_counts(blueprint.encoder.host_seconds)
+    novelty = None
+    if model.scores_novelty:
+        parts = blueprint.encoder.in_parts(counted, np.arange(len(flows)))
+        novelty = np.concatenate([novelty_scores(model.profile, part) for _, part in parts])
+    logits = score_flows(network, blueprint, counted)
+    return evaluate_logits(logits, thresholds, blueprint, flows, novelty)
 
 
 def evaluate_logits(
-    logits: NDArray[np.float32], threshold: float | None, blueprint: Blueprint, flows: Selection
+    logits: NDArray[np.float32],
+    thresholds: Thresholds,
+    blueprint: Blueprint,
+    flows: Selection,
+    novelty: NDArray[np.float32] | None = None,
 ) -> Evaluation:
     classes = blueprint.classes
-    verdicts = Verdicts.of(logits, classes.benign, threshold)
+    verdicts = Verdicts.at(logits, classes.benign, thresholds.log_odds)
     if _names_no_attack(classes, flows):
         alarms = ~classes.benign[verdicts.predicted]
         verdicts = Verdicts(alarms.astype(np.int64), verdicts.log_odds)
@@ -131,16 +153,26 @@ def evaluate_logits(
     scores = Scores.of(count_confusion(true, verdicts.predicted, len(names)), names, benign)
     alarm = ~benign[verdicts.predicted]
     attack = (true != UNLABELLED) & ~benign[true]
+    with_novelty = None
+    if novelty is not None and thresholds.novelty is not None:
+        either, calm = alarm | (novelty >= thresholds.novelty), (true != UNLABELLED) & ~attack
+        with_novelty = WithNovelty(
+            attack_recall=rate(either[attack].sum(), attack.sum()),
+            false_positive_rate=rate(either[calm].sum(), calm.sum()),
+            unseen_recall=_unseen_attacks(classes, flows, either).recall,
+        )
     return Evaluation(
         TestScores(
             **dict(scores),
             **dict(Ranking.of_logits(logits, verdicts.log_odds, true, attack)),
             unseen_attacks=_unseen_attacks(classes, flows, alarm),
             windows=_window_verdicts(flows, blueprint.settings.window, attack, alarm),
+            with_novelty=with_novelty,
         ),
         flows,
         true,
         verdicts,
+        novelty,
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from shared_models.atomic import folder_lock, write_atomically
-from shared_models.config_files import RUN_CONFIG_FILE, as_yaml, differences, read_yaml
+from shared_models.config_files import RUN_CONFIG_FILE, as_yaml, checked, differences, read_yaml
 from shared_models.errors import InputError
 from shared_models.settings import FREE_ON_RESUMING
 from simulations.config import SimulationConfig
@@ -77,6 +77,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 def check_same_run(config: SimulationConfig, stored: Mapping[str, Any], digests: list[str]) -> None:
     free = _FREE_TO_CHANGE | FREE_ON_RESUMING
+    # A setting that is newer than the run has its default there.
+    stored = checked(SimulationConfig, stored).model_dump(mode="json")
     changed = differences(config.model_dump(mode="json", exclude=free), stored)
     if changed:
         raise InputError(

@@ -73,7 +73,7 @@ class Deployment(ExitStack):
         for name in names or self.names:
             role = "edge" if name in self.edges else "cloud" if name == "cloud" else "gateway"
             inside = ["ip", "netns", "exec", self.namespaces[name]] if self.namespaces else []
-            data = ["--data", self.data[name]] if role == "edge" else []
+            data = ["--data", self.data[name]] if name in self.data else []
             command = [*inside, *FEDIDS, role, self.node(name), *data, *flags]
             log = self.enter_context((self.folder / f"{name}.log").open("ab"))
             self.processes[name] = self.enter_context(started(command, {}, log))

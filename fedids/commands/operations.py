@@ -8,6 +8,7 @@ import typer
 
 import fedids
 from fedids.commands.options import (
+    Alerts,
     AsJson,
     Assignments,
     Benign,
@@ -16,6 +17,7 @@ from fedids.commands.options import (
     Device,
     Label,
     MaxRows,
+    Rules,
     given,
     option,
 )
@@ -66,9 +68,14 @@ def edge(
     context: typer.Context,
     folder: Folder,
     data: Data = None,
+    follow: Annotated[
+        list[str] | None, option("A growing log to keep flows from. May repeat.", "PATH")
+    ] = None,
     label: Label = None,
     benign: Benign = None,
     description: Description = None,
+    rules: Rules = None,
+    alerts: Alerts = None,
     max_rows: MaxRows = None,
     device: Device = None,
     assignments: Assignments = None,

@@ -19,6 +19,10 @@ Data = Annotated[list[str] | None, option("A file, folder or glob. May repeat.",
 Label = Annotated[str | None, option("The label column of an unknown table.", "COLUMN")]
 Benign = Annotated[list[str] | None, option("A label that is benign. May repeat.", "VALUE")]
 Description = Annotated[Path | None, option("Your own description of the data set.", "YAML")]
+Rules = Annotated[Path | None, option("Rules that label flows by host and time.", "YAML")]
+Alerts = Annotated[
+    list[str] | None, option("Suricata alerts that label flows. May repeat.", "PATH")
+]
 Features = Annotated[str | None, option("native (default) or portable.", "SET")]
 MaxRows = Annotated[int | None, option("Use a seeded sample of this many rows.", "N")]
 Device = Annotated[str | None, option("auto (default), cpu or cuda.", "KIND")]

@@ -7,6 +7,7 @@ import typer
 
 import fedids
 from fedids.commands.options import (
+    Alerts,
     AsJson,
     Assignments,
     Benign,
@@ -16,6 +17,7 @@ from fedids.commands.options import (
     Features,
     Label,
     MaxRows,
+    Rules,
     given,
     option,
     with_options_of,
@@ -39,6 +41,8 @@ def inspect(
     label: Label = None,
     benign: Benign = None,
     description: Description = None,
+    rules: Rules = None,
+    alerts: Alerts = None,
     max_rows: MaxRows = None,
     assignments: Assignments = None,
 ) -> None:
@@ -70,6 +74,8 @@ def simulate(
     label: Label = None,
     benign: Benign = None,
     description: Description = None,
+    rules: Rules = None,
+    alerts: Alerts = None,
     max_rows: MaxRows = None,
     split: Annotated[str | None, option("auto (default), time, grouped or random.", "KIND")] = None,
     edges: Annotated[int | None, option("Default: 12.", "N")] = None,
@@ -134,6 +140,8 @@ def evaluate(
     label: Label = None,
     benign: Benign = None,
     description: Description = None,
+    rules: Rules = None,
+    alerts: Alerts = None,
     max_rows: MaxRows = None,
     device: Device = None,
     assignments: Assignments = None,

@@ -6,13 +6,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from shared_models.addresses import Address, split_address
 from shared_models.deployment.node_config import (
+    FOLLOW_NEEDS_THE_LINK,
     USUAL_DEADLINE,
-    Address,
     EdgeOptions,
+    Hours,
+    Publishing,
     Runtime,
     Seconds,
-    split_address,
 )
 from shared_models.settings import Section, Settings
 
@@ -57,6 +59,8 @@ class CloudEntry(Server):
 class EdgeEntry(EdgeOptions):
     metrics: Address | None = "127.0.0.1:9472"
     """Where it serves Prometheus metrics; null for nowhere."""
+    detector_metrics: Address | None = "127.0.0.1:9473"
+    """The same, for the detector's unit, which an edge with `follow` gets."""
 
     @model_validator(mode="after")
     def _shares_the_features(self) -> Self:
@@ -112,6 +116,10 @@ class Federation(Section):
     """Seconds that a round waits for a node that has gone away."""
     start_wait: Seconds = 600
     """Seconds that a run waits for the other edges, once enough are there for a quorum."""
+    retrain_hours: Hours | None = None
+    """Hours from the end of a run to the next, which starts from the model in use."""
+    publish: Publishing = "if-no-worse"
+    """`if-no-worse` holds back a model that validates worse than the one in use; or `always`."""
     certificate_days: Annotated[int, Field(ge=1, le=3650)] = 730
     """How long a node's certificate is valid."""
     install: Install = Install()
@@ -132,6 +140,10 @@ class Federation(Section):
         if kept := {name.lower() for name in names} & {CLOUD, AUTHORITY}:
             raise ValueError(f"the name {kept.pop()!r} is taken by fedids; choose another")
         _refuse_repeats(names)
+        for gateway in self.gateways.values():
+            follows = any(self.options_of(edge)["follow"] for edge in gateway.edges.values())
+            if follows and gateway.runtime == "flower":
+                raise ValueError(FOLLOW_NEEDS_THE_LINK)
         addresses = Counter(server.address for server in (self.cloud, *self.gateways.values()))
         if (most := addresses.most_common(1)[0])[1] > 1:
             raise ValueError(f"two nodes have the address {most[0]}")

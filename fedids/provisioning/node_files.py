@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fedids.provisioning.authority import Issued
 from fedids.provisioning.certificates import certificate_pem, key_pem, openssh_public_key
 from fedids.provisioning.federation_file import CLOUD, Federation, Server
-from shared_models.config_files import as_yaml
+from shared_models.config_files import as_yaml, checked
 from shared_models.deployment import flower_site, node_folder
 from shared_models.deployment.node_config import (
     CloudConfig,
@@ -21,6 +21,7 @@ from shared_models.deployment.node_config import (
 
 Files = dict[str, bytes]
 UNIT_FILE = "fedids.service"
+DETECTOR_UNIT_FILE = "fedids-detect.service"
 _HEADER = "# Written by `fedids provision`, which replaces it. Make changes in federation.yaml.\n"
 _TEMPLATES = Environment(
     loader=PackageLoader("fedids.provisioning"),
@@ -52,6 +53,8 @@ class NodeFiles:
             grace=federation.grace,
             children=self._keys(federation.gateways),
             start_wait=federation.start_wait,
+            retrain_hours=federation.retrain_hours,
+            publish=federation.publish,
             training=federation.training,
         )
         return self._common(CLOUD, config)
@@ -87,12 +90,16 @@ class NodeFiles:
 
     def _edge(self, name: str, gateway: str) -> Files:
         entry = self.federation.gateways[gateway]
-        config = EdgeConfig(
-            parent=self._parent(gateway, entry),
-            runtime=entry.runtime,
-            **self.federation.options_of(entry.edges[name]),
+        options = self.federation.options_of(entry.edges[name])
+        metrics = options.pop("detector_metrics")
+        config = checked(
+            EdgeConfig, options | {"parent": self._parent(gateway, entry), "runtime": entry.runtime}
         )
         files = {}
+        if config.follow:  # `fedids detect` reads the logs' paths from node.yaml
+            files[DETECTOR_UNIT_FILE] = self._render(
+                "fedids.service", name, role="detect", metrics=metrics
+            )
         if superlink := self.superlinks.get(gateway):
             files[flower_site.SUPERLINK_CERTIFICATE] = certificate_pem(superlink.certificate)
         return files | self._common(name, config)

@@ -1,14 +1,16 @@
 """The finished models on a node. `state/model` is a link that always leads to a whole one."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
-from shared_models.atomic import sync_folder
+from shared_models.atomic import folder_lock, sync_folder
 from shared_models.errors import InputError
 from shared_models.model_folder import ModelFiles
 
 CURRENT = "model"
 PREVIOUS = "previous-model"
+_DECLINED = "declined-model"
 _VERSIONS = "models"
 
 
@@ -23,21 +25,54 @@ class ModelStore:
         except InputError:
             return None
 
+    def links(self) -> tuple[str | None, str | None]:
+        """The version in use, without reading it, and the one that a rollback declined."""
+        return self._target(CURRENT), self.declined()
+
+    def declined(self) -> str | None:
+        return self._target(_DECLINED)
+
     def install(self, model: ModelFiles) -> None:
         """Keeps the model that it replaces, and drops older ones."""
-        current = self.current()
-        if current is not None and current.version == model.version:
-            return
         versions = self._state / _VERSIONS
-        model.write(versions / model.version)
-        sync_folder(versions)
-        if current is not None:
-            self._point(PREVIOUS, current.version)
-        self._point(CURRENT, model.version)
-        kept = {(self._state / link).resolve().name for link in (CURRENT, PREVIOUS)}
-        for folder in versions.iterdir():
-            if folder.name not in kept:
-                shutil.rmtree(folder, ignore_errors=True)
+        versions.mkdir(parents=True, exist_ok=True)
+        with folder_lock(versions, wait=True):
+            current = self.current()
+            if current is not None and model.version in (current.version, self.declined()):
+                return
+            model.write(versions / model.version)
+            sync_folder(versions)
+            if current is not None:
+                self._point(PREVIOUS, current.version)
+            self._point(CURRENT, model.version)
+            (self._state / _DECLINED).unlink(missing_ok=True)
+            for folder in versions.iterdir():
+                if folder.name not in map(self._target, (CURRENT, PREVIOUS)):
+                    shutil.rmtree(folder, ignore_errors=True)
+
+    def roll_back(self) -> str:
+        """Swaps the two models. The one that goes is declined, or the parent would resend it."""
+        if not (self._state / PREVIOUS).exists():
+            raise InputError(f"{self._state.parent} has no previous model to go back to")
+        with folder_lock(self._state / _VERSIONS, wait=True):
+            current, previous = (
+                self._target(CURRENT),
+                ModelFiles.read(self._state / PREVIOUS).version,
+            )
+            is_undone = self.declined() == previous
+            if current and not is_undone:
+                self._point(_DECLINED, current)
+            self._point(CURRENT, previous)
+            if current:
+                self._point(PREVIOUS, current)
+            if is_undone:
+                (self._state / _DECLINED).unlink()
+            return previous
+
+    def _target(self, link: str) -> str | None:
+        with suppress(OSError):
+            return (self._state / link).readlink().name
+        return None
 
     def _point(self, link: str, version: str) -> None:
         draft = self._state / f".{link}.draft"

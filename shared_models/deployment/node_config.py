@@ -1,31 +1,18 @@
 """`node.yaml`, for each kind of node. Provisioning writes it."""
 
-import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from shared_models.addresses import Address
 from shared_models.flows.options import ReadOptions
 from shared_models.settings import Count, Section, Settings
 
 USUAL_DEADLINE = 600
-_ADDRESS = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]*|\[[0-9A-Fa-f:.]+\]):(\d{1,5})")
-
-
-def split_address(address: str) -> tuple[str, int]:
-    match = _ADDRESS.fullmatch(address)
-    if not match or not 0 < int(match[2]) < 1 << 16:
-        raise ValueError(f"{address!r} is not host:port, such as 192.0.2.1:7443")
-    return match[1].strip("[]"), int(match[2])
-
-
-def _checked_address(address: str) -> str:
-    split_address(address)
-    return address
-
-
-Address = Annotated[str, AfterValidator(_checked_address)]
+FOLLOW_NEEDS_THE_LINK = "`follow` needs a resident edge, and so the runtime `link`"
 Runtime = Literal["link", "flower"]
+Publishing = Literal["if-no-worse", "always"]
+Hours = Annotated[float, Field(gt=0, le=1e5)]
 Seconds = Annotated[float, Field(ge=0, le=1e7)]
 
 
@@ -49,6 +36,8 @@ class ParentConfig(NodeConfig):
 
 class CloudConfig(ParentConfig):
     start_wait: Seconds
+    retrain_hours: Hours | None = None
+    publish: Publishing = "if-no-worse"
     training: Settings
 
     @property
@@ -67,6 +56,10 @@ class EdgeOptions(ReadOptions):
 
     data: tuple[str, ...] = ()
     """Files, folders or globs on the box. `--data` replaces them."""
+    follow: tuple[str, ...] = ()
+    """Growing Zeek or Suricata logs, whose recent flows it keeps and trains on."""
+    keep_megabytes: Annotated[float, Field(ge=0.01, le=1e6)] = 50
+    """How much of each followed log it keeps. Zeek writes about 7,000 flows to a megabyte."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes the box's GPU if it has one."""
     threads: Annotated[int, Field(ge=1, le=512)] = 1
@@ -76,7 +69,7 @@ class EdgeOptions(ReadOptions):
     fewest_rows: Count = 10
     """With fewer training rows the edge sends no statistics, whatever its parent asks."""
 
-    @field_validator("data", mode="before")
+    @field_validator("data", "follow", mode="before")
     @classmethod
     def _as_list(cls, paths: Any) -> Any:
         return [paths] if isinstance(paths, str) else paths
@@ -89,3 +82,9 @@ class EdgeOptions(ReadOptions):
 class EdgeConfig(NodeConfig, EdgeOptions):
     parent: Parent
     runtime: Runtime = "link"
+
+    @model_validator(mode="after")
+    def _can_follow(self) -> Self:
+        if self.follow and self.runtime == "flower":
+            raise ValueError(FOLLOW_NEEDS_THE_LINK)
+        return self

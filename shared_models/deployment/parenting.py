@@ -9,6 +9,7 @@ from shared_models.deployment.node_folder import CONFIG_FILE
 from shared_models.deployment.publishing import Courier
 from shared_models.deployment.resident import Resident
 from shared_models.errors import InputError
+from shared_models.model_folder import ModelFiles
 
 
 class Family:
@@ -20,8 +21,12 @@ class Family:
         self._node = node
         self._form = type(config)
         self._stamp: tuple[int, int] | None = None
+        node.on_model = self._pass_on
         node.beneath = self.children.statuses
         node.chores += [self._follow_config, self.children.expire, self.courier.deliver]
+
+    def _pass_on(self, model: ModelFiles | None) -> None:
+        self.courier.model = model
 
     def _follow_config(self) -> None:
         """A new `node.yaml` adds and revokes children while the node runs."""

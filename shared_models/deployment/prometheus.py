@@ -1,14 +1,10 @@
 """A node's status as Prometheus metrics."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 
-from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from shared_models.deployment.node_config import split_address
 from shared_models.deployment.status import NodeStatus
 
 Gauges = Mapping[str, tuple[str, float]]
@@ -21,8 +17,6 @@ _OF_EACH_NODE: dict[str, tuple[str, Callable[[NodeStatus], float | None]]] = {
     "problem": ("1 while `fedids status` shows a problem.", lambda node: bool(node.problem)),
     "last_seen_timestamp_seconds": ("When an absent node left.", lambda node: node.last_seen),
 }
-
-_log = logging.getLogger(__name__)
 
 
 class StatusCollector(Collector):
@@ -47,24 +41,3 @@ class StatusCollector(Collector):
         yield models
         for name, (text, value) in dict(self._gauges).items():
             yield GaugeMetricFamily(f"fedids_{name}", text, value)
-
-
-@contextmanager
-def metrics_served(address: str | None, collector: Collector) -> Iterator[None]:
-    """A node without its metrics still does its work, so a taken port is only logged."""
-    server = None
-    if address is not None:
-        registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        registry.register(collector)
-        host, port = split_address(address)
-        try:
-            server, _ = start_http_server(port, host, registry)
-        except OSError as error:
-            _log.warning("no metrics on %s (%s); set another `metrics`", address, error.strerror)
-    try:
-        yield
-    finally:
-        if server is not None:
-            server.shutdown()
-            server.server_close()

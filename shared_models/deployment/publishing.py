@@ -56,7 +56,7 @@ class Courier:
             return
         now = time.monotonic()
         for child in self._children.statuses():
-            due = child.connected and child.model != model.version
+            due = child.connected and child.wants(model.version)
             if due and now >= self._not_before.get(child.name, 0):
                 content = RecordDict({"model": ConfigRecord(dict(model.contents))})
                 message = new_message(content, PUBLISH, node_id(child.name), "", None)

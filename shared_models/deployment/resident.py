@@ -10,9 +10,10 @@ from datetime import UTC, datetime, timedelta
 from shared_models.atomic import write_atomically
 from shared_models.deployment.model_store import ModelStore
 from shared_models.deployment.node_folder import KEY_FILE, NodeFolder
-from shared_models.deployment.prometheus import StatusCollector, metrics_served
+from shared_models.deployment.prometheus import StatusCollector
 from shared_models.deployment.status import LONGEST_PROBLEM, STATUS_FILE, NodeStatus, read_status
 from shared_models.model_folder import ModelFiles
+from shared_models.prometheus import metrics_served
 
 _TICK_SECONDS = 0.25
 _REMIND_SECONDS = 60
@@ -27,20 +28,29 @@ class Resident:
         self.name = folder.identity.name
         self.models = ModelStore(folder.state)
         self.last_known = read_status(folder)
-        self.chores: list[Callable[[], None]] = [self._remind, self._write_status]
+        self.chores: list[Callable[[], None]] = [
+            self._remind,
+            self._look_at_models,
+            self._write_status,
+        ]
         """Run a few times a second, on one thread. None may block."""
         self.gauges: dict[str, tuple[str, float]] = {}
         self.beneath: Callable[[], tuple[NodeStatus, ...]] = tuple
-        model = self.models.current()
-        self._facts: dict[str, object] = {"model": model.version if model else None}
+        self.on_model: Callable[[ModelFiles | None], None] = lambda model: None
+        """Told of the model in use whenever that changes."""
+        self._links: object = None
+        self._facts: dict[str, object] = {}
         self._problems: dict[str, str] = {}
         self._said_once: set[str] = set()
         self._said_at: dict[str, float] = {}
         self._written: NodeStatus | None = None
         self._reminded = time.monotonic()
+        self._lock = threading.RLock()
+        self._look_at_models()
 
     def note(self, **facts: object) -> None:
-        self._facts = self._facts | facts
+        with self._lock:
+            self._facts = self._facts | facts
 
     def problem(self, topic: str, text: str | None, *, once: bool = False) -> None:
         """In the status until it is None. Logged now, and each minute unless ``once``."""
@@ -68,8 +78,20 @@ class Resident:
             self.problem("disk", f"cannot store the model: {error.strerror}")
             raise
         self.problem("disk", None)
-        self.note(model=model.version)
-        _log.info("model %s is in place", model.version)
+        self._look_at_models(surely=True)
+        if self._facts["model"] == model.version:
+            _log.info("model %s is in place", model.version)
+
+    def _look_at_models(self, *, surely: bool = False) -> None:
+        """`fedids rollback` changes them from another process."""
+        with self._lock:
+            if (links := self.models.links()) != self._links or surely:
+                self._links, model, declined = links, self.models.current(), links[1]
+                self.note(model=model and model.version, declined=declined)
+                self.problem(
+                    "rollback", declined and f"is rolled back from model {declined}", once=True
+                )
+                self.on_model(model)
 
     @contextmanager
     def running(self, metrics: str | None) -> Iterator[None]:

@@ -31,11 +31,16 @@ class NodeStatus(Section):
     device: Word | None = None
     model: Word | None = None
     """The version of the finished model that it has."""
+    declined: Word | None = None
+    """The version that it was rolled back from."""
     problem: Annotated[str, Field(max_length=LONGEST_PROBLEM)] | None = None
     children: tuple["NodeStatus", ...] = ()
 
     def changed(self, **facts: object) -> Self:
         return self.model_copy(update=facts)
+
+    def wants(self, version: str) -> bool:
+        return self.model is None or version not in (self.model, self.declined)
 
     def gone(self, when: float | None) -> Self:
         """Nobody can see the nodes beneath one that is not connected."""

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from shared_models import novelty
 from shared_models.federation.aggregation import summed, weighted_mean
 from shared_models.federation.messages import Arrays, Reply, Request, Totals
 from shared_models.flows.survey import Survey
+from shared_models.profile import COUNTS, counts_shape
 from shared_models.verdicts import CUTS
 
 
@@ -64,7 +67,11 @@ def _check_histogram(request: Request, reply: Reply) -> None:
 
 def _check_counts(name: str, shape: tuple[int, ...], total: int, reply: Reply) -> None:
     _check_arrays({name: np.empty(shape, np.int64)}, reply)
-    if reply.arrays[name].min() < 0 or reply.arrays[name].sum(dtype=np.float64) != total:
+    _check_total(reply.arrays[name], total)
+
+
+def _check_total(counts: NDArray[np.int64], total: int) -> None:
+    if counts.min() < 0 or counts.sum(dtype=np.float64) != total:
         raise ValueError("counts that are negative or do not add up to its rows")
 
 
@@ -76,9 +83,23 @@ def _check_gradients(request: Request, reply: Reply) -> None:
     _check_arrays(expected, reply)
 
 
+def _check_profile(request: Request, reply: Reply) -> None:
+    expected: Arrays = {COUNTS: np.empty(counts_shape(request.blueprint), np.int64)}
+    if request.arrays:
+        expected["moments"] = np.empty(novelty.moments_shape(request.arrays), np.float32)
+    _check_arrays(expected, reply)
+    _check_total(reply.arrays[COUNTS], reply.rows * expected[COUNTS].shape[1])
+
+
+def _check_novelty(request: Request, reply: Reply) -> None:
+    _check_counts("histogram", (len(novelty.CUTS) + 1,), reply.rows, reply)
+
+
 SURVEY = Phase("query.survey", _check_survey, summed)
 TRAIN = Phase("train.default", _check_weights, weighted_mean)
 VALIDATE = Phase("evaluate.default", _check_confusion, summed)
 REFIT = Phase("train.refit", _check_gradients, summed)
 HISTOGRAM = Phase("evaluate.histogram", _check_histogram, summed)
-PHASES = (SURVEY, TRAIN, VALIDATE, REFIT, HISTOGRAM)
+PROFILE = Phase("query.profile", _check_profile, summed)
+NOVELTY = Phase("evaluate.novelty", _check_novelty, summed)
+PHASES = (SURVEY, TRAIN, VALIDATE, REFIT, HISTOGRAM, PROFILE, NOVELTY)

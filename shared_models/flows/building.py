@@ -20,9 +20,10 @@ from shared_models.flows.extraction.labels import LabelBook
 from shared_models.flows.extraction.portable import PORTABLE
 from shared_models.flows.formats.containers import InputFile
 from shared_models.flows.formats.source import Batch, Repairs, numbered_rows
+from shared_models.flows.labelling.labeller import Labeller
 from shared_models.flows.planning import Part, Plan
 from shared_models.flows.store import ArrayWriter
-from shared_models.flows.table import Findings, FlowTable, Label, SourceFile
+from shared_models.flows.table import UNLABELLED, Findings, FlowTable, Label, SourceFile
 
 _MOST_FILES_NAMED = 10
 _SPREADSHEET_DAYS = (35_000, 55_000)
@@ -64,6 +65,9 @@ class _Builder:
         self._writer = ArrayWriter(folder)
         self._repairs = Repairs()
         self._labels = LabelBook(plan.options.benign)
+        self._labeller = (
+            Labeller(plan.options) if plan.options.rules or plan.options.alerts else None
+        )
         self._sample = DroppedSample(self._dropped)
         self._clocks: dict[str, Clock] = {}
         self._rows = 0
@@ -81,13 +85,15 @@ class _Builder:
         orders = []
         for part, span in zip(parts, spans, strict=True):
             ships_in_order = part.layout.description.ships_in_order
-            judged = order.judge_file(
-                label[span], labels, time[span], ships_in_order=ships_in_order
-            )
+            # Nobody can have sorted a file by labels that it does not hold.
+            has_labels = part.layout.label or part.layout.flag
+            own = label[span] if has_labels else np.full_like(label[span], UNLABELLED)
+            judged = order.judge_file(own, labels, time[span], ships_in_order=ships_in_order)
             orders.append(judged)
         for file, stretch in zip(orders, order.stretches(orders, labels), strict=True):
             self._writer.append(stretch=np.full(file.rows, stretch, np.int32))
         notes = [*self._label_notes(labels), *self._date_notes(), *self._file_notes()]
+        notes += self._labeller.notes() if self._labeller else []
         if order.has_usable_clock(time):
             self._repairs["rows without a readable time"] += int(np.count_nonzero(np.isnan(time)))
             if np.nanmin(time) > _SPREADSHEET_DAYS[0] and np.nanmax(time) < _SPREADSHEET_DAYS[1]:
@@ -136,6 +142,8 @@ class _Builder:
         features = extractor.features(flows, repairs)
         codes, fingerprint = self._codebook.encode(features, flows)
         label = self._labels.read(flows, layout, repairs)
+        if self._labeller:
+            self._labeller.fill(label, flows, layout, extractor, self._labels)
         self._writer.append(
             numeric=features.numeric,
             codes=codes,
@@ -163,7 +171,9 @@ class _Builder:
                 raise InputError(f"{plan.parts[0].member.name}: {doubt}")
             return [f"Check the labels: {doubt}."]
         if not labels:
-            return ["No row has a label. If a column holds them, name it with --label."]
+            return [
+                "No row has a label. Name their column with --label, or give --rules or --alerts."
+            ]
         names = {label.name for label in labels}
         if not plan.options.benign and names <= {"0", "1"}:
             return ["The label 0 is taken as benign, and 1 as an attack."]

@@ -32,7 +32,12 @@ class ClassList(Section):
 
     @classmethod
     def from_survey(
-        cls, survey: Survey, task: Literal["multiclass", "binary"], permitted: Iterable[str] | None
+        cls,
+        survey: Survey,
+        task: Literal["multiclass", "binary"],
+        permitted: Iterable[str] | None,
+        *,
+        benign_suffices: bool = False,
     ) -> Self:
         allowed = None if permitted is None else tuple(map(spelling_key, permitted))
         benign = set(map(spelling_key, survey.benign))
@@ -43,7 +48,7 @@ class ClassList(Section):
             if allowed is None or key in allowed:
                 shown = binary_name(key in benign) if task == "binary" else name
                 rows[key not in benign, spelling.setdefault(spelling_key(shown), shown)] += count
-        if len(rows) < 2:
+        if len(rows) < 2 and not (benign_suffices and any(not attack for attack, _ in rows)):
             found = f"only {next(iter(rows))[1]!r}" if rows else "none"
             raise InputError(f"training needs two classes or more, and the rows have {found}")
         return cls(
@@ -71,6 +76,18 @@ class ClassList(Section):
     def can_take_a_threshold(self) -> bool:
         """With more classes, the histograms that set it would not fit a message."""
         return 0 < int(self.benign.sum()) < len(self) <= _MOST_FOR_A_THRESHOLD
+
+    def including(self, earlier: Self) -> Self:
+        """With the classes that only an earlier model has, which now have no rows."""
+        keys = set(map(spelling_key, self.names))
+        gone = [
+            member.model_copy(update={"training_rows": 0})
+            for member in earlier.members
+            if spelling_key(member.name) not in keys
+        ]
+        members = sorted([*self.members, *gone], key=lambda m: (not m.benign, m.name))
+        seen = tuple(sorted({*self.seen_labels, *earlier.seen_labels}))
+        return self.model_copy(update={"members": tuple(members), "seen_labels": seen})
 
     def as_binary(self) -> Self:
         members = tuple(

@@ -3,7 +3,7 @@
 The output stays narrow: bins, one-hot codes and embeddings are expanded inside the network.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -18,7 +18,7 @@ from shared_models.settings import EncodingSettings, Section
 
 UNKNOWN_CATEGORY = 0
 _SMALLEST_SPREAD = 1e-30
-_ROWS_IN_CACHE = 2048
+_ROWS_IN_CACHE, _ROWS_IN_A_PART = 2048, 1 << 14
 _LEAST_SHARED = 0.75
 _Float = TypeVar("_Float", bound=np.floating)
 
@@ -26,6 +26,16 @@ _Float = TypeVar("_Float", bound=np.floating)
 class Encoded(NamedTuple):
     numeric: NDArray[np.float32]
     codes: NDArray[np.int64]
+
+    def take(self, rows: Rows | slice | NDArray[np.bool_]) -> "Encoded":
+        return Encoded(self.numeric[rows], self.codes[rows])
+
+    def distinct(self) -> tuple["Encoded", Rows]:
+        """Each different flow once, and every flow's place among those."""
+        rows = np.hstack([self.numeric, self.codes.astype(np.float32)])
+        whole = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}")[:, 0]
+        _, firsts, places = np.unique(whole, return_index=True, return_inverse=True)
+        return self.take(firsts), places
 
 
 class NumericFeature(Section):
@@ -50,6 +60,8 @@ class Encoder(Section):
     logarithmic: bool
     clip: float
     host_seconds: float | None
+    rows: int = 0
+    """How many it was derived from."""
     numeric: tuple[NumericFeature, ...]
     categorical: tuple[CategoricalFeature, ...]
 
@@ -69,6 +81,7 @@ class Encoder(Section):
             logarithmic=settings.scaling == "log-z",
             clip=settings.clip,
             host_seconds=settings.host_seconds,
+            rows=survey.rows,
             numeric=tuple(
                 _fit_numeric(name, survey.units.get(name), survey.numeric[name], settings)
                 for name in numeric
@@ -78,6 +91,11 @@ class Encoder(Section):
                 for name in categorical
             ),
         )
+
+    @property
+    def names(self) -> list[str]:
+        """Of the features, numbers first."""
+        return [feature.name for feature in self.numeric] + [f.name for f in self.categorical]
 
     @property
     def source_schema(self) -> Schema:
@@ -92,52 +110,77 @@ class Encoder(Section):
 
     def bind(self, flows: Selection) -> Callable[[Rows], Encoded]:
         """A function that encodes the flows at some positions of the selection."""
-        numeric_names, categorical_names = flows.numeric_names, flows.table.schema.categorical
-        missing = [feature.name for feature in self.numeric if feature.name not in numeric_names]
-        missing += [f.name for f in self.categorical if f.name not in categorical_names]
-        if missing:
-            raise InputError(f"the flows lack features of the model: {', '.join(missing)}")
-        numeric_columns = np.array([numeric_names.index(f.name) for f in self.numeric], np.intp)
-        lowest, highest, centre, gain = (
-            np.array([getattr(feature, field) for feature in self.numeric], np.float32)
-            for field in ("lowest", "highest", "centre", "gain")
-        )
-        lookups = []
-        for feature in self.categorical:
-            column = categorical_names.index(feature.name)
-            known = {key: code for code, key in enumerate(feature.keys, start=1)}
-            local = flows.table.categories[column]
-            lookup = [known.get(category_key(category), UNKNOWN_CATEGORY) for category in local]
-            lookups.append((column, np.array(lookup, np.int64)))
-
-        def scaled(positions: Rows) -> NDArray[np.float32]:
-            values = flows.numeric(positions).take(numeric_columns, axis=1, mode="wrap")
-            rows, columns = np.divmod(np.flatnonzero(~np.isfinite(values)), max(len(gain), 1))
-            broken = values[rows, columns]
-            values[rows, columns] = np.select(
-                [broken > 0, broken < 0], [highest[columns], lowest[columns]], 0
-            )
-            if self.logarithmic:
-                values = signed_log(values)
-            # Halving first keeps the difference of two huge values finite.
-            values *= 0.5
-            values -= centre * 0.5
-            with np.errstate(over="ignore"):
-                values *= gain * 2
-            return values
+        encoding = Encoding(self, flows.numeric_names, flows.table.schema.categorical)
+        lookups = encoding.lookups(flows.table.categories)
 
         def encode(positions: Rows) -> Encoded:
-            values = np.empty((len(positions), len(gain)), np.float32)
+            values = np.empty((len(positions), len(self.numeric)), np.float32)
             for start in range(0, len(positions), _ROWS_IN_CACHE):
                 part = slice(start, start + _ROWS_IN_CACHE)
-                np.clip(scaled(positions[part]), -self.clip, self.clip, out=values[part])
-            local_codes = flows.codes(positions)
-            codes = np.empty((len(positions), len(lookups)), np.int64)
-            for index, (column, lookup) in enumerate(lookups):
-                codes[:, index] = lookup[local_codes[:, column]]
-            return Encoded(values, codes)
+                values[part] = encoding.scaled(flows.numeric(positions[part]))
+            return Encoded(values, encoding.coded(flows.codes(positions), lookups))
 
         return encode
+
+    def in_parts(self, flows: Selection, positions: Rows) -> Iterator[tuple[Rows, Encoded]]:
+        """A bounded number at a time, each part with its positions."""
+        encode = self.bind(flows)
+        for part in np.array_split(positions, len(positions) // _ROWS_IN_A_PART + 1):
+            yield part, encode(part)
+
+
+class Encoding:
+    """An encoder at work on given columns: of a stored table, or of a live log's batches."""
+
+    def __init__(
+        self, encoder: Encoder, numeric: Sequence[str], categorical: Sequence[str]
+    ) -> None:
+        missing = [feature.name for feature in encoder.numeric if feature.name not in numeric]
+        missing += [f.name for f in encoder.categorical if f.name not in categorical]
+        if missing:
+            raise InputError(f"the flows lack features of the model: {', '.join(missing)}")
+        self._encoder = encoder
+        self.numeric_columns = np.array([numeric.index(f.name) for f in encoder.numeric], np.intp)
+        self.category_columns = [categorical.index(f.name) for f in encoder.categorical]
+        self._lowest, self._highest, self._centre, self._gain = (
+            np.array([getattr(feature, field) for feature in encoder.numeric], np.float32)
+            for field in ("lowest", "highest", "centre", "gain")
+        )
+        self._known = [
+            {key: code for code, key in enumerate(feature.keys, start=1)}
+            for feature in encoder.categorical
+        ]
+
+    def scaled(self, unscaled: NDArray[np.float32]) -> NDArray[np.float32]:
+        values = unscaled.take(self.numeric_columns, axis=1, mode="wrap")
+        rows, columns = np.divmod(np.flatnonzero(~np.isfinite(values)), max(len(self._gain), 1))
+        broken = values[rows, columns]
+        values[rows, columns] = np.select(
+            [broken > 0, broken < 0], [self._highest[columns], self._lowest[columns]], 0
+        )
+        if self._encoder.logarithmic:
+            values = signed_log(values)
+        # Halving first keeps the difference of two huge values finite.
+        values *= 0.5
+        values -= self._centre * 0.5
+        with np.errstate(over="ignore"):
+            values *= self._gain * 2
+        return np.clip(values, -self._encoder.clip, self._encoder.clip, out=values)
+
+    def lookups(self, categories: Sequence[Sequence[str]]) -> list[Rows]:
+        """For each categorical feature, the model's code of each of its column's ``categories``."""
+        return [
+            np.array(
+                [known.get(category_key(c), UNKNOWN_CATEGORY) for c in categories[at]], np.int64
+            )
+            for at, known in zip(self.category_columns, self._known, strict=True)
+        ]
+
+    def coded(self, local: NDArray[np.integer], lookups: Sequence[Rows]) -> Rows:
+        codes = np.empty((len(local), len(lookups)), np.int64)
+        for index, column in enumerate(self.category_columns):
+            codes[:, index] = lookups[index][local[:, column]]
+        return codes
 
 
 def signed_log(values: NDArray[_Float]) -> NDArray[_Float]:

@@ -1,10 +1,13 @@
 """What each flow's two hosts did in the recent past: the signal of scans and floods."""
 
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from shared_models.errors import InputError
-from shared_models.flows.table import NO_HOST, NO_PORT, FlowTable, Rows
+from shared_models.flows.table import NO_HOST, NO_PORT, NO_STRETCH, FlowTable, Rows
 
 HOST_COUNT_NAMES: tuple[str, ...] = (
     "recent_flows_from_source",
@@ -14,49 +17,114 @@ HOST_COUNT_NAMES: tuple[str, ...] = (
     "recent_ports_of_source",
     "recent_sources_of_destination",
 )
+_MOST_RECENT = 20_000
+"""No flow counts for more later ones than this, which bounds a detector's work in a flood."""
+_CLOCK_FLOWS = 1000
+_TICKS = 1e6
+
+
+class Contacts(NamedTuple):
+    time: NDArray[np.float64]
+    source: NDArray[np.uint64]
+    destination: NDArray[np.uint64]
+    port: NDArray[np.int32]
+
+    def take(self, which: Rows | slice | NDArray[np.bool_]) -> "Contacts":
+        return Contacts(
+            self.time[which], self.source[which], self.destination[which], self.port[which]
+        )
+
+    def then(self, later: "Contacts") -> "Contacts":
+        pairs: Iterable[Any] = zip(self, later, strict=True)
+        return Contacts(*(np.concatenate(pair) for pair in pairs))
+
+    def usable(self) -> NDArray[np.bool_]:
+        known: NDArray[np.bool_] = (self.source != NO_HOST) & (self.destination != NO_HOST)
+        return known & ~np.isnan(self.time)
 
 
 def host_counts(table: FlowTable, rows: Rows, seconds: float) -> NDArray[np.float32]:
     """Count, for each of ``rows``, itself and those of ``rows`` less than ``seconds`` before it.
 
-    Of flows with equal times, the earlier row of the table comes first. A flow without a time or
-    an address gets NaN and counts for no other.
+    A log in time order is counted alone and in its own order, as a detector meets it. Other flows
+    are sorted by time. A flow without a time or an address gets NaN and counts for no other.
     """
     if table.time is None or table.source_host is None or table.destination_host is None:
-        raise InputError(
-            f"per-host counts need addresses and times, which this {table.findings.dataset} "
-            "data lacks"
-        )
+        raise lacks_contacts(table.findings.dataset)
     if not seconds > 0:
         raise InputError(f"per-host counts need a positive number of seconds, not {seconds}")
-    time = table.time[rows]
-    sources, destinations = table.source_host[rows], table.destination_host[rows]
-    usable = np.flatnonzero(~np.isnan(time) & (sources != NO_HOST) & (destinations != NO_HOST))
-    by_time = usable[np.lexsort((rows[usable], time[usable]))]
-    time = time[by_time]
-    expiry = np.maximum(np.searchsorted(time, time + seconds), np.arange(len(time)) + 1)
-
-    source, destination = _numbered(sources[by_time]), _numbered(destinations[by_time])
     ports = table.destination_port
-    port = np.full(len(time), NO_PORT) if ports is None else ports[rows[by_time]]
-    pair = _pairs(source, destination)
-    until_next_of_pair = np.minimum(expiry, _next_equal(pair))
-    until_next_of_port = np.minimum(expiry, _next_equal(_pairs(source, _numbered(port))))
-
+    contacts = Contacts(
+        table.time[rows],
+        table.source_host[rows],
+        table.destination_host[rows],
+        np.full(len(rows), NO_PORT, np.int32) if ports is None else ports[rows],
+    )
     counts = np.full((len(rows), len(HOST_COUNT_NAMES)), np.nan, np.float32)
-    # A flow stands for its peer or port until the next one like it does, so each counts once.
-    for column, (host, until) in enumerate(
-        [
-            (source, expiry),
-            (destination, expiry),
-            (pair, expiry),
-            (source, until_next_of_pair),
-            (source, until_next_of_port),
-            (destination, until_next_of_pair),
-        ]
-    ):
-        counts[by_time, column] = _alive(host, until)
+    stretches, usable = table.stretch[rows], contacts.usable()
+    for stretch in np.unique(stretches[usable]):
+        order = np.flatnonzero(usable & (stretches == stretch))
+        if stretch == NO_STRETCH:
+            order = order[np.lexsort((rows[order], contacts.time[order]))]
+        counts[order] = _count(contacts.take(order), seconds)[0]
     return counts
+
+
+def lacks_contacts(dataset: str) -> InputError:
+    return InputError(f"per-host counts need addresses and times, which this {dataset} data lacks")
+
+
+class RunningHostCounts:
+    """The same counts for a log that comes in batches."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._past: Contacts | None = None
+
+    def add(self, batch: Contacts) -> NDArray[np.float32]:
+        counts = np.full((len(batch.time), len(HOST_COUNT_NAMES)), np.nan, np.float32)
+        usable = batch.usable()
+        if new := int(usable.sum()):
+            contacts = batch.take(usable)
+            if self._past:
+                contacts = self._past.then(contacts)
+            all_counts, expired = _count(contacts, self._seconds)
+            counts[usable] = all_counts[-new:]
+            self._past = contacts.take(slice(max(expired - _CLOCK_FLOWS, 0), None))
+        return counts
+
+
+def _steady_clock(time: NDArray[np.float64]) -> Rows:
+    """A clock that never runs back, and gets over a wild time or a reset within a few flows.
+
+    Sensors log a flow when it ends, so the latest start so far is the best guess of the time.
+    """
+    import polars as pl
+
+    ticks = pl.Series(np.rint(time * _TICKS).astype(np.int64))
+    latest = ticks.rolling_max(_CLOCK_FLOWS, min_samples=1).to_numpy()
+    return np.maximum(np.diff(latest, prepend=latest[0]), 0).cumsum()
+
+
+def _count(contacts: Contacts, seconds: float) -> tuple[NDArray[np.float32], int]:
+    """The counts, and how many of the first flows count for no flow that is yet to come."""
+    clock, places = _steady_clock(contacts.time), np.arange(len(contacts.time))
+    expiry = np.searchsorted(clock, clock + round(min(seconds, 1e10) * _TICKS))
+    expiry = expiry.clip(places + 1, places + _MOST_RECENT)
+    source, destination = _numbered(contacts.source), _numbered(contacts.destination)
+    pair = _pairs(source, destination)
+    # A flow stands for its peer or port until the next one like it does, so each counts once.
+    until_next_of_pair = np.minimum(expiry, _next_equal(pair))
+    until_next_of_port = np.minimum(expiry, _next_equal(_pairs(source, _numbered(contacts.port))))
+    columns = [
+        _alive(source, expiry),
+        _alive(destination, expiry),
+        _alive(pair, expiry),
+        _alive(source, until_next_of_pair),
+        _alive(source, until_next_of_port),
+        _alive(destination, until_next_of_pair),
+    ]
+    return np.column_stack(columns).astype(np.float32), int((expiry < len(places)).sum())
 
 
 def _numbered(values: NDArray[np.integer]) -> Rows:

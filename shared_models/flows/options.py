@@ -1,5 +1,6 @@
 """The settings that decide how files become flows."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -25,6 +26,16 @@ class ReadOptions(BaseModel):
     """Keep a seeded sample of this many flows, with its rare classes."""
     date_order: DateOrder | None = None
     """How to read dates such as 01/02/2024."""
+    rules: Path | None = None
+    """A YAML file of rules that label flows by host and time."""
+    alerts: tuple[str, ...] = ()
+    """Suricata logs whose alerts label the flows that raised them."""
+
+    @field_validator("alerts", mode="before")
+    @classmethod
+    def _as_paths(cls, value: object) -> object:
+        values = value if isinstance(value, list | tuple) else [value]
+        return tuple(os.fspath(one) if isinstance(one, os.PathLike) else one for one in values)
 
     @field_validator("benign", mode="before")
     @classmethod

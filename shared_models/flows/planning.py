@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from shared_models.errors import InputError
 from shared_models.flows.datasets.catalogue import recognise
-from shared_models.flows.datasets.description import load_description
+from shared_models.flows.datasets.description import Description, load_description
 from shared_models.flows.extraction.extractor import native_units
 from shared_models.flows.extraction.guessing import BLANK, CATEGORY, NUMBER
 from shared_models.flows.extraction.layout import (
@@ -17,7 +17,7 @@ from shared_models.flows.extraction.layout import (
 )
 from shared_models.flows.extraction.portable import PORTABLE
 from shared_models.flows.formats.containers import InputFile, Member, members_of
-from shared_models.flows.formats.opening import open_source
+from shared_models.flows.formats.opening import open_around_bad_lines, open_source
 from shared_models.flows.formats.source import NotATableError, Source
 from shared_models.flows.options import ReadOptions
 from shared_models.flows.table import Schema
@@ -106,13 +106,19 @@ class Plan:
 
 
 def make_plan(
-    files: Sequence[InputFile], options: ReadOptions, schema: Schema | None, group_by: str | None
+    files: Sequence[InputFile],
+    options: ReadOptions,
+    schema: Schema | None,
+    group_by: str | None,
+    *,
+    for_scoring: bool = False,
 ) -> Plan:
+    """Files ``for_scoring`` may lack their labels, and have bad lines."""
     own = load_description(options.description) if options.description else None
     opened, strangers = [], []
     for member in (member for file in files for member in members_of(file)):
         try:
-            source = open_source(member)
+            source = open_source(member, open_around_bad_lines if for_scoring else None)
             opened.append((member, source, recognise(source, own)))
         except NotATableError as error:
             if member.named:
@@ -128,7 +134,11 @@ def make_plan(
         if widths and not (match.recognised or member.named or maybe_flows):
             strangers.append(f"{member.name}: its columns are not those of the other files")
             continue
-        layout = lay_out(source, match, options)
+        layout = (
+            lay_out_for_scoring(source, own, options)
+            if for_scoring
+            else lay_out(source, match, options)
+        )
         if group_by is not None and layout.find(group_by) is None:
             raise no_such_column(source.name, group_by, layout.columns, "to group by")
         if options.benign and schema is None and not widths and not (layout.label or layout.flag):
@@ -143,3 +153,12 @@ def make_plan(
         described=bool(widths or (own and own.benign)),
         skipped=strangers,
     )
+
+
+def lay_out_for_scoring(source: Source, own: Description | None, options: ReadOptions) -> Layout:
+    """The label columns that training needed may be absent."""
+    try:
+        return lay_out(source, recognise(source, own), options)
+    except InputError:
+        own = own and own.model_copy(update={"label": (), "flag": ()})
+        return lay_out(source, recognise(source, own), options.model_copy(update={"label": None}))

@@ -13,6 +13,7 @@ from shared_models.flows.sampling import write_sample
 from shared_models.flows.table import FlowTable, Schema
 
 _DEFAULTS = ReadOptions()
+_NOT_BY_VALUE = {"description", "rules", "alerts", "max_rows"}
 
 
 def read_flows(
@@ -58,8 +59,9 @@ def _whole_table(
 ) -> FlowTable:
     content_key = key_of(
         [(digest, file.named) for file, digest in digests.items()],
-        options.model_dump(include=set(ReadOptions.model_fields) - {"description", "max_rows"}),
-        options.description and options.description.read_bytes().hex(),
+        options.model_dump(include=set(ReadOptions.model_fields) - _NOT_BY_VALUE),
+        [path and path.read_bytes().hex() for path in (options.description, options.rules)],
+        options.alerts and [cache.digest(file) for file in find_files(options.alerts)],
         schema and asdict(schema),
         group_by,
     )

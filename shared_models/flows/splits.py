@@ -35,9 +35,20 @@ def hold_out(flows: Selection, kind: SplitKind, share: float, rng: np.random.Gen
 def hold_out_validation(
     flows: Selection, kind: SplitKind, share: float, rng: np.random.Generator
 ) -> Mask:
-    """Like ``hold_out``, but a cut by time moves later rather than take a class out of training."""
+    """Like ``hold_out``, but a cut by time keeps every class on both sides, where it can.
+
+    It moves later rather than take a class out of training, and a class that ended before it
+    gives its own latest rows.
+    """
     held = hold_out(flows, kind, share, rng)
-    return after_first_of_each_class(flows, held) if kind == "time" and held.any() else held
+    if kind != "time" or not held.any():
+        return held
+    held, classes = after_first_of_each_class(flows, held), class_codes(flows)
+    for code in np.setdiff1d(classes, classes[held]):
+        members = classes == code
+        if share * members.sum() >= 1:
+            held[members] = hold_out(flows.where(members), kind, share, rng)
+    return held
 
 
 def after_first_of_each_class(flows: Selection, held: Mask) -> Mask:

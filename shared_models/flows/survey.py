@@ -35,8 +35,8 @@ class Survey(BaseModel):
     edges: Tally = 0
     """How many edges sent statistics."""
     rows: Tally = 0
-    ordered_rows: Tally = 0
-    """Rows in capture order."""
+    ordered_rows: dict[Name, Tally] = {}
+    """For each class, its rows that are in capture order."""
     numeric: dict[Name, dict[Cell, Tally]] = {}
     categorical: dict[Name, dict[CategoryKey, Tally]] = {}
     edges_with: dict[Name, Tally] = {}
@@ -53,6 +53,12 @@ class Survey(BaseModel):
         """Those that most edges have."""
         return sorted(name for name, edges in self.edges_with.items() if 2 * edges > self.edges)
 
+    @property
+    def is_in_order(self) -> bool:
+        """Of every class. One seen only in single flows would not be known inside a window."""
+        rows = add_counts(self.holdings.values())
+        return all(2 * self.ordered_rows.get(name, 0) > count for name, count in rows.items())
+
     @classmethod
     def of(cls, flows: Selection, edge: str) -> Self:
         table = flows.table
@@ -61,11 +67,14 @@ class Survey(BaseModel):
         held = [
             (kind, int(count)) for kind, count in zip(table.labels, counts, strict=True) if count
         ]
-        ordered = np.count_nonzero(flows.stretch != NO_STRETCH)
+        in_order = label[(label != UNLABELLED) & (flows.stretch != NO_STRETCH)]
         return cls(
             edges=1,
             rows=len(flows),
-            ordered_rows=int(ordered),
+            ordered_rows=add_counts(
+                {table.labels[at].class_name: n}
+                for at, n in _nonzero(np.bincount(in_order)).items()
+            ),
             numeric=_numeric_histograms(flows),
             categorical=_category_histograms(flows),
             edges_with=dict.fromkeys(flows.numeric_names + table.schema.categorical, 1),
@@ -80,7 +89,7 @@ class Survey(BaseModel):
         return cls.model_construct(
             edges=sum(survey.edges for survey in surveys),
             rows=sum(survey.rows for survey in surveys),
-            ordered_rows=sum(survey.ordered_rows for survey in surveys),
+            ordered_rows=add_counts(survey.ordered_rows for survey in surveys),
             numeric=_add_histograms([survey.numeric for survey in surveys]),
             categorical=_add_histograms([survey.categorical for survey in surveys]),
             edges_with=add_counts(survey.edges_with for survey in surveys),

@@ -101,5 +101,26 @@ class FlowTable:
     folder: Path | None = None
     """Where the arrays are stored, if they are."""
 
+    @classmethod
+    def empty(cls, schema: Schema) -> "FlowTable":
+        numbers, hashes = np.empty(0, np.int32), np.empty(0, np.uint64)
+        return cls(
+            schema=schema,
+            numeric=np.empty((0, len(schema.numeric)), np.float32),
+            codes=np.empty((0, len(schema.categorical)), np.int32),
+            categories=((),) * len(schema.categorical),
+            label=numbers,
+            labels=(),
+            file=numbers,
+            files=(),
+            source_row=np.empty(0, np.int64),
+            stretch=numbers,
+            fingerprint=hashes,
+            order="shuffled",
+            time=np.empty(0),
+            source_host=hashes,
+            destination_host=hashes,
+        )
+
     def __len__(self) -> int:
         return len(self.label)

@@ -65,7 +65,9 @@ def cut_windows(flows: Selection, settings: WindowSettings) -> list[Windows]:
         if clock is None:
             starts, stops = _by_count(end - first, settings.flows, settings.stride)
         else:
-            starts, stops = _by_time(clock[first:end], settings.seconds, settings.stride_seconds)
+            # A sensor logs a flow when it ends, so times may step back a little.
+            elapsed = np.maximum.accumulate(clock[first:end]) - clock[first]
+            starts, stops = _by_time(elapsed, settings.seconds, settings.stride_seconds)
         context = np.maximum(np.concatenate([[0], stops[:-1]]) - starts, 0)
         spans.append(np.column_stack([first + starts, stops - starts, context]))
     starts, lengths, context = np.concatenate(spans).T
@@ -74,6 +76,45 @@ def cut_windows(flows: Selection, settings: WindowSettings) -> list[Windows]:
         for length in np.unique(lengths)
     ]
     return [*groups, _singles(np.flatnonzero(stretch == NO_STRETCH))]
+
+
+class RunningWindows:
+    """The same windows for a log that comes in batches. Positions count from the log's top."""
+
+    def __init__(self, settings: WindowSettings) -> None:
+        self._settings = settings
+        self.first = 0
+        """No window to come holds an earlier flow."""
+        self.scored = 0
+        self._clock = np.empty(0)
+        self._origin = np.nan
+
+    def add(self, times: NDArray[np.float64]) -> None:
+        self._clock = np.fmax.accumulate(np.concatenate([self._clock, times]))
+        if np.isnan(self._origin) and len(known := times[~np.isnan(times)]):
+            self._origin = known[0]
+
+    def due(self, *, flush: bool) -> list[Windows]:
+        """In order. The last window may yet grow or move, so it waits for a ``flush``."""
+        settings, count = self._settings, len(self._clock)
+        if self.scored == self.first + count:
+            return []
+        if settings.mode == "seconds":
+            elapsed = np.nan_to_num(self._clock - self._origin)
+            starts, stops = _by_time(elapsed, settings.seconds, settings.stride_seconds)
+        else:
+            starts, stops = _by_count(count, settings.flows, settings.stride)
+        starts, stops = starts + self.first, stops + self.first
+        if len(starts) > 1:
+            self._clock, self.first = self._clock[starts[-2] - self.first :], int(starts[-2])
+        new = np.flatnonzero(stops[: None if flush else -1] > self.scored)
+        if not len(new):
+            return []
+        starts, stops = starts[new], stops[new]
+        context = (np.append(self.scored, stops[:-1]) - starts).astype(np.int16)
+        self.scored, lengths = int(stops[-1]), stops - starts
+        runs = pairwise([0, *(np.flatnonzero(np.diff(lengths)) + 1), len(lengths)])
+        return [Windows(int(lengths[a]), starts[a:b], context[a:b]) for a, b in runs]
 
 
 def _singles(positions: Rows) -> Windows:
@@ -87,14 +128,13 @@ def _by_count(flows: int, length: int, stride: int) -> tuple[Rows, Rows]:
     return starts, np.minimum(starts + length, flows)
 
 
-def _by_time(times: NDArray[np.float64], seconds: float, stride: float) -> tuple[Rows, Rows]:
-    # A sensor logs a flow when it ends, so times may step back a little.
-    elapsed = np.maximum.accumulate(times) - times[0]
+def _by_time(elapsed: NDArray[np.float64], seconds: float, stride: float) -> tuple[Rows, Rows]:
     # Only the first window that holds a flow scores anything, so quiet spells get none.
     first_holder = np.maximum(np.floor((elapsed - seconds) / stride) + 1, 0)
     holders, first_scored = np.unique(first_holder, return_index=True)
-    stops = np.append(first_scored[1:], len(times))
+    stops = np.append(first_scored[1:], len(elapsed))
     starts = np.minimum(np.searchsorted(elapsed, holders * stride), first_scored)
+    starts = np.maximum(starts, first_scored - LONGEST_WINDOW // 2)
     pieces = []
     for start, scored, stop in zip(starts, first_scored, stops, strict=True):
         piece_starts, piece_stops = _by_count(stop - start, LONGEST_WINDOW, LONGEST_WINDOW // 2)

@@ -30,9 +30,9 @@ class GatedAttention(nn.Module):
 
     def forward(self, sequence: Tensor) -> Tensor:
         """Flows by positions by channels, in and out."""
-        query, key, value = (
-            self.query_key_value(sequence).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        )
+        # Not `unflatten`, whose export to ONNX fixes the number of flows.
+        by_head = self.query_key_value(sequence).view(*sequence.shape[:2], 3, self.heads, -1)
+        query, key, value = by_head.permute(2, 0, 3, 1, 4)
         gate_query, gate_key, gate_value, gate_position = self.gates
         relative_query, relative_key, relative_value = self.relative[:, self.offsets]
         weights = (

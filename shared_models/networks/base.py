@@ -23,7 +23,11 @@ class Network(nn.Module):
         """True in the rounds that train only a first part of the network."""
 
     def forward(self, numeric: Tensor, codes: Tensor) -> Tensor:
-        return self.classify(self.inputs(numeric, codes))
+        return self.classify(self.describe(self.inputs(numeric, codes)))
+
+    def describe(self, flows: Tensor) -> Tensor:
+        """The part that sees each flow alone, so that overlapping windows can share it."""
+        return flows
 
     def classify(self, windows: Tensor) -> Tensor:
         raise NotImplementedError
@@ -47,7 +51,7 @@ class UserNetwork(Network):
     def classify(self, windows: Tensor) -> Tensor:
         takes_windows = getattr(self.module, "takes_windows", False)
         logits: Tensor = self.module(windows if takes_windows else windows.flatten(0, 1))
-        return logits if takes_windows else torch.unflatten(logits, 0, windows.shape[:2])
+        return logits if takes_windows else logits.reshape(*windows.shape[:2], *logits.shape[1:])
 
     def output_layer(self) -> nn.Linear | None:
         """The module's last linear layer, if a trial shows that nothing comes after it."""

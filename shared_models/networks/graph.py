@@ -1,5 +1,7 @@
 """OGG's nearest-neighbour graph over a window, and its graph convolution (Eqs. 9-13)."""
 
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
@@ -8,22 +10,30 @@ _TIE_RELATIVE = 1e-5
 _TIE_ABSOLUTE = 1e-9
 
 
+def diagonal(windows: Tensor) -> Tensor:
+    """Flows by flows. ONNX Runtime has no boolean `eye`."""
+    places = torch.arange(windows.shape[1], device=windows.device)
+    return places == places[:, None]
+
+
 def nearest_neighbours(points: Tensor, neighbours: int) -> Tensor:
     """Eqs. 9-12: which flows are among each flow's k nearest in its window, ties included."""
-    flows = points.shape[1]
     points = points.double()
     norms = points.square().sum(dim=-1)
     squared = norms[:, :, None] + norms[:, None, :] - 2 * points @ points.transpose(1, 2)
-    itself = torch.eye(flows, dtype=torch.bool, device=points.device)
+    itself = diagonal(points)
     squared = squared.clamp(min=0).masked_fill(itself, torch.inf)
-    furthest = squared.topk(min(neighbours, flows), largest=False).values[..., -1:]
+    if neighbours == 1:
+        furthest = squared.amin(dim=-1, keepdim=True)
+    else:  # padded, since a window may have fewer than k flows
+        padded = nn.functional.pad(squared, (0, neighbours), value=torch.inf)
+        furthest = padded.topk(neighbours, largest=False).values[..., -1:]
     return (squared <= furthest * (1 + _TIE_RELATIVE) + _TIE_ABSOLUTE) & ~itself
 
 
 def normalised_adjacency(nearest: Tensor) -> Tensor:
     """Eq. 13's D^-1/2 (A + I) D^-1/2, with A made symmetric."""
-    itself = torch.eye(nearest.shape[1], dtype=torch.bool, device=nearest.device)
-    linked = (nearest | nearest.transpose(1, 2) | itself).float()
+    linked = (nearest | nearest.transpose(1, 2) | diagonal(nearest)).float()
     scale = linked.sum(dim=-1).rsqrt()
     return scale[:, :, None] * linked * scale[:, None, :]
 
@@ -60,15 +70,22 @@ class Whitening(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.register_buffer("covariance", torch.eye(width))
+        self._matrix: Tensor | None = None
+
+    def train(self, mode: bool = True) -> Self:
+        """In scoring the matrix is a constant, so an exported network needs no factorisation."""
+        self._matrix = None if mode else self._inverse_root()
+        return super().train(mode)
 
     def forward(self, points: Tensor) -> Tensor:
         if self.training:
             self.covariance.lerp_(points.flatten(0, 1).T.cov(), self._MOMENTUM)
+        return points.double() @ (self._inverse_root() if self._matrix is None else self._matrix)
+
+    def _inverse_root(self) -> Tensor:
         covariance = self.covariance.double()
-        identity = torch.eye(len(covariance), device=points.device)
+        identity = torch.eye(len(covariance), dtype=torch.float64, device=covariance.device)
         ridge = self._RIDGE * covariance.diagonal().mean().clamp(min=1e-6)
         lower = torch.linalg.cholesky(covariance + ridge * identity)
-        whitened: Tensor = torch.linalg.solve_triangular(
-            lower.T, points.double(), upper=True, left=False
-        )
-        return whitened
+        root: Tensor = torch.linalg.solve_triangular(lower.T, identity, upper=True)
+        return root

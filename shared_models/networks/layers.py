@@ -18,8 +18,8 @@ class AlongFlow(nn.Module):
         self.linear = nn.Linear(width, size) if projection else nn.Identity()
 
     def forward(self, windows: Tensor) -> Tensor:
-        flat: Tensor = self.linear(windows.flatten(0, 1))
-        return flat.view(-1, self.positions, self.channels)
+        flat: Tensor = self.linear(windows)
+        return flat.reshape(windows.shape[0] * windows.shape[1], self.positions, self.channels)
 
 
 class Convolutions(nn.Sequential):

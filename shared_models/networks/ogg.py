@@ -8,6 +8,7 @@ from shared_models.networks.graph import (
     GraphConvolution,
     UnitLength,
     Whitening,
+    diagonal,
     nearest_neighbours,
     normalised_adjacency,
 )
@@ -40,10 +41,16 @@ class Ogg(Network):
         self.gru = nn.GRU(units, settings.gru_units, batch_first=True, bidirectional=True)
         self.output = nn.Linear(2 * settings.gru_units, classes)
 
+    def describe(self, flows: Tensor) -> Tensor:
+        if self.pretraining and self.transform is not None:
+            transformed: Tensor = self.transform(flows)
+            return transformed
+        return self.nodes(flows)
+
     def classify(self, windows: Tensor) -> Tensor:
-        if self.pretraining and self.transform is not None and self.transform_output is not None:
-            return self.transform_output.forward(self.transform(windows))
-        nodes = self.nodes(windows)
+        if self.pretraining and self.transform_output is not None:
+            return self.transform_output.forward(windows)
+        nodes = windows
         adjacency = self.adjacency(nodes.detach())
         for layer in self.gcn:
             nodes = layer(adjacency, nodes)
@@ -64,5 +71,5 @@ class Ogg(Network):
         adjacency = normalised_adjacency(nearest)
         if self.settings.residual:
             # Two flows linked only to each other would otherwise come out identical.
-            adjacency = adjacency + torch.eye(nodes.shape[1], device=nodes.device)
+            adjacency = adjacency + diagonal(nodes).to(adjacency.dtype)
         return adjacency

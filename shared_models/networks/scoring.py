@@ -17,9 +17,14 @@ from shared_models.networks.blocks import encode_windows
 _BATCH_FLOWS = 1024
 
 
-def score_flows(network: Network, blueprint: Blueprint, flows: Selection) -> NDArray[np.float32]:
+def score_flows(
+    network: Network,
+    blueprint: Blueprint,
+    flows: Selection,
+    wanted: NDArray[np.bool_] | None = None,
+) -> NDArray[np.float32]:
     """Logits: flows by classes."""
-    return map_flows(network, network, len(blueprint.classes), blueprint, flows)
+    return map_flows(network, network, len(blueprint.classes), blueprint, flows, wanted)
 
 
 def map_flows(

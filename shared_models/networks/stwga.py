@@ -42,8 +42,8 @@ class Stwga(Network):
                 channels *= 2
         self.output = nn.Linear(channels, classes)
 
-    def classify(self, windows: Tensor) -> Tensor:
-        sequence = self.sequence(windows)
+    def describe(self, flows: Tensor) -> Tensor:
+        sequence = self.sequence(flows)
         if self.cnn is not None:
             sequence = self.cnn(sequence)
         if self.attention is not None:
@@ -51,11 +51,13 @@ class Stwga(Network):
             sequence = sequence + attended if self.residual else attended
         if self.lstm is not None:
             sequence, _ = self.lstm(sequence)
-        features = sequence.amax(dim=1).unflatten(0, windows.shape[:2])  # Eq. 17
+        features: Tensor = sequence.amax(dim=1)  # Eq. 17
+        return features.view(*flows.shape[:2], -1)
+
+    def classify(self, windows: Tensor) -> Tensor:
         if self.window_lstm is not None:
-            context, _ = self.window_lstm(features)
-            features = torch.cat([features, context], dim=-1)
-        logits: Tensor = self.output(features)
+            windows = torch.cat([windows, self.window_lstm(windows)[0]], dim=-1)
+        logits: Tensor = self.output(windows)
         return logits
 
 

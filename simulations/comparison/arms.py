@@ -23,9 +23,11 @@ from shared_models.federation.phases import SURVEY
 from shared_models.flows.selection import Selection
 from shared_models.flows.survey import Survey
 from shared_models.model_folder import Model
+from shared_models.model_site import Thresholds
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.building import choose_device
 from shared_models.settings import Settings
+from shared_models.verdicts import log_odds_of
 from simulations.comparison import outcome
 from simulations.comparison.outcome import OUTCOME_FILE, Figures, Outcome, Point
 from simulations.comparison.plan import Job, is_classical
@@ -144,7 +146,8 @@ class Trial:
         seconds = time.monotonic() - began
         test = self.scenario.holdout.test
         logits = fitted.logits(test.with_host_counts(blueprint.encoder.host_seconds))
-        return evaluate_logits(logits, fitted.threshold, blueprint, test), {"seconds": seconds}
+        thresholds = Thresholds(log_odds=log_odds_of(fitted.threshold), novelty=None)
+        return evaluate_logits(logits, thresholds, blueprint, test), {"seconds": seconds}
 
     def _holding(self, edge: Edge) -> dict[str, int]:
         classes = self.blueprint.classes

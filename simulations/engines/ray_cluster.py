@@ -18,7 +18,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
-from shared_models.deployment.node_config import split_address
+from shared_models.addresses import split_address
 from shared_models.errors import InputError, RunError
 from shared_models.federation.flower import Grid
 from shared_models.flows.selection import Selection

@@ -53,7 +53,8 @@ class Admission:
                 " copy the newest folders of both to their boxes, and restart them"
             )
         needed = self.schema.numeric + self.schema.categorical if self.schema else ()
-        if missing := sorted(set(needed) - set(hello.columns)):
+        # An edge with no flows yet has no columns, and answers for no rows.
+        if hello.columns and (missing := sorted(set(needed) - set(hello.columns))):
             more = ", ..." if len(missing) > _FEATURES_NAMED else ""
             raise RefusedError(
                 f"the flows of {name} lack features of the run under way"

@@ -3,8 +3,9 @@
 import socket
 import ssl
 
+from shared_models.addresses import split_address
 from shared_models.deployment.identity import tls_name
-from shared_models.deployment.node_config import Parent, split_address
+from shared_models.deployment.node_config import Parent
 from shared_models.deployment.node_folder import CERTIFICATE_FILE, KEY_FILE, NodeFolder
 
 _SECONDS = 5

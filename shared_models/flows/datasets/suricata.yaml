@@ -9,6 +9,7 @@ categories: [proto, app_proto, flow.state, tcp.state]
 cased_categories: [tcp.tcp_flags_ts, tcp.tcp_flags_tc]
 dropped:
   identifier: [flow_id, in_iface, community_id, event_type]
+  not of every protocol: [icmp_type, icmp_code]
   address: [src_ip, dest_ip]
   source port: [src_port]
   time: [timestamp, flow.start, flow.end]
@@ -16,7 +17,8 @@ dropped:
   second label: [flow.alerted]
 optional: [src_ip, src_port, dest_ip, dest_port, proto, app_proto, flow.pkts_toserver,
   flow.pkts_toclient, flow.bytes_toserver, flow.bytes_toclient, flow.age, flow.state, flow.start,
-  flow.end, tcp.state, tcp.tcp_flags_ts, tcp.tcp_flags_tc]
+  flow.end, tcp.state, tcp.tcp_flags_ts, tcp.tcp_flags_tc, icmp_type, icmp_code, flow_id,
+  community_id, timestamp]
 roles:
   start: flow.start
   end: flow.end

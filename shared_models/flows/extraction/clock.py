@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from shared_models.errors import InputError
 from shared_models.flows.extraction.cells import parse_numbers
-from shared_models.flows.formats.source import Batch, Decimal, Repairs
+from shared_models.flows.formats.source import BadLinesError, Batch, Decimal, Repairs
 from shared_models.flows.options import DateOrder
 
 Seconds = NDArray[np.float64]
@@ -20,6 +20,7 @@ _WEEKDAY = r"(?i)^\s*(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _MONTH_NAME_FIRST = r"(?i)^\s*([a-z]{3,9})\.? +(\d{1,2}),? (\d{4})"
 _ANY_DATE = r"\d[-/:]|\d\.\d+\.|[A-Za-z]{3},? \d"
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_WITH_ZONE = "%Y-%m-%dT%H:%M:%S%.6f%z"
 _DAY = 86_400
 _EARLIEST = 10 * 365 * _DAY
 """Earlier dates come from a clock that was never set."""
@@ -44,7 +45,12 @@ class Clock:
     def read(self, batch: Batch, name: str, decimal: Decimal, repairs: Repairs) -> Seconds:
         column = batch.cells[name]
         if column.dtype == pl.String and column.str.contains(_ANY_DATE).any():
-            seconds = self._dates(batch, column, repairs)
+            # Suricata's own spelling, which one parser reads several times as fast.
+            stamps = column.str.to_datetime(_WITH_ZONE, time_unit="us", strict=False, cache=False)
+            if stamps.has_nulls():
+                seconds = self._dates(batch, column, repairs)
+            else:
+                seconds = stamps.dt.epoch("us").to_numpy() / 1e6
             unset = seconds < _EARLIEST
             repairs["times from an unset clock ignored"] += int(np.count_nonzero(unset))
             seconds[unset] = np.nan
@@ -116,7 +122,7 @@ class Clock:
             row = int(proof.argmax())
             if self._order is not None:
                 advice = f"add --set date_order={order}" if self._stated else "others are not"
-                raise InputError(f"{at(row)} is {order}; {advice}")
+                raise BadLinesError(f"{at(row)} is {order}; {advice}", batch.lines[proof])
             if order == "month-first" and self.doubtful:
                 raise MonthFirstError(f"{at(row)} is month-first; {SETTLE_DATES}")
             self._order, self.doubtful = order, {}

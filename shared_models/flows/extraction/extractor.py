@@ -1,6 +1,7 @@
 """One batch of cells to features, times and hosts. It needs no file, cache or other batch."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 
@@ -13,8 +14,8 @@ from shared_models.flows.datasets.description import Role
 from shared_models.flows.extraction import cells, guessing, portable
 from shared_models.flows.extraction.clock import Clock, Seconds
 from shared_models.flows.extraction.layout import Layout
-from shared_models.flows.formats.source import Batch, Repairs, Source, Wanted
-from shared_models.flows.table import NO_HOST, NO_PORT, Schema
+from shared_models.flows.formats.source import BadLinesError, Batch, Repairs, Source, Wanted
+from shared_models.flows.table import NO_HOST, NO_PORT, Rows, Schema
 
 Categories = tuple[NDArray[np.integer], list[str]]
 """Each row's index into the values of this batch, and those values, which may repeat."""
@@ -25,11 +26,11 @@ _LOCAL = re.compile(r"10\.|192\.168\.|172\.(1[6-9]|2\d|3[01])\.|169\.254\.|f[cd]
 _NUMBER_ROLES: tuple[Role, ...] = ("duration", *portable.COUNTS, *portable.HEADERS)
 
 
-class WrongGuessError(InputError):
+class WrongGuessError(BadLinesError):
     """A column is not what its first rows suggested, so reading must start again."""
 
-    def __init__(self, message: str, column: str, verdict: str) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, column: str, verdict: str, lines: Iterable[int] = ()) -> None:
+        super().__init__(message, lines)
         self.column, self.verdict = column, verdict
 
 
@@ -121,7 +122,7 @@ class Extractor:
         values, wrong = cells.parse_numbers(flows.cells[name], self._decimal, repairs)
         if len(wrong):
             if not any(fnmatch(name, pattern) for pattern in layout.description.may_hold_text):
-                raise self._not_a_number(flows, name, wrong[0])
+                raise self._not_a_number(flows, name, wrong.to_numpy())
             repairs["text among numbers taken as missing"] += len(wrong)
         if name != layout.roles.get("duration"):
             return values
@@ -132,20 +133,22 @@ class Extractor:
             duration[wrapped] = np.maximum(limit - duration[wrapped], 0)
         return pl.Series(name, _not_negative(duration, repairs))
 
-    def _not_a_number(self, flows: Batch, name: str, row: int) -> InputError:
+    def _not_a_number(self, flows: Batch, name: str, rows: Rows) -> InputError:
+        row, lines = int(rows[0]), flows.lines[rows]
         text = flows.cells[name][row]
         found = f"{flows.where(row)}: {text[:40]!r} in column {name!r}"
         if cells.is_ambiguous_number(text):
-            return InputError(
+            return BadLinesError(
                 f"{found} could have a decimal comma or a thousands separator; save the numbers "
-                "with a decimal point and no separators"
+                "with a decimal point and no separators",
+                lines,
             )
         message = f"{found} is not a number"
         if self._layout.kinds.get(name) == guessing.BLANK:
-            return WrongGuessError(message, name, guessing.CATEGORY)
+            return WrongGuessError(message, name, guessing.CATEGORY, lines)
         if name in self._layout.guessed:
             message += "; if the column holds categories, say so in a --description"
-        return InputError(message)
+        return BadLinesError(message, lines)
 
     def _portable_features(
         self, flows: Batch, numbers: dict[str, pl.Series], repairs: Repairs

@@ -74,6 +74,16 @@ class LabelBook:
             self._check_last(flows, layout, int(label[-1]))
         return label
 
+    def is_benign(self, name: str, layout: Layout) -> bool:
+        return label_key(name) in map(label_key, (*self._benign, *layout.description.benign))
+
+    def add(self, name: str, rows: int, layout: Layout, *, may_be_benign: bool) -> int:
+        """The number of a label that comes from outside the file."""
+        benign = may_be_benign and self.is_benign(name, layout)
+        name = layout.description.benign[0] if benign and not self._benign else tidy_label(name)
+        self._flagged = True
+        return self._count(name, name, rows, _Entry(benign, *_look_up(name, layout.description)))
+
     def labels(self, repairs: Repairs) -> tuple[Label, ...]:
         for entry in self._entries:
             respelled = entry.spellings.total() - entry.untouched[entry.name]
@@ -122,9 +132,13 @@ class LabelBook:
         elif flagged_benign and not benign:
             benign = True
             class_name = description.benign[0] if layout.label else None
-        number = self._numbers.setdefault((key, benign), len(self._entries))
+        return self._count(name, spelling, rows, _Entry(benign, proper_name, class_name))
+
+    def _count(self, name: str, spelling: str, rows: int, if_new: _Entry) -> int:
+        key = label_key(if_new.proper_name or name), if_new.benign
+        number = self._numbers.setdefault(key, len(self._entries))
         if number == len(self._entries):
-            self._entries.append(_Entry(benign, proper_name, class_name))
+            self._entries.append(if_new)
         entry = self._entries[number]
         entry.spellings[name] += rows
         entry.untouched[name] += rows * (name == spelling)

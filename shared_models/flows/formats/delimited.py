@@ -19,6 +19,7 @@ from shared_models.flows.formats.lines import (
 )
 from shared_models.flows.formats.source import (
     SAMPLE_ROWS,
+    BadLinesError,
     Batch,
     Decimal,
     Repairs,
@@ -147,6 +148,7 @@ class DelimitedSource(TextSource):
         comments = np.frombuffer(block, np.uint8)[starts] == dialect.comment[0]
         # In a CSV, a row as wide as the others is a row, whatever it starts with.
         odd = (widths != self._width) | (comments & (dialect.zeek_fields is not None))
+        wrong = []
         for row in np.flatnonzero(odd):
             text = block[starts[row] : ends[row]]
             if not text.strip(b" \t\r\x1a" + dialect.separator):
@@ -154,8 +156,10 @@ class DelimitedSource(TextSource):
             elif comments[row]:
                 self._check_comment(text, lines[row])
             else:
-                cut = unfinished and row == len(ends) - 1
-                raise self._wrong_width(int(widths[row]), lines[row], cut=cut)
+                wrong.append(row)
+        if wrong:
+            cut = unfinished and wrong[0] == len(ends) - 1
+            raise self._wrong_width(int(widths[wrong[0]]), lines[wrong], cut=cut)
         if odd.any():
             block = np.frombuffer(block, np.uint8)[np.repeat(~odd, ends + 1 - starts)].tobytes()
         return block, lines[~odd]
@@ -168,11 +172,12 @@ class DelimitedSource(TextSource):
                 "separate files"
             )
 
-    def _wrong_width(self, width: int, line: int, *, cut: bool) -> InputError:
+    def _wrong_width(self, width: int, lines: Rows, *, cut: bool) -> InputError:
         expected = "the header has" if self.has_header else "other rows have"
         cause = "the file is cut short: " if cut and width < self._width else ""
-        return InputError(
-            f"{self.name}, line {line}: {cause}{width} fields where {expected} {self._width}"
+        return BadLinesError(
+            f"{self.name}, line {lines[0]}: {cause}{width} fields where {expected} {self._width}",
+            lines,
         )
 
     def _stray_quote(self, block: bytes, lines: Rows) -> InputError:
@@ -180,7 +185,9 @@ class DelimitedSource(TextSource):
         inside = b"[^%b%b\r\n]" % (quote, separator)
         stray = re.search(inside + quote + inside, block)
         row = min(block.count(b"\n", 0, stray.start()), len(lines) - 1) if stray else 0
-        return InputError(f"{self.name}, line {lines[row]}: a quote in the middle of a field")
+        return BadLinesError(
+            f"{self.name}, line {lines[row]}: a quote in the middle of a field", [lines[row]]
+        )
 
     def _without_filler(self, batch: Batch, repairs: Repairs) -> Batch:
         """Drop rows of empty cells, repeats of the header and a spreadsheet's closing total."""
@@ -188,7 +195,9 @@ class DelimitedSource(TextSource):
         for extra in cells.get_columns()[len(self.columns) :]:
             filled = extra.str.strip_chars().fill_null("") != ""
             if filled.any():
-                raise InputError(f"{batch.where(filled.arg_true()[0])}: more fields than names")
+                rows = filled.arg_true().to_numpy()
+                message = f"{batch.where(rows[0])}: more fields than names"
+                raise BadLinesError(message, batch.lines[rows])
         cells = cells[:, : len(self.columns)] if cells.width > len(self.columns) else cells
         batch = Batch(cells, batch.lines, batch.origin)
         if len(cells) and _is_total(cells.row(-1)):

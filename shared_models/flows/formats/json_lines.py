@@ -1,5 +1,6 @@
 """One JSON object to a line. Nested fields become columns with dotted names."""
 
+import io
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,9 +8,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from shared_models.errors import InputError
 from shared_models.flows.formats.lines import TextSource, as_utf8, decoded
-from shared_models.flows.formats.source import SAMPLE_ROWS, Batch, Repairs, Wanted
+from shared_models.flows.formats.source import SAMPLE_ROWS, BadLinesError, Batch, Repairs, Wanted
 
 _Path = tuple[str, ...]
 _DEEPEST = 2
@@ -36,7 +36,7 @@ class JsonLinesSource(TextSource):
             column: self._paths.get(column) or tuple(column.split("."))
             for column in sorted(wanted.numbers | wanted.texts)
         }
-        rows = block.splitlines(keepends=True)
+        rows = io.BytesIO(block).readlines()
         filled = np.array([not row.isspace() for row in rows], bool)
         repairs["empty rows skipped"] += int(np.count_nonzero(~filled))
         lines = first_line + np.flatnonzero(filled)
@@ -57,6 +57,7 @@ class JsonLinesSource(TextSource):
         return Batch(pl.DataFrame(cells), lines, origin)
 
     def _objects(self, rows: Sequence[bytes], first_line: int) -> Iterator[dict[str, Any]]:
+        wrong: dict[int, str] = {}
         for line, row in enumerate(rows, first_line):
             if row.isspace():
                 continue
@@ -64,10 +65,12 @@ class JsonLinesSource(TextSource):
                 value = json.loads(decoded(row))
             except (ValueError, RecursionError):
                 value = None
-            if not isinstance(value, dict):
-                cause = "not one whole JSON object" if row.endswith(b"\n") else "cut short"
-                raise InputError(f"{self.name}, line {line}: the line is {cause}")
-            yield value
+            if isinstance(value, dict):
+                yield value
+            else:
+                wrong[line] = "not one whole JSON object" if row.endswith(b"\n") else "cut short"
+        for line, cause in wrong.items():
+            raise BadLinesError(f"{self.name}, line {line}: the line is {cause}", wrong)
 
 
 def _paths(value: dict[str, Any], parent: _Path = ()) -> Iterator[_Path]:

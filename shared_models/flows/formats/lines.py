@@ -3,9 +3,10 @@
 import codecs
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +14,14 @@ from numpy.typing import NDArray
 from shared_models.errors import InputError
 from shared_models.flows import limits
 from shared_models.flows.formats.containers import Member, Stream
-from shared_models.flows.formats.source import Batch, Repairs, Source, Wanted
+from shared_models.flows.formats.source import BadLinesError, Batch, Repairs, Source, Wanted
 from shared_models.flows.table import Rows
 
 BLOCK_BYTES = 8 << 20
 HEAD_BYTES = 2 * limits.MAX_LINE_BYTES
 NEWLINE, RETURN = b"\n\r"
 
+_Result = TypeVar("_Result")
 _PIECE_BYTES = 1 << 17
 _STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
 
@@ -48,19 +50,20 @@ class TextSource(Source):
         repairs.update(counted)
 
     def _parsed(self, stream: Stream, wanted: Wanted, repairs: Repairs) -> Iterator[Batch]:
-        for block, first_line in self._blocks(stream, repairs):
+        for block, first_line in self.blocks(stream, repairs, BLOCK_BYTES):
             batch = self.parse(block, first_line, wanted, repairs)
             open_ended = not block.endswith((b"\n", b"}", b'"'))
             yield replace(batch, open_ended=open_ended, position=stream.position())
 
-    def _blocks(self, stream: Stream, repairs: Repairs) -> Iterator[tuple[bytes, int]]:
+    def blocks(self, stream: Stream, repairs: Repairs, size: int) -> Iterator[tuple[bytes, int]]:
+        """Whole rows of about ``size`` bytes, each block with the number of its first line."""
         rest = stream.read(len(codecs.BOM_UTF8))
         if rest == codecs.BOM_UTF8:
             rest = b""
             repairs["byte-order marks removed"] += 1
         line, finished = 1, False
         while not finished:
-            chunk = stream.read(BLOCK_BYTES)
+            chunk = stream.read(size)
             finished = not chunk
             text = with_newlines(rest + chunk, finished=finished)
             ends = positions(text, NEWLINE)
@@ -143,7 +146,9 @@ def outside_quotes(places: Rows, quotes: Rows) -> NDArray[np.bool_]:
 
 
 def unclosed_quote(name: str, line: int) -> InputError:
-    return InputError(f"{name}, line {line}: a quote is never closed, or the file is cut short")
+    return BadLinesError(
+        f"{name}, line {line}: a quote is never closed, or the file is cut short", [line]
+    )
 
 
 def with_newlines(text: bytes, *, finished: bool) -> bytes:
@@ -164,7 +169,30 @@ def with_newlines(text: bytes, *, finished: bool) -> bytes:
 def check_line_lengths(name: str, ends: Rows, size: int, first_line: int) -> None:
     too_long = np.flatnonzero(np.diff(ends, prepend=0, append=size) > limits.MAX_LINE_BYTES)
     if len(too_long):
-        raise InputError(
+        raise BadLinesError(
             f"{name}, line {first_line + too_long[0]}: longer than the limit of "
-            f"{limits.MAX_LINE_BYTES:,} bytes"
+            f"{limits.MAX_LINE_BYTES:,} bytes",
+            first_line + too_long,
         )
+
+
+def around_bad_lines(
+    attempt: Callable[[bytes], _Result],
+    text: bytes,
+    first_line: int,
+    on_bad: Callable[[BadLinesError], None] | None = None,
+) -> _Result:
+    """Blanks the lines that ``attempt`` refuses, which keeps the others' numbers."""
+    while True:
+        try:
+            return attempt(text)
+        except BadLinesError as error:
+            lines = text.split(b"\n")
+            places = [n - first_line for n in error.lines if 0 <= n - first_line < len(lines)]
+            if not any(lines[at] for at in places):
+                raise
+            for at in places:
+                lines[at] = b""
+            text = b"\n".join(lines)
+            if on_bad:
+                on_bad(error)

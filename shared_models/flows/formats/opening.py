@@ -1,16 +1,21 @@
 """Telling a file's format from its first bytes. Its name plays no part."""
 
+from collections.abc import Callable
+
 from shared_models.errors import InputError
 from shared_models.flows.formats import headers, pcap
 from shared_models.flows.formats.containers import Member
 from shared_models.flows.formats.json_lines import JsonLinesSource
-from shared_models.flows.formats.lines import HEAD_BYTES, TextSource, head_lines
+from shared_models.flows.formats.lines import HEAD_BYTES, TextSource, around_bad_lines, head_lines
 from shared_models.flows.formats.source import NotATableError, Source
 
+QUICK_HEAD_BYTES = 1 << 17
 _OTHER_ARCHIVES = (b"BZh9", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
 
 
-def open_source(member: Member) -> Source:
+def open_source(
+    member: Member, as_text: Callable[[str, bytes], TextSource] | None = None
+) -> Source:
     with member.open() as stream:
         head = stream.read(HEAD_BYTES)
     if head.startswith(b"PAR1"):
@@ -21,7 +26,7 @@ def open_source(member: Member) -> Source:
         return pcap.PcapSource(member.name)
     if head.startswith(_OTHER_ARCHIVES) or head[257:262] == b"ustar":
         raise InputError(f"{member.name}: only gzip and one level of zip are read; unpack it first")
-    return open_text(member.name, head)
+    return (as_text or open_text)(member.name, head)
 
 
 def open_text(name: str, head: bytes) -> TextSource:
@@ -46,3 +51,9 @@ def open_text(name: str, head: bytes) -> TextSource:
     if first.lower().startswith((b"<!doctype", b"<html", b"<?xml")):
         raise NotATableError(f"{name}: a web page or XML, not flows; did the download fail?")
     return headers.open_csv(name, lines)
+
+
+def open_around_bad_lines(name: str, head: bytes) -> TextSource:
+    """From the first lines alone, since a model already says what each column is."""
+    head = head[: head.find(b"\n", QUICK_HEAD_BYTES) + 1 or len(head)]
+    return around_bad_lines(lambda text: open_text(name, text), head, 1)

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
@@ -25,6 +25,14 @@ Decimal = Literal[".", ","] | None
 
 class NotATableError(InputError):
     """The file is something else, so in a folder it can be skipped."""
+
+
+class BadLinesError(InputError):
+    """Some lines are wrong, and a detector can go on without them. The text is of the first."""
+
+    def __init__(self, message: str, lines: Iterable[int | np.integer]) -> None:
+        super().__init__(message)
+        self.lines = list(map(int, lines))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
 from shared_models.deployment.model_store import ModelStore
+from shared_models.errors import InputError
 from shared_models.model_folder import Model, ModelFiles
 from tests.support import make_blueprint, make_flows
 
@@ -21,3 +23,21 @@ def test_the_store_keeps_the_model_before_and_repairs_a_damaged_one(tmp_path):
     assert store.current() is None
     store.install(models[-1])
     assert store.current() == models[-1]
+
+
+def test_a_rollback_lasts_until_a_newer_model_comes_and_can_be_undone(tmp_path):
+    blueprint, store = make_blueprint(make_flows(100)), ModelStore(tmp_path / "state")
+    for value in range(3):
+        Model(blueprint, {"w": np.full(2, value)}).save(tmp_path / str(value))
+    first, second, third = (ModelFiles.read(tmp_path / str(value)) for value in range(3))
+    store.install(first)
+    with pytest.raises(InputError, match="no previous model"):
+        store.roll_back()
+    store.install(second)
+    assert store.roll_back() == first.version
+    store.install(second)
+    assert store.current() == first
+    assert (store.roll_back(), store.declined()) == (second.version, None)
+    store.roll_back()
+    store.install(third)
+    assert (store.links(), store.roll_back()) == ((third.version, None), first.version)

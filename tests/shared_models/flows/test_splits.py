@@ -47,5 +47,6 @@ def test_a_time_split_needs_a_clock():
 def test_validation_by_time_takes_no_class_out_of_training():
     flows = make_flows(100, label=[0] * 94 + [1] * 6, ordered=True)
     assert np.flatnonzero(hold_out_validation(flows, "time", 0.1, rng())).tolist() == [
-        *range(95, 100)
+        *range(84, 94),  # the class that ended before the cut gives its own latest rows
+        *range(95, 100),
     ]

@@ -16,8 +16,9 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from fedids.provisioning.certificates import Signer, certificate_pem
 from gateway.gateway import Gateway
 from shared_models.abandonment import stop_if_abandoned
+from shared_models.addresses import split_address
 from shared_models.deployment.identity import tls_name
-from shared_models.deployment.node_config import EdgeConfig, GatewayConfig, split_address
+from shared_models.deployment.node_config import EdgeConfig, GatewayConfig
 from shared_models.deployment.node_folder import Credentials, NodeFolder
 from shared_models.deployment.parenting import Family
 from shared_models.deployment.publishing import PUBLISH, accept_models

@@ -1,0 +1,172 @@
+"""The detector's speed and memory on one core: python -m benchmarks.detection IOT23_LOG --out DIR
+
+The labelled Zeek log trains STWGA and OGG on portable features. Its flows are then repeated, on a
+clock that goes on and without their labels, until there are enough. Many of them have equal
+features, which the detector scores once, so a second log gives each flow a random duration.
+"""
+
+import argparse
+import compileall
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+import timeit
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+from shared_models.processes import ONE_THREAD
+
+FEDIDS = (sys.executable, "-m", "fedids")
+PEER = (sys.executable, "-m", "benchmarks.detection_peer")
+
+
+def write_log(source, path, flows, *, without_copies=False):
+    import numpy as np
+    import polars as pl
+
+    from shared_models.flows.formats.containers import find_files, members_of
+    from shared_models.flows.formats.opening import open_source
+    from shared_models.flows.formats.source import Repairs, Wanted
+
+    [member] = members_of(*find_files([source]))
+    batches = open_source(member).batches(member, Wanted(frozenset({"ts"})), Repairs())
+    rows = pl.concat(batch.cells for batch in batches).drop("label", "detailed-label")
+    span = rows["ts"].max() - rows["ts"].min()
+    with path.open("wb") as file:
+        file.write(b"#separator \\x09\n#fields\t" + "\t".join(rows.columns).encode() + b"\n")
+        for turn, first in enumerate(range(0, flows, len(rows))):
+            part = rows.head(flows - first).with_columns(pl.col("ts") + turn * span)
+            if without_copies:
+                part = part.with_columns(
+                    duration=np.random.default_rng(turn).exponential(9, len(part))
+                )
+            part.write_csv(
+                file, separator="\t", include_header=False, null_value="-", float_precision=6
+            )
+    return path
+
+
+def on_one_core(*command):
+    """Seconds, peak megabytes, and the flows that were flagged."""
+    core = str(min(os.sched_getaffinity(0)))
+    began = time.monotonic()
+    with subprocess.Popen(
+        ["taskset", "-c", core, *map(str, command)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env=os.environ | ONE_THREAD,
+    ) as process:
+        flagged = sum(json.loads(line)["fedids"]["count"] for line in process.stdout)
+        peak = _peak_megabytes(process)
+    return time.monotonic() - began, peak, flagged
+
+
+def _peak_megabytes(process):
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = status
+    assert status == 0
+    return usage.ru_maxrss * 1024e-6
+
+
+def latency(run):
+    """Milliseconds for one flow, or for one window of OGG: ours, and eager PyTorch's."""
+    import numpy as np
+    import torch
+
+    from benchmarks.detection_peer import eager_network
+    from shared_models.flows.encoder import Encoded
+    from shared_models.model_folder import Model
+    from shared_models.onnx_network import OnnxNetwork
+
+    model = Model.load(run)
+    encoder, settings = model.blueprint.encoder, model.blueprint.settings
+    length = settings.window.flows if settings.model == "ogg" else 1
+    numeric = np.random.default_rng(0).standard_normal((length, len(encoder.numeric)), np.float32)
+    flows = Encoded(numeric, np.ones((length, len(encoder.categorical)), np.int64))
+    exported, eager = OnnxNetwork(model.onnx), eager_network(model)
+    positions, tensors = np.arange(length)[None], [torch.from_numpy(part[None]) for part in flows]
+    with torch.inference_mode():
+        return [
+            1000 * statistics.median(timeit.repeat(call, number=1, repeat=500))
+            for call in (lambda: exported(flows, positions), lambda: eager(*tensors))
+        ]
+
+
+def quiet_link_delays(run, log, folder):
+    """Seconds from a lone line's writing to its event."""
+    lines, live = log.read_bytes().splitlines(keepends=True), folder / f"live-{time.time_ns()}.log"
+    command = [*FEDIDS, "detect", run, live, "--follow", "--all", "--state", folder / "state"]
+    delays = []
+    with (
+        live.open("wb", 0) as file,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process,
+    ):
+        for line in [b"".join(lines[:3]), *lines[3:13]]:
+            began = time.monotonic()
+            file.write(line)
+            process.stdout.readline()
+            delays.append(time.monotonic() - began)
+            time.sleep(0.13)
+        process.terminate()
+    return delays[1:]
+
+
+def prepare(given):
+    import fedids
+
+    for name, rounds in (("stwga", 10), ("ogg", 2)):
+        if not (given.out / name).exists():
+            fedids.simulate(
+                data=given.log, features="portable", model=name, rounds=rounds, out=given.out / name
+            )
+    for flows in (100, given.flows, given.long_flows):
+        write_log(given.log, given.out / f"{flows}.log", flows)
+    write_log(given.log, given.out / "distinct.log", given.flows, without_copies=True)
+    # As pip does on installing.
+    for package in ("fedids", "edge_client", "shared_models"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("log", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--flows", type=int, default=1_000_000)
+    parser.add_argument("--long-flows", type=int, default=5_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    given = parser.parse_args()
+    # In a process of its own, since a child's peak memory starts from its parent's size.
+    with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+        apart.submit(prepare, given).result()
+    run = given.out / "stwga"
+    tiny, usual, long = (given.out / f"{n}.log" for n in (100, given.flows, given.long_flows))
+
+    for log in (usual, given.out / "distinct.log"):
+        turns = [
+            (on_one_core(*FEDIDS, "detect", run, log), on_one_core(*PEER, run, log))
+            for _ in range(given.repeats)
+        ]
+        ours, theirs = (sorted(side)[len(side) // 2] for side in zip(*turns, strict=True))
+        print(f"{log.name}: {theirs[0] / ours[0]:.2f}x")
+        for name, (seconds, peak, flagged) in (("fedids", ours), ("pandas and PyTorch", theirs)):
+            print(
+                f"  {name}: {given.flows / seconds:,.0f} flows/s, {peak:.0f} MB, {flagged} flagged"
+            )
+    seconds, peak, _ = on_one_core(*FEDIDS, "detect", run, long)
+    print(f"{given.long_flows:,} flows: {given.long_flows / seconds:,.0f} flows/s, {peak:.0f} MB")
+    seconds = on_one_core(*FEDIDS, "detect", given.out / "ogg", usual)[0]
+    print(f"OGG: {given.flows / seconds:,.0f} flows/s")
+    starts = [on_one_core(*FEDIDS, "detect", run, tiny)[0] for _ in range(7)]
+    print(f"start to end on 100 flows: {statistics.median(starts):.2f} s")
+    print(f"longest delay on a quiet link: {max(quiet_link_delays(run, tiny, given.out)):.2f} s")
+    for name, what in (("stwga", "one flow"), ("ogg", "one window")):
+        ours, eager = latency(given.out / name)
+        print(f"{name}, {what}: {ours:.3f} ms against {eager:.3f} ms, {eager / ours:.1f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""The detector's peer: a Zeek log to alerts with pandas and eager PyTorch, on the same model.
+
+It works in chunks, reads only the columns that it needs, and writes one line for each chunk's
+source and class. The formulas for features and novelty are fedids's own, in NumPy.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from shared_models.flows.encoder import Encoded, Encoding
+from shared_models.flows.extraction import portable
+from shared_models.model_folder import Model
+from shared_models.networks.building import build_network
+from shared_models.networks.weights import write_tensors
+from shared_models.novelty import novelty_scores
+from shared_models.verdicts import Verdicts
+
+CHUNK_FLOWS, BATCH_WINDOWS = 50_000, 10
+COUNTS = dict(
+    zip(portable.COUNTS, ("orig_pkts", "resp_pkts", "orig_ip_bytes", "resp_ip_bytes"), strict=True)
+)
+
+
+def eager_network(model):
+    torch.set_num_threads(1)
+    network = build_network(model.blueprint).eval()
+    write_tensors(network, model.tensors)
+    return network
+
+
+def encoded(frame, encoding):
+    protocols, names = pd.factorize(frame["proto"])
+    counts = {role: frame[column].to_numpy(float) for role, column in COUNTS.items()}
+    is_tcp = (frame["proto"] == "tcp").to_numpy(float)
+    numbers = portable.portable_numbers(frame["duration"].to_numpy(float), counts, "ip", is_tcp)
+    ports = portable.port_classes(
+        frame["id.resp_p"].to_numpy(), (frame["proto"] == "icmp").to_numpy()
+    )
+    lookups = encoding.lookups([list(names), portable.PORT_CLASSES])
+    codes = encoding.coded(np.column_stack([protocols, ports]), lookups)
+    return Encoded(encoding.scaled(numbers.astype(np.float32)), codes)
+
+
+def logits_of(network, flows, window):
+    count = len(flows.numeric)
+    starts = np.append(np.arange(0, count - window.flows, window.stride), count - window.flows)
+    logits = np.empty((count, network.output.out_features), np.float32)
+    # Backwards, so that the first window that holds a flow has the last word.
+    for batch in np.array_split(starts[::-1], len(starts) // BATCH_WINDOWS + 1):
+        positions = batch[:, None] + np.arange(window.flows)
+        logits[positions] = network(*(torch.from_numpy(part[positions]) for part in flows)).numpy()
+    return logits
+
+
+@torch.inference_mode()
+def main(run, log):
+    model = Model.load(run)
+    blueprint, network = model.blueprint, eager_network(model)
+    encoding = Encoding(blueprint.encoder, portable.PORTABLE.numeric, portable.PORTABLE.categorical)
+    with log.open() as file:
+        names = [file.readline() for _ in range(2)][1].split()[1:]
+    used = ["ts", "id.orig_h", "id.resp_h", "id.resp_p", "proto", "duration", *COUNTS.values()]
+    options = {"names": names, "usecols": used, "skiprows": 2, "na_values": "-"}
+    for frame in pd.read_csv(log, sep="\t", chunksize=CHUNK_FLOWS, **options):
+        flows, benign = encoded(frame, encoding), blueprint.classes.benign
+        logits = logits_of(network, flows, blueprint.settings.window)
+        frame["class"] = predicted = Verdicts.of(logits, benign, model.threshold).predicted
+        is_novel = novelty_scores(model.profile, flows) >= model.novelty_threshold
+        for (source, kind), count in (
+            frame[~benign[predicted] | is_novel].groupby(["id.orig_h", "class"]).size().items()
+        ):
+            print(
+                json.dumps({"src_ip": source, "fedids": {"class": int(kind), "count": int(count)}})
+            )
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

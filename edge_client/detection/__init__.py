@@ -1,0 +1,1 @@
+"""The detector: from flows to alerts. It imports neither torch nor Flower."""

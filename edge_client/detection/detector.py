@@ -1,0 +1,209 @@
+"""The detector: scores files, a pipe or growing logs, and gives events in batches."""
+
+import itertools
+import logging
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from edge_client.detection.events import Event
+from edge_client.detection.files import flow_files, judge_order
+from edge_client.detection.judge import Judge
+from edge_client.detection.lane import Lane, Totals
+from edge_client.detection.models import ModelWatch, load_judge
+from edge_client.detection.options import DetectOptions
+from edge_client.detection.pipes import POLL_SECONDS, is_pipe, needs_a_file, read_pipe
+from edge_client.detection.watch import FLUSH_SECONDS, Watch
+from shared_models.errors import InputError
+from shared_models.flows.live.bookmark import bookmark_file, log_at
+from shared_models.flows.live.chunks import LineCutter
+from shared_models.flows.live.log_reader import LogReader
+from shared_models.flows.live.parsing import Parsed
+from shared_models.flows.options import ReadOptions
+from shared_models.model_site import ModelSite
+
+Batches = Iterator[list[Event]]
+_PIPE_NAME = "standard input"
+_ROWS_TO_JUDGE_A_PIPE = 200
+
+_log = logging.getLogger(__name__)
+
+
+class Detector:
+    def __init__(
+        self,
+        model: Path,
+        options: DetectOptions,
+        reading: dict[str, Any],
+        stop: threading.Event,
+        make_durable: Callable[[], None] = lambda: None,
+    ) -> None:
+        """``make_durable`` is called before a follower notes that its events so far are out."""
+        self.totals = Totals()
+        self._site, self._options, self._given = ModelSite(model), options, reading
+        self._stop, self._make_durable = stop, make_durable
+
+    def run(self, paths: Sequence[Path]) -> Generator[list[Event], None, None]:
+        if not paths and self._options.follow:
+            paths = self._site.followed_logs()
+        if not paths:
+            raise InputError("give a PATH to score, or - for standard input")
+        if len(paths) > 1 and any(map(is_pipe, paths)):
+            raise InputError("standard input or a pipe cannot be read together with other paths")
+        with ExitStack() as stack:
+            if self._options.metrics:
+                from edge_client.detection.metrics import DetectorCollector
+                from shared_models.prometheus import metrics_served
+
+                stack.enter_context(
+                    metrics_served(self._options.metrics, DetectorCollector(self.totals))
+                )
+            if self._options.follow and not is_pipe(paths[0]):
+                yield from self._follow(list(dict.fromkeys(map(log_at, paths))), stack)
+                return
+            models = ModelWatch(self._site, self._options.threads)
+            judge = load_judge(self._site, self._options.threads)
+            if is_pipe(paths[0]):
+                yield from self._pipe(paths[0], judge, models)
+            else:
+                yield from self._files(paths, judge)
+        if not self.totals.flows_read and not self._stop.is_set():
+            raise InputError(self.totals.bad_lines.first_cause or "the input holds no flows")
+
+    def _reading(self, judge: Judge) -> ReadOptions:
+        return self._site.read_options(judge.blueprint.settings.features, self._given)
+
+    def _files(self, paths: Sequence[Path], judge: Judge, name: str | None = None) -> Batches:
+        for file in flow_files(paths, judge, self._reading(judge), self.totals.bad_lines):
+            self.totals.drift.clear()
+            lane = Lane(
+                name or file.name,
+                judge,
+                self._options,
+                self.totals,
+                in_order=file.in_order,
+                host_counts=file.host_counts,
+            )
+            for parsed in itertools.takewhile(lambda _: not self._stop.is_set(), file.batches):
+                yield from lane.push(parsed)
+            yield from lane.close()
+
+    def _pipe(self, path: Path, judge: Judge, models: ModelWatch) -> Batches:
+        pieces = read_pipe(path, self._stop)
+        first = next(filter(None, pieces), b"")
+        pieces = itertools.chain([first], pieces)
+        if needs_a_file(first):
+            with tempfile.NamedTemporaryFile(prefix="fedids-input-") as file:
+                file.writelines(pieces)
+                file.flush()
+                yield from self._files([Path(file.name)], judge, _PIPE_NAME)
+            return
+        reading = self._reading(judge)
+        reader = LogReader(_PIPE_NAME, judge.schema, reading, self.totals.bad_lines)
+        lane, in_order, waiting_since = None, True, 0.0
+        for parsed in self._parsed(reader, pieces):
+            if lane is None or not lane.scorer.waiting:
+                waiting_since = time.monotonic()
+            if parsed:
+                if lane is None:
+                    in_order = _is_in_order(parsed, reading)
+                    lane = Lane(_PIPE_NAME, judge, self._options, self.totals, in_order=in_order)
+                yield from lane.push(parsed)
+            if lane is None:
+                continue
+            # A pipe from a file is never quiet, and keeps the windows of `evaluate`.
+            is_trickling = parsed is None or len(parsed.times) < _ROWS_TO_JUDGE_A_PIPE
+            if not is_trickling:
+                waiting_since = time.monotonic()
+            elif time.monotonic() - waiting_since >= FLUSH_SECONDS:
+                yield from lane.flush()
+            yield from lane.tick()
+            if new := _next_model(models, judge, lambda new: reader.parser_for(new.schema)):
+                yield from lane.close()
+                reader.expect((judge := new).schema)
+                lane = Lane(_PIPE_NAME, judge, self._options, self.totals, in_order=in_order)
+        yield from lane.close() if lane else ()
+
+    def _parsed(self, reader: LogReader, pieces: Iterator[bytes]) -> Iterator[Parsed | None]:
+        """At least one item for each piece, so that time can be kept while no flow comes."""
+        cutter = LineCutter()
+        for piece in pieces:
+            chunk = cutter.cut(piece)
+            batches: list[Parsed | None] = [p for _, p in (reader.read(chunk) if chunk else ())]
+            yield from batches or [None]
+        if not self._stop.is_set():
+            chunk = cutter.finish()
+            last = itertools.chain(reader.read(chunk) if chunk else (), reader.finish())
+            yield from (parsed for _, parsed in last)
+
+    def _follow(self, logs: Sequence[Path], stack: ExitStack) -> Batches:
+        site, options = self._site, self._options
+        root, purpose = options.state, ""
+        if root is None and site.node:
+            (site.node / "state").mkdir(mode=0o700, exist_ok=True)
+            root = site.node / "state" / "detector"
+        elif root is None:
+            root, purpose = platformdirs.user_state_path("fedids"), str(site.given.absolute())
+        files = [stack.enter_context(bookmark_file(root, log, purpose)) for log in logs]
+        if site.node and not (model := site.node / "state" / "model").exists():
+            _log.warning("waits for the node's first model")
+            for file, log in zip(files, logs, strict=True):
+                Watch.hold_place(log, file)
+            while not model.exists():
+                if self._stop.wait(POLL_SECONDS):
+                    return
+        models, judge = ModelWatch(site, options.threads), load_judge(site, options.threads)
+        watches = [
+            stack.enter_context(
+                closing(Watch(log, file, judge, options, self._reading(judge), self.totals))
+            )
+            for log, file in zip(logs, files, strict=True)
+        ]
+        _log.info("follows %s with model %s", ", ".join(map(str, logs)), judge.version)
+        while not self._stop.is_set():
+            new = _next_model(
+                models, judge, lambda new: [watch.parser_for(new) for watch in watches]
+            )
+            judge = new or judge
+            for watch in watches:
+                yield from watch.take_up(judge) if new else ()
+                yield from watch.step()
+                if new or watch.wants_saving:
+                    self._make_durable()
+                    watch.save()
+            if not any(watch.is_busy for watch in watches):
+                self._stop.wait(POLL_SECONDS)
+        for watch in watches:
+            yield from watch.take_up(judge)
+            self._make_durable()
+            watch.save()
+
+
+def _next_model(models: ModelWatch, old: Judge, check: Callable[[Judge], object]) -> Judge | None:
+    new = models.changed()
+    if new is None or (new.version, new.thresholds) == (old.version, old.thresholds):
+        return None
+    try:
+        check(new)
+    except InputError as error:
+        _log.warning("goes on with model %s, and not %s: %s", old.version, new.version, error)
+        return None
+    _log.info(
+        "takes up %s %s",
+        "the calibration of" if new.version == old.version else "model",
+        new.version,
+    )
+    return new
+
+
+def _is_in_order(first: Parsed, options: ReadOptions) -> bool:
+    """A live sensor's first few flows show nothing, and are in order by their nature."""
+    if len(first.times) >= _ROWS_TO_JUDGE_A_PIPE:
+        return judge_order([[first]], options)[0]
+    return "time" in first.parser.layout.roles

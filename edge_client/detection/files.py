@@ -1,0 +1,78 @@
+"""Files to score: each one's parser, and whether windows may run along it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_client.detection.judge import Judge
+from shared_models.flows import order
+from shared_models.flows.extraction.labels import LabelBook
+from shared_models.flows.formats.containers import find_files
+from shared_models.flows.formats.source import Repairs
+from shared_models.flows.host_counts import host_counts
+from shared_models.flows.live.parsing import BadLines, FlowParser, Parsed
+from shared_models.flows.options import ReadOptions
+from shared_models.flows.planning import make_plan
+from shared_models.flows.reading import read_flows
+from shared_models.flows.table import NO_STRETCH
+
+_ROWS_JUDGED, _ROWS_JUDGED_WITH_LABELS = 5000, 200_000
+
+
+@dataclass(frozen=True)
+class FlowFile:
+    name: str
+    batches: Iterator[Parsed]
+    in_order: bool
+    host_counts: NDArray[np.float32] | None
+    """Of the rows of all files, where they cannot be counted on the way."""
+
+
+def flow_files(
+    paths: Sequence[Path], judge: Judge, options: ReadOptions, bad: BadLines
+) -> list[FlowFile]:
+    """Raises InputError before any flow is scored, if any file lacks the model's features."""
+    parts = make_plan(find_files(paths), options, judge.schema, None, for_scoring=True).parts
+    parsers = [FlowParser(p.source, p.layout, judge.schema, options, bad) for p in parts]
+    blueprint, in_order, counts = judge.blueprint, [False] * len(parts), None
+    seconds = blueprint.encoder.host_seconds
+    if blueprint.settings.window.spans_flows or seconds:
+        quiet = BadLines(silent=True)
+        in_order = judge_order(
+            [
+                FlowParser(p.source, p.layout, judge.schema, options, quiet).of_file(p.member)
+                for p in parts
+            ],
+            options,
+        )
+    if seconds and not all(in_order):
+        label = options.label if all(part.layout.label for part in parts) else None
+        own_labels = options.model_copy(update={"label": label, "rules": None, "alerts": ()})
+        table = read_flows(paths, own_labels, schema=judge.schema)
+        counts = host_counts(table, np.arange(len(table)), seconds)
+    return [
+        FlowFile(part.member.name, parser.of_file(part.member), ordered, counts)
+        for part, parser, ordered in zip(parts, parsers, in_order, strict=True)
+    ]
+
+
+def judge_order(files: Sequence[Iterable[Parsed]], options: ReadOptions) -> list[bool]:
+    """As training and `evaluate` do, but from each file's first rows alone."""
+    book, heads = LabelBook(options.benign), []
+    for batches in files:
+        labels, times, ships_in_order = [np.empty(0, np.int32)], [np.empty(0)], False
+        for parsed in batches:
+            layout = parsed.parser.layout
+            labels.append(book.read(parsed.flows, layout, Repairs()))
+            times.append(parsed.times)
+            ships_in_order = layout.description.ships_in_order
+            enough = _ROWS_JUDGED_WITH_LABELS if layout.label or layout.flag else _ROWS_JUDGED
+            if sum(map(len, times)) >= enough:
+                break
+        heads.append((np.concatenate(labels), np.concatenate(times), ships_in_order))
+    known = book.labels(Repairs())
+    judged = [order.judge_file(label, known, time, ships_in_order=s) for label, time, s in heads]
+    return [stretch != NO_STRETCH for stretch in order.stretches(judged, known)]

@@ -1,0 +1,106 @@
+"""Where events go: standard output, a file that is rotated, or syslog."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from logging.handlers import RotatingFileHandler, SysLogHandler
+from pathlib import Path
+
+from pydantic_core import to_json
+
+from edge_client.detection.events import Event
+from shared_models.addresses import split_address
+from shared_models.errors import InputError, RunError
+
+_OLD_FILES = 5
+_EVENTS_IN_A_WRITE = 256
+
+
+class Output:
+    """Standard output."""
+
+    def write(self, events: Sequence[Event]) -> None:
+        sys.stdout.buffer.write(_lines(events))
+        sys.stdout.buffer.flush()
+
+    def make_durable(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class _StrictFileHandler(RotatingFileHandler):
+    terminator = ""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        raise  # `logging` would go on, and the flows behind these alerts would count as done
+
+
+class FileOutput(Output):
+    def __init__(self, path: Path, megabytes: float) -> None:
+        if not megabytes > 0:
+            raise InputError(f"--rotate-megabytes must be over 0, not {megabytes}")
+        self._path, self._bytes, self._has_news = path.expanduser(), int(megabytes * 1e6), False
+        self._handler = self._opened()
+
+    def write(self, events: Sequence[Event]) -> None:
+        if not self._path.exists() or not os.path.samestat(
+            self._path.stat(), os.fstat(self._descriptor())
+        ):
+            self.close()  # logrotate has moved it
+            self._handler = self._opened()
+        for start in range(0, len(events), _EVENTS_IN_A_WRITE):
+            text = _lines(events[start : start + _EVENTS_IN_A_WRITE]).decode()
+            self._handler.emit(logging.makeLogRecord({"msg": text}))
+        self._has_news = True
+
+    def make_durable(self) -> None:
+        if self._has_news and self._path.is_file():
+            os.fsync(self._descriptor())
+        self._has_news = False
+
+    def close(self) -> None:
+        self._handler.close()
+
+    def _opened(self) -> RotatingFileHandler:
+        return _StrictFileHandler(self._path, "a", self._bytes, _OLD_FILES, "utf-8")
+
+    def _descriptor(self) -> int:
+        assert self._handler.stream is not None
+        return self._handler.stream.fileno()
+
+
+class _StrictSyslogHandler(SysLogHandler):
+    ident = "fedids: "
+    append_nul = False
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        raise RunError(f"cannot write to syslog at {self.address}: {sys.exc_info()[1]}")
+
+
+class SyslogOutput(Output):
+    def __init__(self, address: str) -> None:
+        """A socket's path, or `host:port` for UDP."""
+        if address.startswith("/") and not Path(address).is_socket():
+            raise InputError(f"no syslog listens on {address}")
+        try:
+            target = address if address.startswith("/") else split_address(address)
+            self._handler = _StrictSyslogHandler(target, SysLogHandler.LOG_LOCAL5)
+        except (ValueError, OSError) as error:
+            raise InputError(f"--syslog {address}: {error}") from error
+
+    def write(self, events: Sequence[Event]) -> None:
+        for event in events:
+            level = "WARNING" if "alert" in event else "INFO"
+            text = to_json(event, ensure_ascii=True).decode()
+            self._handler.emit(logging.makeLogRecord({"msg": text, "levelname": level}))
+
+    def close(self) -> None:
+        self._handler.close()
+
+
+def _lines(events: Sequence[Event]) -> bytes:
+    """In ASCII, so that no text from a log can steer a terminal."""
+    return b"".join([to_json(event, ensure_ascii=True) + b"\n" for event in events])

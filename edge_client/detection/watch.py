@@ -1,0 +1,116 @@
+"""One followed log: its reader, its lane, and the place that is safe to go on from."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from edge_client.detection.events import Event
+from edge_client.detection.judge import Judge
+from edge_client.detection.lane import Lane, Totals
+from edge_client.detection.options import DetectOptions
+from shared_models.flows.live.bookmark import Bookmark, BookmarkFile
+from shared_models.flows.live.following import Follower
+from shared_models.flows.live.log_reader import LogReader
+from shared_models.flows.live.parsing import FlowParser
+from shared_models.flows.options import ReadOptions
+
+FLUSH_SECONDS = 0.3
+"""How long a flow on a quiet link waits for its window to fill."""
+_SAVE_SECONDS = 2
+_HEAVY_BACKLOG = 64 << 20
+_REMIND_SECONDS = 60
+
+_log = logging.getLogger(__name__)
+
+
+class Watch:
+    def __init__(
+        self,
+        path: Path,
+        file: BookmarkFile,
+        judge: Judge,
+        options: DetectOptions,
+        reading: ReadOptions,
+        totals: Totals,
+    ) -> None:
+        self._name, self._file, self._options, self._totals = str(path), file, options, totals
+        found = file.read()
+        self._follower = Follower(path, found.position if found else None)
+        self._reader = LogReader(
+            self._name,
+            judge.schema,
+            reading,
+            totals.bad_lines,
+            found.header_bytes if found else b"",
+        )
+        self._lane = Lane(self._name, judge, options, totals, in_order=True)
+        self._unsent = list(found.owed) if found else []
+        self._safe = self._bookmark()
+        self._marks: deque[tuple[int, Bookmark]] = deque()
+        """Later places, each with the number of flows before it."""
+        self._flows = 0
+        self._waiting_since = self._saved_at = self._warned_at = -float("inf")
+        self.is_busy = False
+        if not path.exists():
+            _log.warning("waits for %s, which does not exist yet", path)
+
+    @staticmethod
+    def hold_place(path: Path, file: BookmarkFile) -> None:
+        """So that what is rotated away before the first step is still read."""
+        if file.read() is None:
+            file.write(Bookmark.of(Follower(path).position, b""))
+
+    def step(self) -> Iterator[list[Event]]:
+        """Reads one chunk. Its events are taken as written once the caller asks for more."""
+        if unsent := self._unsent:
+            self._unsent = []
+            yield unsent
+        lane, chunk = self._lane, self._follower.read()
+        if not lane.scorer.waiting:
+            self._waiting_since = time.monotonic()
+        if chunk:
+            for _, parsed in self._reader.read(chunk):
+                self._flows += len(parsed.times)
+                yield from lane.push(parsed)
+            if not self._reader.holds_lines:
+                self._marks.append((self._flows, self._bookmark()))
+        backlog = self._totals.backlog[self._name] = self._follower.backlog()
+        self.is_busy = chunk is not None and backlog > 0
+        is_trickling = chunk is None or not backlog
+        if is_trickling and time.monotonic() - self._waiting_since >= FLUSH_SECONDS:
+            yield from lane.flush()
+        yield from lane.tick()
+        while self._marks and self._marks[0][0] <= self._flows - lane.scorer.waiting:
+            self._safe = self._marks.popleft()[1]
+        if backlog > _HEAVY_BACKLOG and time.monotonic() - self._warned_at > _REMIND_SECONDS:
+            self._warned_at = time.monotonic()
+            _log.warning("is %d MB behind in %s", backlog // 10**6, self._name)
+
+    @property
+    def wants_saving(self) -> bool:
+        return time.monotonic() - self._saved_at >= _SAVE_SECONDS
+
+    def save(self) -> None:
+        self._saved_at = time.monotonic()
+        self._file.write(self._safe.model_copy(update={"owed": tuple(self._lane.grouper.owed())}))
+
+    def parser_for(self, judge: Judge) -> FlowParser | None:
+        """Raises InputError if the log lacks the features of this model."""
+        return self._reader.parser_for(judge.schema)
+
+    def take_up(self, judge: Judge) -> Iterator[list[Event]]:
+        """The old model finishes its flows, and sums up its groups."""
+        yield from self._lane.close()
+        self._reader.expect(judge.schema)
+        self._lane = Lane(self._name, judge, self._options, self._totals, in_order=True)
+        if self._marks:
+            self._safe = self._marks[-1][1]
+            self._marks.clear()
+
+    def close(self) -> None:
+        self._follower.close()
+
+    def _bookmark(self) -> Bookmark:
+        return Bookmark.of(self._follower.position, self._reader.header)

@@ -1,0 +1,46 @@
+"""An edge's sums for the profile of the training flows, and for the novelty score."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shared_models import novelty
+from shared_models.abandonment import stop_if_abandoned
+from shared_models.blueprint import Blueprint
+from shared_models.federation.messages import Arrays
+from shared_models.flows.selection import Selection
+from shared_models.flows.table import UNLABELLED, Rows
+from shared_models.profile import COUNTS, cells_of, count_cells, counts_shape
+
+
+def profile_sums(
+    blueprint: Blueprint, basis: Arrays, flows: Selection, fewest_rows: int
+) -> tuple[int, Arrays]:
+    """The rows counted, and their sums. A class of few rows would show them, and is left out."""
+    targets, shape = blueprint.classes.targets(flows), counts_shape(blueprint)
+    sizes = np.bincount(targets[targets != UNLABELLED], minlength=shape[0])
+    counted = np.flatnonzero(np.append(sizes >= fewest_rows, False)[targets])
+    counts, moments = (
+        np.zeros(shape, np.int64),
+        np.zeros(novelty.moments_shape(basis) if basis else 0),
+    )
+    for positions, part in blueprint.encoder.in_parts(flows, counted):
+        stop_if_abandoned()
+        counts += count_cells(cells_of(blueprint, part), targets[positions], shape)
+        if basis:
+            moments += novelty.moments(basis, part.take(_is_benign(blueprint, targets[positions])))
+    return len(counted), {COUNTS: counts} | (
+        {"moments": moments.astype(np.float32)} if basis else {}
+    )
+
+
+def benign_novelty(blueprint: Blueprint, fitted: Arrays, flows: Selection) -> NDArray[np.int64]:
+    """A histogram of the benign flows' scores."""
+    benign = np.flatnonzero(_is_benign(blueprint, blueprint.classes.targets(flows)))
+    parts = blueprint.encoder.in_parts(flows, benign)
+    scores = np.concatenate([novelty.novelty_scores(fitted, part) for _, part in parts])
+    return novelty.novelty_histogram(scores)
+
+
+def _is_benign(blueprint: Blueprint, targets: Rows) -> NDArray[np.bool_]:
+    benign: NDArray[np.bool_] = np.append(blueprint.classes.benign, False)[targets]
+    return benign

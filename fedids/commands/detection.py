@@ -1,0 +1,162 @@
+"""The detector's commands."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import fedids
+from fedids.commands.options import AsJson, Assignments, Description, Label, given, option
+from fedids.detection import detector_for
+from shared_models.errors import InputError
+from shared_models.logs import log_to_standard_error
+from shared_models.text import printable
+
+app = typer.Typer(rich_markup_mode=None)
+Model = Annotated[Path, typer.Argument(metavar="MODEL")]
+_USUAL_MEGABYTES = 100
+_FRUGAL = {"OPENBLAS_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
+"""The box's other cores are the sensor's."""
+
+
+@app.command()
+def detect(
+    context: typer.Context,
+    model: Model,
+    paths: Annotated[list[str] | None, typer.Argument(metavar="[PATH...]")] = None,
+    follow: Annotated[
+        bool, option("Keep reading the logs as they grow.", None, "--follow", "-f")
+    ] = False,
+    all: Annotated[bool, option("An event for every flow, ungrouped.", None, "--all")] = False,
+    out: Annotated[Path | None, option("Append to this file, and rotate it.", "FILE")] = None,
+    rotate_megabytes: Annotated[
+        float, option("At this size. Default: 100.", "N")
+    ] = _USUAL_MEGABYTES,
+    syslog: Annotated[str | None, option("/dev/log, or host:port for UDP.", "ADDRESS")] = None,
+    group_seconds: Annotated[
+        float | None, option("Sum like alerts up over this long. Default: 60; 0 for never.", "S")
+    ] = None,
+    metrics: Annotated[str | None, option("Serve Prometheus metrics here.", "HOST:PORT")] = None,
+    state: Annotated[Path | None, option("Where --follow keeps its place.", "DIR")] = None,
+    threads: Annotated[int | None, option("For the network. Default: 1.", "N")] = None,
+    description: Description = None,
+    assignments: Assignments = None,
+) -> None:
+    """Score flows, and write alerts as EVE JSON lines.
+
+    MODEL is a model, run or node folder. With - or no PATH, flows come from standard input;
+    with --follow and no PATH, from the logs that the node follows.
+    """
+    for name, value in _FRUGAL.items():
+        os.environ.setdefault(name, value)
+    from edge_client.detection.outputs import FileOutput, Output, SyslogOutput
+
+    sources = [Path(path).expanduser() for path in paths or ()]
+    if not (sources or follow or sys.stdin.isatty()):
+        sources = [Path("-")]
+    if out and out.exists() and any(path.exists() and out.samefile(path) for path in sources):
+        raise InputError(f"--out {out} is also the input; alerts need a file of their own")
+    log_to_standard_error(with_times=follow)
+    stop = _stopped_by_signals()
+    outputs: list[Output] = []
+
+    def make_durable() -> None:
+        for output in outputs:
+            output.make_durable()
+
+    options = given(context, "model", "paths", "out", "rotate_megabytes", "syslog")
+    detector = detector_for(model, options, stop, make_durable)
+    outputs += [FileOutput(out, rotate_megabytes)] if out else []
+    outputs += [SyslogOutput(syslog)] if syslog else []
+    outputs = outputs or [Output()]
+    with closing(detector.run(sources)) as batches:
+        for events in batches:
+            for output in outputs:
+                output.write(events)
+    totals = detector.totals
+    skipped = f", {totals.bad_lines.count:,} bad lines skipped" * bool(totals.bad_lines.count)
+    flagged = f"{totals.flagged.total():,} flagged, in {totals.alerts:,} alerts"
+    print(f"{totals.flows_scored:,} flows scored, {flagged}{skipped}", file=sys.stderr)
+    if stop.is_set() and not follow and sources != [Path("-")]:
+        raise typer.Exit(1)  # the files are not read to their end
+
+
+def _stopped_by_signals() -> threading.Event:
+    """The first signal asks for a clean stop, and a second ends the program at once."""
+    stop = threading.Event()
+
+    def ask(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        # On a thread, since the signal may have come while this one holds the event's lock.
+        threading.Thread(target=stop.set).start()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+            signal.signal(number, ask)
+    return stop
+
+
+@app.command()
+def calibrate(
+    context: typer.Context,
+    model: Model,
+    benign: Annotated[
+        list[str] | None, option("This site's benign traffic. May repeat.", "PATH")
+    ] = None,
+    false_positive_rate: Annotated[
+        str | None, option("Such as 0.01 or 1%. Default: 0.1%.", "RATE")
+    ] = None,
+    alerts_per_day: Annotated[float | None, option("Instead of a rate.", "N")] = None,
+    reset: Annotated[bool, option("Go back to the run's thresholds.", None, "--reset")] = False,
+    as_json: AsJson = False,
+    label: Label = None,
+    description: Description = None,
+    assignments: Assignments = None,
+) -> None:
+    """Set a model's thresholds from this site's benign traffic."""
+    if reset == bool(benign):
+        raise InputError("give --benign PATH, or else --reset")
+    if not benign:
+        fedids.reset_calibration(model)
+        print("The thresholds of the run hold again.")
+        return
+    options = given(context, "model", "benign", "false_positive_rate", "reset", "as_json")
+    result = fedids.calibrate(
+        model, benign, false_positive_rate=_share(false_positive_rate), **options
+    )
+    if as_json:
+        print(result.model_dump_json(indent=1))
+        return
+    span = f" over {24 * result.days:.3g} hours" if result.days else ""
+    left_out = f", without {result.attacks_left_out:,} labelled as attacks"
+    print(f"Calibrated on {result.flows:,} flows{span}{left_out * bool(result.attacks_left_out)}.")
+    for when, count in (("Before", result.flagged_before), ("Now", result.flagged_after)):
+        daily = f", or {count / result.days:,.1f} a day" if result.days else ""
+        print(f"{when}: {count:,} of them flagged ({count / result.flows:.2%}{daily}).")
+    for note in result.notes:
+        print(printable(note))
+
+
+def _share(text: str | None) -> float | None:
+    if text is None:
+        return None
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise InputError(
+            f"--false-positive-rate is a number, such as 0.01 or 1%, not {text!r}"
+        ) from None
+
+
+@app.command()
+def rollback(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Put a node's previous model back in use.
+
+    Its detector, and the nodes beneath it, follow. Run it again to undo that.
+    """
+    print(f"Model {fedids.rollback(folder)} is in use again.")

@@ -1,0 +1,119 @@
+"""The detector's commands as functions. They need neither torch nor Flower."""
+
+from __future__ import annotations
+
+import shutil
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedids.api import PathLike, as_paths
+from shared_models.errors import InputError
+
+if TYPE_CHECKING:
+    from edge_client.detection.calibration import Calibration
+    from edge_client.detection.detector import Detector
+
+
+def detect(
+    model: PathLike,
+    data: PathLike | Sequence[PathLike],
+    *,
+    stop: threading.Event | None = None,
+    **options: Any,
+) -> Iterator[dict[str, Any]]:
+    """Score flows, and give an EVE event for each alert. ``data`` may be ``"-"``, standard input.
+
+    ``model`` is a model folder, run folder or node folder. ``options`` are ``follow``, ``all``,
+    ``group_seconds``, ``state``, ``metrics`` and ``threads``, and the keys that say how files are
+    read. With ``follow``, set ``stop`` and take the remaining events: that is a clean stop.
+    """
+    for events in detector_for(model, options, stop or threading.Event()).run(as_paths(data)):
+        yield from events
+
+
+def detector_for(
+    model: PathLike,
+    options: dict[str, Any],
+    stop: threading.Event,
+    make_durable: Callable[[], None] = lambda: None,
+) -> Detector:
+    from edge_client.detection.detector import Detector
+    from edge_client.detection.options import DetectOptions
+    from shared_models.config_files import checked
+    from shared_models.flows.options import ReadOptions
+
+    reading = {key: options[key] for key in options.keys() & ReadOptions.model_fields}
+    own = checked(DetectOptions, {k: v for k, v in options.items() if k not in reading})
+    _refuse_training_options(reading)
+    return Detector(Path(model).expanduser(), own, reading, stop, make_durable)
+
+
+def calibrate(
+    model: PathLike,
+    benign: PathLike | Sequence[PathLike],
+    *,
+    false_positive_rate: float | None = None,
+    alerts_per_day: float | None = None,
+    **reading: Any,
+) -> Calibration:
+    """Set the thresholds so that this benign traffic raises alerts at a rate, by default 0.001.
+
+    Flows that their file labels as attacks are left out; ``benign_labels`` names the others where
+    that is not clear. Raises InputError, and changes nothing, if the sample is too short.
+    """
+    from edge_client.detection import calibration
+    from edge_client.detection.judge import Judge
+    from edge_client.detection.models import load_model
+    from shared_models.model_site import ModelSite
+
+    if false_positive_rate is not None and alerts_per_day is not None:
+        raise InputError("give --false-positive-rate or --alerts-per-day, not both")
+    if false_positive_rate is not None and not 0 < false_positive_rate < 1:
+        raise InputError("--false-positive-rate is a share between 0 and 1, such as 0.01 or 1%")
+    if alerts_per_day is not None and not 0 < alerts_per_day < float("inf"):
+        raise InputError("--alerts-per-day must be over 0")
+    _refuse_training_options(reading)
+    if "benign_labels" in reading:
+        reading["benign"] = reading.pop("benign_labels")
+    site = ModelSite(Path(model).expanduser())
+    judge = Judge.of(load_model(site))
+    options = site.read_options(judge.blueprint.settings.features, reading)
+    return calibration.calibrate(
+        site,
+        judge,
+        as_paths(benign),
+        options,
+        rate=false_positive_rate,
+        alerts_per_day=alerts_per_day,
+    )
+
+
+def reset_calibration(model: PathLike) -> None:
+    """Go back to the thresholds of the run, and delete the flows that a node kept."""
+    from edge_client.detection.benign_sample import sample_folder
+    from edge_client.detection.models import load_model
+    from shared_models.model_site import ModelSite
+
+    load_model(site := ModelSite(Path(model).expanduser()))
+    site.calibration_file.unlink(missing_ok=True)
+    shutil.rmtree(sample_folder(site), ignore_errors=True)
+
+
+def rollback(folder: PathLike) -> str:
+    """Put a node's previous model back in use, and give its version. A second call undoes that.
+
+    The nodes beneath a gateway or cloud follow it. It lasts until a newer model is published.
+    """
+    from shared_models.deployment.model_store import ModelStore
+    from shared_models.model_site import ModelSite
+
+    if (node := ModelSite(Path(folder).expanduser()).node) is None:
+        raise InputError(f"{folder} is no node's folder; only a node keeps its previous model")
+    return ModelStore(node / "state").roll_back()
+
+
+def _refuse_training_options(reading: dict[str, Any]) -> None:
+    if unused := reading.keys() & {"features", "max_rows", "rules", "alerts"}:
+        raise InputError(f"{unused.pop()!r} is for training, and has no meaning here")

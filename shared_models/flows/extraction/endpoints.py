@@ -1,0 +1,45 @@
+"""Who talked to whom: each flow's 5-tuple, in Suricata's words."""
+
+import polars as pl
+
+from shared_models.flows.datasets.description import Role
+from shared_models.flows.extraction.layout import Layout
+from shared_models.flows.formats.source import Batch
+
+_TEXTS: dict[str, Role] = {
+    "src_ip": "source_address",
+    "dest_ip": "destination_address",
+    "proto": "protocol",
+}
+_PORTS: dict[str, Role] = {"src_port": "source_port", "dest_port": "destination_port"}
+_PASSED_ON = ("uid", "flow_id", "community_id", "icmp_type", "icmp_code")
+_NUMBERS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "ipv6-icmp": 58, "sctp": 132}
+_ALIASES = {"icmpv6": "ipv6-icmp", "icmp6": "ipv6-icmp"}
+_NAMES = {number: name for name, number in _NUMBERS.items()}
+
+
+def endpoints(flows: Batch, layout: Layout) -> pl.DataFrame:
+    """The 5-tuple, and the sensor's own names for the flow. Null where the file has none."""
+    present = flows.cells.columns
+    found = {name: layout.roles.get(role) for name, role in (_TEXTS | _PORTS).items()}
+    found |= {name: name for name in _PASSED_ON}
+    columns = []
+    for name, source in found.items():
+        if source not in present:
+            kind = pl.Int32 if name in _PORTS else pl.String
+            columns.append(pl.Series(name, dtype=kind).extend_constant(None, len(flows.cells)))
+        elif name in _PORTS:
+            port = flows.cells[source].cast(pl.Float64, strict=False)
+            columns.append(port.cast(pl.Int32, strict=False).alias(name))
+        else:
+            columns.append(flows.cells[source].cast(pl.String).alias(name))
+    return pl.DataFrame(columns)
+
+
+def protocol_of(text: str) -> tuple[str, int | None]:
+    """Its name in capitals, and its number."""
+    text = text.strip().lower().removesuffix(".0")
+    if text.isdecimal() and len(text) < 4:
+        return _NAMES.get(int(text), text).upper(), int(text)
+    text = _ALIASES.get(text, text)
+    return text.upper(), _NUMBERS.get(text)

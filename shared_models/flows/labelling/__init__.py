@@ -1,0 +1,1 @@
+"""Labels for flows that have none, from what an operator has."""

@@ -1,0 +1,98 @@
+"""Labels the flows that their file leaves unlabelled. What nothing fits stays unlabelled."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shared_models.errors import InputError
+from shared_models.flows.extraction.cells import distinct, parse_numbers
+from shared_models.flows.extraction.endpoints import endpoints
+from shared_models.flows.extraction.extractor import Extractor
+from shared_models.flows.extraction.labels import LabelBook
+from shared_models.flows.extraction.layout import Layout
+from shared_models.flows.extraction.portable import SECONDS_IN
+from shared_models.flows.formats.containers import find_files
+from shared_models.flows.formats.source import Batch, Repairs
+from shared_models.flows.labelling.alerts import Alerts
+from shared_models.flows.labelling.rules import RuleBook
+from shared_models.flows.options import ReadOptions
+from shared_models.flows.table import UNLABELLED
+
+
+class Labeller:
+    def __init__(self, options: ReadOptions) -> None:
+        self._book = RuleBook.read(options.rules)
+        self._alerts = Alerts(find_files(options.alerts), self._book) if options.alerts else None
+        self._fitted = np.zeros(len(self._book.rules), np.int64)
+        self._alerted = 0
+
+    def fill(
+        self,
+        label: NDArray[np.int32],
+        flows: Batch,
+        layout: Layout,
+        extractor: Extractor,
+        labels: LabelBook,
+    ) -> None:
+        """A rule for an attack wins over an alert, and an alert over a rule for benign flows."""
+        self._check(flows, layout)
+        who = endpoints(flows, layout)
+        starts = extractor.times(flows, Repairs(), "start" if "start" in layout.roles else "time")
+
+        def give(name: str, fits: NDArray[np.bool_], *, may_be_benign: bool) -> None:
+            if count := int((fits := fits & (label == UNLABELLED)).sum()):
+                label[fits] = labels.add(name, count, layout, may_be_benign=may_be_benign)
+
+        matches = self._book.matches(who, starts)
+        self._fitted += np.array([fits.sum() for fits in matches], np.int64)
+        rules = list(zip(self._book.rules, matches, strict=True))
+        for rule, fits in rules:
+            if not labels.is_benign(rule.label, layout):
+                give(rule.label, fits, may_be_benign=False)
+        if self._alerts:
+            codes, names = distinct(
+                self._alerts.names(who, starts, _ends(flows, layout, extractor, starts))
+            )
+            for code, name in enumerate(names):
+                if name:
+                    self._alerted += int((codes == code).sum())
+                    give(name, codes == code, may_be_benign=False)
+        for rule, fits in rules:
+            give(rule.label, fits, may_be_benign=True)
+
+    def notes(self) -> list[str]:
+        notes = [f"Rule {at + 1} fits no flow." for at in np.flatnonzero(self._fitted == 0)]
+        if self._alerts is not None:
+            notes.append(
+                f"Alerts read: {len(self._alerts):,}. Flows that they fit: {self._alerted:,}."
+            )
+        return notes
+
+    def _check(self, flows: Batch, layout: Layout) -> None:
+        rules, joins = self._book.rules, self._alerts is not None
+        needed = {
+            "source_address": joins or any(rule.hosts or rule.sources for rule in rules),
+            "destination_address": joins or any(rule.hosts or rule.destinations for rule in rules),
+            "destination_port": joins or any(rule.ports for rule in rules),
+            "time": joins or any(rule.start or rule.until for rule in rules),
+        }
+        if lacking := [
+            role for role, is_needed in needed.items() if is_needed and role not in layout.roles
+        ]:
+            raise InputError(
+                f"{flows.where(0)}: labelling needs each flow's {lacking[0].replace('_', ' ')},"
+                " which this file lacks"
+            )
+
+
+def _ends(
+    flows: Batch, layout: Layout, extractor: Extractor, starts: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    if "end" in layout.roles:
+        return extractor.times(flows, Repairs(), "end")
+    if "duration" not in layout.roles:
+        return starts
+    duration = parse_numbers(flows.cells[layout.roles["duration"]], ".", Repairs())[0].to_numpy()
+    seconds: NDArray[np.float64] = (
+        np.nan_to_num(duration) * SECONDS_IN[layout.description.duration_unit or "s"]
+    )
+    return starts + seconds

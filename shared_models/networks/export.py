@@ -1,0 +1,109 @@
+"""A trained network as ONNX, checked against PyTorch."""
+
+import io
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shared_models.blueprint import Blueprint
+from shared_models.errors import RunError
+from shared_models.flows.encoder import Encoded, Encoder
+from shared_models.flows.table import Rows
+from shared_models.networks.base import Network
+from shared_models.onnx_network import INPUTS, OUTPUT, OnnxNetwork
+
+_OPSET = 18
+_BATCH_SIZES = (1, 7, 1024)
+_TOLERANCE = 1e-3
+
+
+class ExportError(RunError):
+    """The network cannot be exported, or its export gives other answers."""
+
+
+class _OverWindows(nn.Module):
+    """Takes each flow once, however many windows hold it."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, numeric: Tensor, codes: Tensor, positions: Tensor) -> Tensor:
+        described = self.network.describe(self.network.inputs(numeric, codes)[None])
+        return self.network.classify(described[0][positions])
+
+
+def export_onnx(network: Network, blueprint: Blueprint) -> bytes:
+    """Of a network on the CPU."""
+    module, rng = _OverWindows(network).eval(), np.random.default_rng(0)
+    example = _tensors(_drawn(blueprint.encoder, 6, rng), np.arange(6).reshape(2, 3))
+    flows, windows = {0: "flows"}, {0: "windows", 1: "length"}
+    file = io.BytesIO()
+    try:
+        # The tracing exporter takes a fraction of a second, and the newer one many seconds.
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            torch.onnx.export(
+                module,
+                example,
+                file,  # type: ignore[arg-type]
+                dynamo=False,
+                opset_version=_OPSET,
+                input_names=list(INPUTS),
+                output_names=[OUTPUT],
+                dynamic_axes=dict(
+                    zip((*INPUTS, OUTPUT), (flows, flows, windows, windows), strict=True)
+                ),
+            )
+        exported = OnnxNetwork(file.getvalue())
+        # Rounding may tip a near tie between neighbours once, but not in two draws.
+        fault = _mismatch(module, exported, blueprint, rng) and _mismatch(
+            module, exported, blueprint, rng
+        )
+    except Exception as error:  # a user's network may fail in any way
+        fault = f"{error}".strip().partition("\n")[0][:300] or type(error).__name__
+    if fault:
+        raise ExportError(f"{blueprint.settings.model} cannot be exported to ONNX: {fault}")
+    return file.getvalue()
+
+
+def _mismatch(
+    module: nn.Module, exported: OnnxNetwork, blueprint: Blueprint, rng: np.random.Generator
+) -> str | None:
+    for case, flows, positions in _cases(blueprint, rng):
+        with torch.inference_mode():
+            expected = module(*_tensors(flows, positions)).numpy()
+        found = exported(flows, positions)
+        if found.shape != expected.shape or not np.allclose(
+            found, expected, rtol=_TOLERANCE, atol=_TOLERANCE
+        ):
+            return f"it gives other scores than PyTorch on {case}"
+    return None
+
+
+def _cases(blueprint: Blueprint, rng: np.random.Generator) -> Iterator[tuple[str, Encoded, Rows]]:
+    window = blueprint.settings.window
+    length = window.flows if window.spans_flows else 1
+    flows = _drawn(blueprint.encoder, max(_BATCH_SIZES), rng)
+    for size in _BATCH_SIZES:
+        yield f"a batch of {size}", flows.take(slice(size)), np.arange(size)[:, None]
+    copies = flows.take(rng.integers(3, size=4 * length))
+    yield "duplicate flows", copies, np.arange(4 * length).reshape(4, length)
+    if window.spans_flows:
+        for size in sorted({2, min(7, length), length - 1}):
+            yield f"a window of only {size} flows", flows.take(slice(size)), np.arange(size)[None]
+        overlapping = np.array([[0], [1], [24]]) + np.arange(length)
+        yield "overlapping windows", flows.take(slice(length + 24)), overlapping
+
+
+def _drawn(encoder: Encoder, rows: int, rng: np.random.Generator) -> Encoded:
+    """The cloud has no flows, so these are synthetic: scaled values, and every category."""
+    numeric = rng.standard_normal((rows, len(encoder.numeric)), np.float32)
+    sizes = np.array([len(feature.keys) + 1 for feature in encoder.categorical], np.int64)
+    return Encoded(numeric, rng.integers(sizes, size=(rows, len(sizes))))
+
+
+def _tensors(flows: Encoded, positions: Rows) -> tuple[Tensor, ...]:
+    return tuple(map(torch.from_numpy, (*flows, positions)))
