@@ -3,6 +3,7 @@
 import argparse
 import gzip
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,11 @@ OTHER_SITES = (
 LABELLED = {
     "IoT-23": IOT_23,
     "raw UNSW-NB15": "unsw-nb15/UNSW-NB15_1.head20000.csv.gz",
+}
+HALVES = {
+    "A random half": lambda rows: np.random.default_rng(0).integers(2, size=len(rows)),
+    "The later half": lambda rows: 2 * rows // len(rows),
+    "Every other 100 flows": lambda rows: rows // 100 % 2,
 }
 RATE, RATE_OF_SHORT_SAMPLES = 0.01, 0.02
 
@@ -46,32 +52,27 @@ def other_sites(run, data):
         print(f"| `{name}` | {flows:,} | {before} | {after} |")
 
 
-def halves(path, folder, *, by_time):
-    """The earlier and the later half of a log, or every other stretch of 100 flows."""
+def halves(path, folder, side_of):
     lines = gzip.decompress(path.read_bytes()).splitlines(keepends=True)
     header = [line for line in lines[:10] if line.startswith(b"#")]
     rows = [line for line in lines if not line.startswith(b"#")]
+    sides = side_of(np.arange(len(rows)))
     for side in (0, 1):
-        ours = (
-            r
-            for at, r in enumerate(rows)
-            if (2 * at // len(rows) if by_time else at // 100 % 2) == side
-        )
-        (half := folder / f"half-{side}.log").write_bytes(b"".join([*header, *ours]))
+        half = folder / f"half-{side}.log"
+        half.write_bytes(b"".join([*header, *compress(rows, sides == side)]))
         yield half
 
 
 def held_rates(run, data, folder):
     print("| Source | Other rows | Benign rows | False positives | After | Recall after |")
     for title, name in LABELLED.items():
-        for by_time in (False, True):
-            sample, others = halves(data / name, folder, by_time=by_time)
+        for which, side_of in HALVES.items():
+            sample, others = halves(data / name, folder, side_of)
             before = fedids.evaluate(run, others).with_novelty
             flows = fedids.calibrate(run, sample, false_positive_rate=RATE).flows
             after = fedids.evaluate(run, others).with_novelty
             fedids.reset_calibration(run)
             shares = (before.false_positive_rate, after.false_positive_rate, after.attack_recall)
-            which = "The later half" if by_time else "Alternate stretches"
             print(f"| {title} | {which} | {flows:,} | {' | '.join(f'{s:.2%}' for s in shares)} |")
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from shared_models.networks.autoencoders import CwganCssae, StackedNdae
 from shared_models.networks.base import Network
 from shared_models.networks.graph import GraphConvolution, nearest_neighbours, normalised_adjacency
+from shared_models.networks.gru import Gru
 from shared_models.networks.inputs import FlowInput
 from shared_models.networks.layers import (
     AlongFlow,
@@ -62,11 +63,18 @@ class _Recurrent(nn.Module):
 
     def __init__(self, cell: type[nn.LSTM | nn.GRU], width: int, *, both_ways: bool) -> None:
         super().__init__()
-        self.cell = cell(width, _UNITS, batch_first=True, bidirectional=both_ways)
+        self.cell = (
+            Gru(width, _UNITS, both_ways=both_ways)
+            if cell is nn.GRU
+            else cell(width, _UNITS, batch_first=True, bidirectional=both_ways)
+        )
         self.dropout = nn.Dropout(0.3)
 
     def forward(self, windows: Tensor) -> Tensor:
-        states: Tensor = self.dropout(self.cell(windows)[0])
+        cell = self.cell
+        states: Tensor = self.dropout(
+            cell.states(windows) if isinstance(cell, Gru) else cell(windows)[0]
+        )
         return states
 
 

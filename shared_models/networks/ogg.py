@@ -12,6 +12,7 @@ from shared_models.networks.graph import (
     nearest_neighbours,
     normalised_adjacency,
 )
+from shared_models.networks.gru import Gru
 from shared_models.networks.inputs import FlowInput
 from shared_models.networks.layers import dense
 from shared_models.settings import OggSettings
@@ -38,7 +39,7 @@ class Ogg(Network):
             self.metric = Whitening(width)
         units = settings.gcn_units
         self.gcn = nn.ModuleList([GraphConvolution(width, units), GraphConvolution(units, units)])
-        self.gru = nn.GRU(units, settings.gru_units, batch_first=True, bidirectional=True)
+        self.gru = Gru(units, settings.gru_units, both_ways=True)
         self.output = nn.Linear(2 * settings.gru_units, classes)
 
     def describe(self, flows: Tensor) -> Tensor:
@@ -54,8 +55,7 @@ class Ogg(Network):
         adjacency = self.adjacency(nodes.detach())
         for layer in self.gcn:
             nodes = layer(adjacency, nodes)
-        states, _ = self.gru(nodes)
-        logits: Tensor = self.output(states)
+        logits: Tensor = self.output(self.gru.states(nodes))
         return logits
 
     def nodes(self, flows: Tensor) -> Tensor:

@@ -167,7 +167,7 @@ def test_a_users_own_module_trains_and_is_not_imported_unasked(flows_csv, test_c
 
 
 def test_a_run_that_cannot_start_leaves_no_folder(tmp_path):
-    data = write_csv(tmp_path / "benign.csv", 300, label=[0] * 300)
+    data = write_csv(tmp_path / "floods.csv", 300, label=[1] * 300)
     with pytest.raises(api.InputError, match="two classes"):
         api.simulate(data=data, out=tmp_path / "run", **READ_CSV)
     assert not (tmp_path / "run").exists()

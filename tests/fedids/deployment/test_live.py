@@ -56,11 +56,11 @@ def test_a_scan_that_only_one_edge_saw_raises_an_alert_on_another(tmp_path):
             return [(e["src_ip"], e["alert"]["signature"]) for e in events]
 
         wait_for(lambda: model_of("calm") and model_of("unlabelled"))
-        assert classes("calm") == ["Benign"]
+        assert classes("calm") == ["benign"]
 
         append(logs["unlabelled"], zeek_header() + zeek_lines(with_scans(200)))
         append(logs["scanned"], zeek_lines(with_scans(700, START + 400, seed=3)))
-        wait_for(lambda: classes("calm") == ["Benign", "Scan"])
+        wait_for(lambda: classes("calm") == ["benign", "Scan"])
         wait_for(lambda: "no labels" in deployment.problem("unlabelled"))
         wait_for(lambda: list(tmp_path.glob("nodes/cloud/state/runs/*/started-from/model.json")))
 
