@@ -24,7 +24,7 @@ FEDIDS = (sys.executable, "-m", "fedids")
 PEER = (sys.executable, "-m", "benchmarks.detection_peer")
 
 
-def write_log(source, path, flows, *, without_copies=False):
+def write_log(source, path, flows, *, without_copies=False, labelled=False):
     import numpy as np
     import polars as pl
 
@@ -34,12 +34,14 @@ def write_log(source, path, flows, *, without_copies=False):
 
     [member] = members_of(*find_files([source]))
     batches = open_source(member).batches(member, Wanted(frozenset({"ts"})), Repairs())
-    rows = pl.concat(batch.cells for batch in batches).drop("label", "detailed-label")
+    rows = pl.concat(batch.cells for batch in batches)
+    rows = rows if labelled else rows.drop("label", "detailed-label")
     span = rows["ts"].max() - rows["ts"].min()
     with path.open("wb") as file:
         file.write(b"#separator \\x09\n#fields\t" + "\t".join(rows.columns).encode() + b"\n")
         for turn, first in enumerate(range(0, flows, len(rows))):
-            part = rows.head(flows - first).with_columns(pl.col("ts") + turn * span)
+            part = rows.gather_every(len(rows) // flows) if labelled and flows < len(rows) else rows
+            part = part.head(flows - first).with_columns(pl.col("ts") + turn * span)
             if without_copies:
                 part = part.with_columns(
                     duration=np.random.default_rng(turn).exponential(9, len(part))

@@ -4,10 +4,10 @@ import hashlib
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from edge_client.profiling import benign_novelty, profile_sums
+from edge_client.workbench import Workbench
 from shared_models.blueprint import Blueprint
 from shared_models.errors import RunError
 from shared_models.federation.messages import Reply, Request, Totals
@@ -26,33 +26,13 @@ from shared_models.flows.splits import hold_out_validation, validation_split
 from shared_models.flows.survey import Survey, add_counts
 from shared_models.flows.table import UNLABELLED
 from shared_models.metrics import count_confusion
-from shared_models.networks.base import Network, NetworkFactory
-from shared_models.networks.building import build_network, pretraining_rounds
+from shared_models.networks.devices import explaining_memory
 from shared_models.networks.output_layer import FrozenRows
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.training import train_locally
-from shared_models.networks.weights import read_weights, write_weights
 from shared_models.seeds import derive_rng, derive_seed
 from shared_models.settings import Settings
 from shared_models.verdicts import score_histogram
-
-
-class Workbench:
-    """A device with the current network on it. Edges simulated in one process share one."""
-
-    def __init__(self, device: torch.device, factory: NetworkFactory | None = None) -> None:
-        self.device = device
-        self._factory = factory
-        self._built: tuple[Blueprint, Network] | None = None
-
-    def network_for(self, request: Request) -> Network:
-        blueprint = request.blueprint
-        if self._built is None or self._built[0] != blueprint:
-            self._built = (blueprint, build_network(blueprint, self._factory).to(self.device))
-        network = self._built[1]
-        write_weights(network, request.arrays)
-        network.pretraining = request.cloud_round <= pretraining_rounds(blueprint.settings)
-        return network
 
 
 @dataclass(frozen=True)
@@ -83,7 +63,8 @@ class Edge:
             PROFILE: self._profile,
             NOVELTY: self._novelty,
         }
-        return handlers[phase](request, self.shares(request.settings))
+        with explaining_memory():
+            return handlers[phase](request, self.shares(request.settings))
 
     def shares(self, settings: Settings) -> Shares:
         host_seconds = settings.encoding.host_seconds
@@ -108,14 +89,15 @@ class Edge:
 
     def _train(self, request: Request, shares: Shares) -> Reply:
         settings = request.settings
-        network = self._workbench.network_for(request)
+        mounted = self._workbench.mount(request)
         rounds_behind = (
             (request.cloud_round - 1) * settings.gateway_rounds + request.gateway_round - 1
         )
         training = train_locally(
-            network,
+            mounted.network,
             request.blueprint,
             shares.training,
+            stepper=mounted.stepper,
             progress=rounds_behind / (settings.rounds * settings.gateway_rounds),
             seed=derive_seed(settings.seed, self.name, request.cloud_round, request.gateway_round),
         )
@@ -127,7 +109,7 @@ class Edge:
             loss_sum=training.loss * training.rows_trained,
             unknown_classes=_unknown_classes(request.blueprint, shares.training),
         )
-        return Reply(rows=training.rows, arrays=read_weights(network), totals=totals)
+        return Reply(rows=training.rows, arrays=mounted.weights.read(), totals=totals)
 
     def _validate(self, request: Request, shares: Shares) -> Reply:
         logits, targets = self._score(request, shares.validation)
@@ -144,7 +126,7 @@ class Edge:
     ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
         self._frozen = None
         network, targets = (
-            self._workbench.network_for(request),
+            self._workbench.mount(request).network,
             request.blueprint.classes.targets(flows),
         )
         labelled = targets != UNLABELLED
@@ -159,7 +141,7 @@ class Edge:
             if np.count_nonzero(flows.label != UNLABELLED) < self._floor(request):
                 flows = flows.where(np.zeros(len(flows), np.bool_))
             rng = derive_rng(request.settings.seed, self.name, "refit")
-            network = self._workbench.network_for(request)
+            network = self._workbench.mount(request).network
             self._frozen = (key, FrozenRows.of(network, request.blueprint, flows, rng))
         frozen, curvature = self._frozen[1], bool(request.arrays["wants-curvature"])
         sums = frozen.sums(request.arrays["layers"], curvature=curvature)
@@ -182,6 +164,8 @@ class Edge:
 def _unknown_classes(blueprint: Blueprint, flows: Selection) -> dict[str, int]:
     label = flows.label
     unknown = label[(label != UNLABELLED) & (blueprint.classes.targets(flows) == UNLABELLED)]
+    if not len(unknown):
+        return {}
     return add_counts(
         {flows.table.labels[index].class_name: int(count)}
         for index, count in zip(*np.unique(unknown, return_counts=True), strict=True)

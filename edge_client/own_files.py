@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from edge_client.edge import Edge, Workbench
+from edge_client.edge import Edge
 from edge_client.recent import RecentFlows
+from edge_client.workbench import Workbench
 from shared_models.blueprint import Blueprint
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.errors import InputError
@@ -20,7 +21,7 @@ from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED, FlowTable, Schema
 from shared_models.networks.base import NetworkFactory
-from shared_models.networks.building import choose_device
+from shared_models.networks.devices import choose_device
 
 _CACHE_GIGABYTES = "2"
 _NOTHING = Schema((), ())

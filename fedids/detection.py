@@ -68,6 +68,8 @@ def calibrate(
     from edge_client.detection.models import load_model
     from shared_models.model_site import ModelSite
 
+    if not all(isinstance(n, int | float | None) for n in (false_positive_rate, alerts_per_day)):
+        raise InputError("false_positive_rate and alerts_per_day are numbers, such as 0.01 and 20")
     if false_positive_rate is not None and alerts_per_day is not None:
         raise InputError("give --false-positive-rate or --alerts-per-day, not both")
     if false_positive_rate is not None and not 0 < false_positive_rate < 1:
@@ -110,7 +112,7 @@ def rollback(folder: PathLike) -> str:
     from shared_models.model_site import ModelSite
 
     if (node := ModelSite(Path(folder).expanduser()).node) is None:
-        raise InputError(f"{folder} is no node's folder; only a node keeps its previous model")
+        raise InputError(f"{folder} has no node.yaml, and only a node keeps its previous model")
     return ModelStore(node / "state").roll_back()
 
 

@@ -34,14 +34,15 @@ class _StrictLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path, *, example: str | None = None) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"no such config file: {path}")
     if path.stat().st_size > _LARGEST_FILE:
         raise InputError(f"{path} is over 1 MB, so it is no config file; data goes after --data")
     values = _parse(path.read_bytes(), str(path))
     if not isinstance(values, dict | None):
-        raise InputError(f"{path} must hold `key: value` lines; data goes after --data")
+        hint = f", such as `{example}`" if example else "; data goes after --data"
+        raise InputError(f"{path} must hold `key: value` lines{hint}")
     return values or {}
 
 
@@ -115,6 +116,8 @@ def _explain(form: type[BaseModel], error: ValidationError) -> str:
         return f"{key} is required"
     if first["type"] == "value_error":
         return (f"{key}: " if key else "") + str(first["ctx"]["error"])
+    if not first["msg"].startswith("Input should "):
+        return f"{key} is {first['input']!r:.60}: {first['msg'][:1].lower()}{first['msg'][1:]}"
     wanted = [p["msg"].removeprefix("Input should ") for p in problems if _key(p["loc"]) == key]
     return f"{key} is {first['input']!r:.60}, but should {' or '.join(wanted)}"
 

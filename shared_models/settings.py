@@ -136,6 +136,8 @@ class TrainSettings(Section):
     """How each edge treats its rare classes. `smote` also undersamples."""
     balance: Share = 0.25
     """How far class weights and logit adjustment lift rare classes; 1 makes all classes equal."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """`auto` is `bfloat16` on a GPU or for a paper-size STWGA. It needs the hardware."""
 
 
 class ServerSettings(Section):

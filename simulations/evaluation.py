@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
@@ -22,7 +21,8 @@ from shared_models.metrics import Scores, count_confusion, rate
 from shared_models.model_folder import Model, ModelFiles
 from shared_models.model_site import ModelSite, Thresholds
 from shared_models.networks.base import NetworkFactory
-from shared_models.networks.building import build_network, choose_device
+from shared_models.networks.building import build_network
+from shared_models.networks.devices import choose_device, explaining_memory
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.weights import write_tensors
 from shared_models.novelty import novelty_scores
@@ -73,6 +73,8 @@ class Evaluation:
     novelty: NDArray[np.float32] | None
 
     def write_predictions(self, path: Path) -> None:
+        import polars as pl  # a run from the cache needs it only here
+
         shown = map(spreadsheet_text, self.scores.per_class)
         names = pl.Series([*shown, None], dtype=pl.Categorical)
         frame = pl.DataFrame(
@@ -131,7 +133,8 @@ def evaluate_model(
     if model.scores_novelty:
         parts = blueprint.encoder.in_parts(counted, np.arange(len(flows)))
         novelty = np.concatenate([novelty_scores(model.profile, part) for _, part in parts])
-    logits = score_flows(network, blueprint, counted)
+    with explaining_memory():
+        logits = score_flows(network, blueprint, counted)
     return evaluate_logits(logits, thresholds, blueprint, flows, novelty)
 
 

@@ -14,11 +14,10 @@ from shared_models.flows.audit import audit
 from shared_models.flows.selection import Selection
 from shared_models.model_folder import Model
 from shared_models.networks.base import NetworkFactory
-from shared_models.networks.building import choose_device
+from shared_models.networks.devices import choose_device
 from simulations.config import SimulationConfig
 from simulations.evaluation import evaluate_model
 from simulations.observer import Observer
-from simulations.report.page import render_report
 from simulations.results import METRICS_FILE, PREDICTIONS_FILE, Metrics, Run, library_versions
 from simulations.run_folder import claimed
 from simulations.scenario import Scenario, lay_out
@@ -57,6 +56,8 @@ def run_simulation(
 
 
 def _test_and_report(scenario: Scenario, factory: NetworkFactory | None) -> Run:
+    from simulations.report.page import render_report  # the first round need not wait for it
+
     config, holdout = scenario.config, scenario.holdout
     evaluation = evaluate_model(Model.load(config.out), holdout.test, config.own_device, factory)
     evaluation.write_predictions(config.out / PREDICTIONS_FILE)

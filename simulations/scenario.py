@@ -10,6 +10,8 @@ from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import class_codes, clock_of
 from shared_models.flows.table import UNLABELLED, FlowTable, Rows
+from shared_models.networks.devices import choose_device
+from shared_models.networks.training import precision_on
 from shared_models.seeds import derive_rng
 from simulations import partitions
 from simulations.config import SimulationConfig
@@ -105,8 +107,12 @@ def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
     gateways = min(_USUAL_GATEWAYS, edges) if config.gateways == "auto" else config.gateways
     if gateways > edges:
         raise InputError(f"{gateways} gateways need as many edges, and there are {edges}")
+    precision = config.train.precision
+    if precision == "auto":
+        precision = precision_on(choose_device(config.own_device), config)
     return config.model_copy(
         update={
+            "train": config.train.model_copy(update={"precision": precision}),
             "split": holdout.kind,
             "partition": partition,
             "edges": edges,

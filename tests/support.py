@@ -5,10 +5,12 @@ import subprocess
 import sys
 from concurrent.futures import Future
 from contextlib import contextmanager
+from importlib.metadata import distribution
 
 import numpy as np
 import pandas as pd
 import pytest
+from packaging.requirements import Requirement
 
 from shared_models.flows.options import ReadOptions
 from shared_models.flows.reading import read_flows
@@ -79,7 +81,8 @@ def make_blueprint(flows, **settings):
 def make_edge(name, flows, factory=None):
     import torch
 
-    from edge_client.edge import Edge, Workbench
+    from edge_client.edge import Edge
+    from edge_client.workbench import Workbench
 
     torch.set_num_threads(1)  # as on every engine
     return Edge(name, flows, Workbench(torch.device("cpu"), factory))
@@ -172,3 +175,14 @@ def opened_page(path, width):
 
 def weights_of(run_folder):
     return (run_folder / "model" / "weights.safetensors").read_bytes()
+
+
+def link_installed(requirements, site):
+    """What pip would put there, from this environment."""
+    for requirement in map(Requirement, requirements):
+        if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
+            package = distribution(requirement.name)
+            for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+                if not (site / top).exists():
+                    (site / top).symlink_to(package.locate_file(top))
+            link_installed(package.requires or (), site)

@@ -186,7 +186,8 @@ def _rate_for(
     if rate * scores.flows < _STEADY_ALERTS:
         notes.append(
             f"The sample is short for {wanted}, so the true figure may be twice that or more."
-            f" It has {has}, and {enough_for(_STEADY_ALERTS)} would be better."
+            f" It has room for {int(rate * scores.flows)} alerts, and {_STEADY_ALERTS} would"
+            f" take {enough_for(_STEADY_ALERTS)}."
         )
     if 0 < days < 0.95:
         notes.append("The sample covers less than a day, and traffic at other hours may differ.")

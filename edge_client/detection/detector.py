@@ -73,8 +73,8 @@ class Detector:
                 yield from self._pipe(paths[0], judge, models)
             else:
                 yield from self._files(paths, judge)
-        if not self.totals.flows_read and not self._stop.is_set():
-            raise InputError(self.totals.bad_lines.first_cause or "the input holds no flows")
+        if not self.totals.flows_read and (cause := self.totals.bad_lines.first_cause):
+            raise InputError(f"no line could be read: {cause}")
 
     def _reading(self, judge: Judge) -> ReadOptions:
         return self._site.read_options(judge.blueprint.settings.features, self._given)

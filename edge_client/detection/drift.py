@@ -58,7 +58,7 @@ class DriftWatch:
             worst = [names[at] for at in np.argsort(-levels)[:3] if levels[at] >= _WARN_FROM]
             _log.warning(
                 "drift: %.0f%% of the recent flows in %s are unlike the training data, most of all"
-                " in %s; calibrate on this site's benign traffic, or train on it",
+                " in %s; its scores may mean little until a model is trained on such traffic",
                 100 * self.level,
                 self._source,
                 ", ".join(worst),

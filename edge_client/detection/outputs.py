@@ -14,7 +14,7 @@ from shared_models.addresses import split_address
 from shared_models.errors import InputError, RunError
 
 _OLD_FILES = 5
-_EVENTS_IN_A_WRITE = 256
+_EVENTS_IN_A_WRITE, _LARGE_EVENT = 256, 2000
 
 
 class Output:
@@ -43,7 +43,10 @@ class FileOutput(Output):
         if not megabytes > 0:
             raise InputError(f"--rotate-megabytes must be over 0, not {megabytes}")
         self._path, self._bytes, self._has_news = path.expanduser(), int(megabytes * 1e6), False
-        self._handler = self._opened()
+        try:
+            self._handler = self._opened()
+        except OSError as error:
+            raise InputError(f"cannot write to --out {path}: {error.strerror}") from error
 
     def write(self, events: Sequence[Event]) -> None:
         if not self._path.exists() or not os.path.samestat(
@@ -51,8 +54,9 @@ class FileOutput(Output):
         ):
             self.close()  # logrotate has moved it
             self._handler = self._opened()
-        for start in range(0, len(events), _EVENTS_IN_A_WRITE):
-            text = _lines(events[start : start + _EVENTS_IN_A_WRITE]).decode()
+        step = max(min(self._bytes // _LARGE_EVENT // 10, _EVENTS_IN_A_WRITE), 1)
+        for start in range(0, len(events), step):
+            text = _lines(events[start : start + step]).decode()
             self._handler.emit(logging.makeLogRecord({"msg": text}))
         self._has_news = True
 
@@ -83,10 +87,10 @@ class _StrictSyslogHandler(SysLogHandler):
 class SyslogOutput(Output):
     def __init__(self, address: str) -> None:
         """A socket's path, or `host:port` for UDP."""
-        if address.startswith("/") and not Path(address).is_socket():
+        if "/" in address and not Path(address).is_socket():
             raise InputError(f"no syslog listens on {address}")
         try:
-            target = address if address.startswith("/") else split_address(address)
+            target = address if "/" in address else split_address(address)
             self._handler = _StrictSyslogHandler(target, SysLogHandler.LOG_LOCAL5)
         except (ValueError, OSError) as error:
             raise InputError(f"--syslog {address}: {error}") from error

@@ -152,9 +152,14 @@ def _from_record(record: ArrayRecord) -> Arrays:
 
 def _in_place(npy: bytes) -> NDArray[Any]:
     """Read-only. Flower's ``numpy()`` copies, which doubles a gateway's memory in a round."""
-    stream = io.BytesIO(npy)
-    np.lib.format.read_magic(stream)
-    shape, by_columns, dtype = np.lib.format.read_array_header_1_0(stream)
-    return np.frombuffer(npy, dtype, offset=stream.tell()).reshape(
-        shape, order="F" if by_columns else "C"
+    shape, by_columns, dtype, offset = _parse_header(
+        npy[: 10 + int.from_bytes(npy[8:10], "little")]
     )
+    return np.frombuffer(npy, dtype, offset=offset).reshape(shape, order="F" if by_columns else "C")
+
+
+@lru_cache(maxsize=32)
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+    stream = io.BytesIO(header)
+    np.lib.format.read_magic(stream)
+    return *np.lib.format.read_array_header_1_0(stream), stream.tell()

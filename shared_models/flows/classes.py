@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal, Self
 
 import numpy as np
@@ -111,15 +112,17 @@ class ClassList(Section):
 
     def targets(self, flows: Selection) -> NDArray[np.int64]:
         """What to train or validate each flow against; UNLABELLED where nothing."""
-        lookup = [
-            self.index_of(label) if self._permits(label) else UNLABELLED
-            for label in flows.table.labels
-        ]
-        # UNLABELLED is -1, and so picks the last entry.
-        return np.array([*lookup, UNLABELLED], np.int64)[flows.label]
+        return _targets_by_label(self, flows.table.labels)[flows.label]
 
-    def _permits(self, label: Label) -> bool:
+    def permits(self, label: Label) -> bool:
         return self.permitted is None or spelling_key(label.class_name) in self.permitted
+
+
+@lru_cache(maxsize=2)
+def _targets_by_label(classes: ClassList, labels: tuple[Label, ...]) -> NDArray[np.int64]:
+    """UNLABELLED is -1, and so picks the last entry."""
+    found = [classes.index_of(label) if classes.permits(label) else UNLABELLED for label in labels]
+    return np.array([*found, UNLABELLED], np.int64)
 
 
 def spelling_key(name: str) -> str:

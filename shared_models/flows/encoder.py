@@ -4,6 +4,7 @@ The output stays narrow: bins, one-hot codes and embeddings are expanded inside 
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -13,10 +14,9 @@ from shared_models.errors import InputError
 from shared_models.flows.host_counts import HOST_COUNT_NAMES
 from shared_models.flows.selection import Selection
 from shared_models.flows.survey import Survey, category_key, cell_values
-from shared_models.flows.table import Rows, Schema
+from shared_models.flows.table import UNKNOWN_CATEGORY, Rows, Schema
 from shared_models.settings import EncodingSettings, Section
 
-UNKNOWN_CATEGORY = 0
 _SMALLEST_SPREAD = 1e-30
 _ROWS_IN_CACHE, _ROWS_IN_A_PART = 2048, 1 << 14
 _LEAST_SHARED = 0.75
@@ -110,8 +110,10 @@ class Encoder(Section):
 
     def bind(self, flows: Selection) -> Callable[[Rows], Encoded]:
         """A function that encodes the flows at some positions of the selection."""
-        encoding = Encoding(self, flows.numeric_names, flows.table.schema.categorical)
-        lookups = encoding.lookups(flows.table.categories)
+        table = flows.table
+        encoding, lookups = _prepared(
+            self, flows.numeric_names, table.schema.categorical, table.categories
+        )
 
         def encode(positions: Rows) -> Encoded:
             values = np.empty((len(positions), len(self.numeric)), np.float32)
@@ -181,6 +183,18 @@ class Encoding:
         for index, column in enumerate(self.category_columns):
             codes[:, index] = lookups[index][local[:, column]]
         return codes
+
+
+@lru_cache(maxsize=2)
+def _prepared(
+    encoder: Encoder,
+    numeric: tuple[str, ...],
+    categorical: tuple[str, ...],
+    categories: tuple[tuple[str, ...], ...],
+) -> tuple[Encoding, list[Rows]]:
+    """The same for every edge and round of a run."""
+    encoding = Encoding(encoder, numeric, categorical)
+    return encoding, encoding.lookups(categories)
 
 
 def signed_log(values: NDArray[_Float]) -> NDArray[_Float]:

@@ -11,6 +11,7 @@ Order = Literal["capture", "shuffled", "label-blocks"]
 Rows = NDArray[np.int64]
 
 UNLABELLED = -1
+UNKNOWN_CATEGORY = 0
 NO_STRETCH = -1
 NO_HOST = 0
 NO_PORT = -1

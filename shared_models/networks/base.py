@@ -15,6 +15,8 @@ class Network(nn.Module):
     """Maps windows of encoded flows to logits: windows by flows by classes."""
 
     output: nn.Linear
+    has_fast_paths = False
+    """Whether its step can take bfloat16, and be replayed as a CUDA graph."""
 
     def __init__(self, inputs: FlowInput) -> None:
         super().__init__()
@@ -24,6 +26,10 @@ class Network(nn.Module):
 
     def forward(self, numeric: Tensor, codes: Tensor) -> Tensor:
         return self.classify(self.describe(self.inputs(numeric, codes)))
+
+    def over_windows(self, numeric: Tensor, codes: Tensor, positions: Tensor) -> Tensor:
+        """The same, of flows that are given once. ``positions`` index them for each window."""
+        return self.classify(self.describe(self.inputs(numeric, codes)[None])[0][positions])
 
     def describe(self, flows: Tensor) -> Tensor:
         """The part that sees each flow alone, so that overlapping windows can share it."""

@@ -47,18 +47,6 @@ def pretraining_rounds(settings: Settings) -> int:
     return min(math.ceil(settings.ogg.pretrain_share * settings.rounds), settings.rounds - 1)
 
 
-def choose_device(wanted: str, worker: int = 0) -> torch.device:
-    """``auto`` takes CUDA where there is one. Workers take the GPUs in turn."""
-    if wanted not in ("auto", "cpu", "cuda"):
-        raise InputError(f"device is {wanted!r}, but should be 'auto', 'cpu' or 'cuda'")
-    gpus = 0 if wanted == "cpu" else torch.cuda.device_count()
-    if gpus:
-        return torch.device("cuda", worker % gpus)
-    if wanted == "cuda":
-        raise InputError("--device cuda was asked for, but PyTorch finds no CUDA device here")
-    return torch.device("cpu")
-
-
 def _user_network(blueprint: Blueprint, inputs: FlowInput, factory: NetworkFactory) -> Network:
     """Try the module once, so that a mistake shows here and not on every edge."""
     name, classes = blueprint.settings.model, len(blueprint.classes)

@@ -25,15 +25,12 @@ class ExportError(RunError):
 
 
 class _OverWindows(nn.Module):
-    """Takes each flow once, however many windows hold it."""
-
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, numeric: Tensor, codes: Tensor, positions: Tensor) -> Tensor:
-        described = self.network.describe(self.network.inputs(numeric, codes)[None])
-        return self.network.classify(described[0][positions])
+        return self.network.over_windows(numeric, codes, positions)
 
 
 def export_onnx(network: Network, blueprint: Blueprint) -> bytes:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from shared_models.networks.layers import states_of
+
 
 class Gru(nn.GRU):
     """One layer, over windows by flows by features, from a state of zero."""
@@ -18,16 +20,16 @@ class Gru(nn.GRU):
 
     def states(self, windows: Tensor) -> Tensor:
         if not (windows.is_cpu and torch.is_grad_enabled()):
-            plain: Tensor = self(windows)[0]
-            return plain
+            return states_of(self, windows)
         ways = ["l0", "l0_reverse"][: 1 + self.bidirectional]
         w_input, b_input, w_state, b_state = (
-            [self.get_parameter(f"{name}_{way}") for way in ways]
+            [getattr(self, f"{name}_{way}") for way in ways]
             for name in ("weight_ih", "bias_ih", "weight_hh", "bias_hh")
         )
         steps = windows.transpose(0, 1).contiguous()
         inputs = [steps, steps.flip(0)] if self.bidirectional else [steps]
         gates = torch.stack(list(map(nn.functional.linear, inputs, w_input, b_input)), dim=1)
+        gates = gates.to(w_state[0].dtype)  # rounding would build up over the steps
         states = _Recurrence.apply(gates, torch.stack(w_state), torch.stack(b_state)[:, None])  # type: ignore[no-untyped-call]
         forwards, *backwards = states.unbind(1)
         return torch.cat([forwards, *(way.flip(0) for way in backwards)], dim=-1).transpose(0, 1)
@@ -46,9 +48,9 @@ class _Recurrence(torch.autograd.Function):
         for step, (own, own_valve, own_new, valve, reset, update, new, after) in enumerate(
             zip(
                 of_state,
-                *of_state.split(2 * units, dim=-1),
+                *torch.split(of_state, 2 * units, dim=-1),
                 valves,
-                *valves.split(units, dim=-1),
+                *valves.chunk(2, dim=-1),
                 news,
                 states[1:],
                 strict=True,

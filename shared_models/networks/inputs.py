@@ -1,12 +1,18 @@
 """Widens narrow encoded rows batch by batch: one-hot codes, embeddings and quantile bins."""
 
+from __future__ import annotations
+
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from shared_models.flows.encoder import UNKNOWN_CATEGORY, Encoder
-from shared_models.settings import EncodingSettings
+from shared_models.flows.table import UNKNOWN_CATEGORY
+
+if TYPE_CHECKING:  # so that a network can be built with only torch and numpy
+    from shared_models.flows.encoder import Encoder
+    from shared_models.settings import EncodingSettings
 
 
 class FlowInput(nn.Module):

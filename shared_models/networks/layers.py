@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 
@@ -50,3 +51,12 @@ def dense(*widths: int, activation: type[nn.Module] = nn.ReLU, dropout: float = 
         layers += [nn.Linear(before, after), activation()]
         layers += [nn.Dropout(dropout)] if dropout else []
     return nn.Sequential(*layers)
+
+
+def states_of(layer: nn.RNNBase, sequence: Tensor) -> Tensor:
+    """Under autocast cuDNN would take float16, whose small gradients vanish without a scaler."""
+    if sequence.is_cuda and torch.is_autocast_enabled("cuda"):
+        with torch.autocast("cuda", enabled=False):
+            return states_of(layer, sequence.float())
+    states: Tensor = layer(sequence)[0]
+    return states

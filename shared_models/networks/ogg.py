@@ -1,5 +1,9 @@
 """OGG: a feature transform, a GCN on each window's nearest-neighbour graph, and a BiGRU."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +19,9 @@ from shared_models.networks.graph import (
 from shared_models.networks.gru import Gru
 from shared_models.networks.inputs import FlowInput
 from shared_models.networks.layers import dense
-from shared_models.settings import OggSettings
+
+if TYPE_CHECKING:  # so that a network can be built with only torch and numpy
+    from shared_models.settings import OggSettings
 
 
 class Ogg(Network):
@@ -24,6 +30,7 @@ class Ogg(Network):
     ) -> None:
         super().__init__(inputs)
         self.settings = settings
+        self.has_fast_paths = settings.metric != "mahalanobis"
         first, second = settings.transform_units
         width = inputs.width
         self.transform = self.transform_output = None

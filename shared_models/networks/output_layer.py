@@ -41,9 +41,9 @@ def features_of(
         raise ValueError("the network has no output layer to refit")
     seen: list[Tensor] = []
 
-    def features(numeric: Tensor, codes: Tensor) -> Tensor:
-        network(numeric, codes)
-        return seen.pop().reshape(*numeric.shape[:2], -1)
+    def features(numeric: Tensor, codes: Tensor, positions: Tensor) -> Tensor:
+        network.over_windows(numeric, codes, positions)
+        return seen.pop().reshape(*positions.shape, -1)
 
     with layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
         return map_flows(network, features, layer.in_features, blueprint, flows, wanted)

@@ -12,7 +12,6 @@ from shared_models.blueprint import Blueprint
 from shared_models.flows.selection import Selection
 from shared_models.flows.windows import cut_windows
 from shared_models.networks.base import Network
-from shared_models.networks.blocks import encode_windows
 
 _BATCH_FLOWS = 1024
 
@@ -24,18 +23,20 @@ def score_flows(
     wanted: NDArray[np.bool_] | None = None,
 ) -> NDArray[np.float32]:
     """Logits: flows by classes."""
-    return map_flows(network, network, len(blueprint.classes), blueprint, flows, wanted)
+    return map_flows(
+        network, network.over_windows, len(blueprint.classes), blueprint, flows, wanted
+    )
 
 
 def map_flows(
     network: Network,
-    function: Callable[[Tensor, Tensor], Tensor],
+    function: Callable[[Tensor, Tensor, Tensor], Tensor],
     width: int,
     blueprint: Blueprint,
     flows: Selection,
     wanted: NDArray[np.bool_] | None = None,
 ) -> NDArray[np.float32]:
-    """``width`` values for each ``wanted`` flow, from a function of encoded windows."""
+    """``width`` values for each ``wanted`` flow, from a function like `over_windows`."""
     wanted = np.ones(len(flows), np.bool_) if wanted is None else wanted
     place = np.cumsum(wanted) - 1
     result = np.empty((np.count_nonzero(wanted), width), np.float32)
@@ -46,8 +47,9 @@ def map_flows(
         needed = np.flatnonzero((wanted[group.positions()] & group.scored()).any(axis=1))
         for windows in group.take(needed).in_parts(_BATCH_FLOWS):
             stop_if_abandoned()
-            batch = [torch.from_numpy(a).to(device) for a in encode_windows(windows, encode)]
             positions = windows.positions()
+            each_once, places = np.unique(positions, return_inverse=True)
+            batch = [torch.from_numpy(array).to(device) for array in (*encode(each_once), places)]
             kept = windows.scored() & wanted[positions]
             with torch.inference_mode():
                 result[place[positions[kept]]] = function(*batch).cpu().numpy()[kept]

@@ -1,16 +1,31 @@
 """STWGA: a CNN, gated attention and a Bi-LSTM along a flow, then a Bi-LSTM across flows."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 
 from shared_models.networks.attention import GatedAttention
 from shared_models.networks.base import Network
 from shared_models.networks.inputs import FlowInput
-from shared_models.networks.layers import AlongFlow, Convolutions, convolution, halved, halving
-from shared_models.settings import StwgaSettings
+from shared_models.networks.layers import (
+    AlongFlow,
+    Convolutions,
+    convolution,
+    halved,
+    halving,
+    states_of,
+)
+
+if TYPE_CHECKING:  # so that a network can be built with only torch and numpy
+    from shared_models.settings import StwgaSettings
 
 
 class Stwga(Network):
+    has_fast_paths = True
+
     def __init__(
         self, inputs: FlowInput, classes: int, settings: StwgaSettings, *, across_flows: bool
     ) -> None:
@@ -50,13 +65,13 @@ class Stwga(Network):
             attended = self.attention(sequence)
             sequence = sequence + attended if self.residual else attended
         if self.lstm is not None:
-            sequence, _ = self.lstm(sequence)
+            sequence = states_of(self.lstm, sequence)
         features: Tensor = sequence.amax(dim=1)  # Eq. 17
         return features.view(*flows.shape[:2], -1)
 
     def classify(self, windows: Tensor) -> Tensor:
         if self.window_lstm is not None:
-            windows = torch.cat([windows, self.window_lstm(windows)[0]], dim=-1)
+            windows = torch.cat([windows, states_of(self.window_lstm, windows)], dim=-1)
         logits: Tensor = self.output(windows)
         return logits
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -17,7 +18,9 @@ from shared_models.flows.windows import Windows, cut_windows
 from shared_models.networks import imbalance
 from shared_models.networks.base import Network
 from shared_models.networks.blocks import Block, encode_windows
-from shared_models.settings import TrainSettings
+from shared_models.networks.devices import has_bfloat16
+from shared_models.networks.stepper import Stepper
+from shared_models.settings import Settings, TrainSettings
 
 _BLOCK_FLOWS = 1 << 16
 _FEWEST_WINDOWS = 8
@@ -34,8 +37,33 @@ class Training:
     """The mean over the flows of all steps."""
 
 
+def precision_on(device: torch.device, settings: Settings) -> Literal["float32", "bfloat16"]:
+    """`auto` is bfloat16 where arithmetic outweighs the casts: on a GPU, or in a large STWGA."""
+    is_large = settings.model == "stwga" and settings.stwga.projection is None
+    wanted = settings.train.precision
+    is_worth_it = wanted == "bfloat16" or (wanted == "auto" and (is_large or device.type == "cuda"))
+    return "bfloat16" if is_worth_it and has_bfloat16(device) else "float32"
+
+
+def stepper_for(network: Network, blueprint: Blueprint) -> Stepper:
+    settings, device = blueprint.settings, next(network.parameters()).device
+    return Stepper(
+        network,
+        len(blueprint.classes),
+        weight_decay=settings.train.weight_decay,
+        proximal_mu=settings.train.proximal_mu,
+        bfloat16=network.has_fast_paths and precision_on(device, settings) == "bfloat16",
+    )
+
+
 def train_locally(
-    network: Network, blueprint: Blueprint, flows: Selection, *, progress: float, seed: int
+    network: Network,
+    blueprint: Blueprint,
+    flows: Selection,
+    *,
+    progress: float,
+    seed: int,
+    stepper: Stepper | None = None,
 ) -> Training:
     """Train in place, on the network's device. ``progress`` is the share of the run behind."""
     settings = blueprint.settings
@@ -45,9 +73,11 @@ def train_locally(
     if rows == 0:
         return Training(0, 0, 0.0)
 
-    torch.manual_seed(seed)
-    rng = np.random.default_rng(seed)
-    step = _Step(network.train(), blueprint, counts, learning_rate(settings.train, progress))
+    step, rng = stepper or stepper_for(network, blueprint), np.random.default_rng(seed)
+    torch.default_generator.manual_seed(seed)  # `torch.manual_seed` takes a millisecond
+    if step.device.type == "cuda":
+        torch.cuda.manual_seed_all(seed)
+    step.begin(learning_rate(settings.train, progress), *_for_rare_classes(blueprint, counts))
     for _ in range(epochs):
         for block in _shuffled_blocks(blueprint, flows, targets, rng):
             if settings.train.imbalance == "smote":
@@ -64,53 +94,17 @@ def learning_rate(settings: TrainSettings, progress: float) -> float:
     return settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
 
 
-class _Step:
-    def __init__(
-        self, network: Network, blueprint: Blueprint, counts: NDArray[np.int64], rate: float
-    ) -> None:
-        settings = blueprint.settings.train
-        self._network = network
-        self._parameters = list(network.parameters())
-        self.device = self._parameters[0].device
-        self._optimiser = torch.optim.AdamW(
-            self._parameters, lr=rate, weight_decay=settings.weight_decay, fused=True
-        )
-        self._mu = settings.proximal_mu
-        self._received = [p.detach().clone() for p in self._parameters] if self._mu else []
-        self._offsets = self._weights = None
-        if settings.imbalance == "logit-adjustment":
-            overall = np.array([member.training_rows for member in blueprint.classes.members])
-            self._offsets = self._tensor(imbalance.logit_offsets(counts, overall, settings.balance))
-        elif settings.imbalance == "class-weights":
-            self._weights = self._tensor(imbalance.class_weights(counts, settings.balance))
-        # Totals stay on the device: reading one back each step would stall a GPU.
-        self._loss_total = torch.zeros((), dtype=torch.float64, device=self.device)
-        self._flow_total = torch.zeros_like(self._loss_total)
-
-    def __call__(self, numeric: Tensor, codes: Tensor, targets: Tensor) -> None:
-        logits = self._network(numeric, codes).flatten(0, 1)
-        if self._offsets is not None:
-            logits = logits + self._offsets
-        loss = torch.nn.functional.cross_entropy(
-            logits, targets.flatten(), self._weights, ignore_index=UNLABELLED, reduction="sum"
-        )
-        labelled = (targets != UNLABELLED).sum()
-        self._optimiser.zero_grad()
-        further = self._network.auxiliary_loss(targets.flatten())
-        torch.autograd.backward(loss / labelled + (0 if further is None else further))
-        if self._mu:  # the gradient of FedProx's mu/2 |w - w_received|^2
-            for parameter, received in zip(self._parameters, self._received, strict=True):
-                if parameter.grad is not None:
-                    parameter.grad.add_(parameter.detach() - received, alpha=self._mu)
-        self._optimiser.step()
-        self._loss_total += loss.detach()
-        self._flow_total += labelled
-
-    def mean_loss(self) -> float:
-        return float(self._loss_total / self._flow_total)
-
-    def _tensor(self, values: NDArray[np.float64]) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=self.device)
+def _for_rare_classes(
+    blueprint: Blueprint, counts: NDArray[np.int64]
+) -> tuple[Tensor | None, Tensor | None]:
+    """Offsets of the logits, and weights in the loss."""
+    settings = blueprint.settings.train
+    if settings.imbalance == "logit-adjustment":
+        overall = np.array([member.training_rows for member in blueprint.classes.members])
+        return torch.from_numpy(imbalance.logit_offsets(counts, overall, settings.balance)), None
+    if settings.imbalance == "class-weights":
+        return None, torch.from_numpy(imbalance.class_weights(counts, settings.balance))
+    return None, None
 
 
 def _shuffled_blocks(

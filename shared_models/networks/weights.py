@@ -12,25 +12,50 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 Weights = dict[str, NDArray[Any]]
-_WIRE_TYPES = {"parameters": torch.float32, "buffers": torch.float64}
+
+
+class FlatWeights:
+    """For a network that stays on its device. Each array crosses to it in one copy."""
+
+    def __init__(self, network: nn.Module) -> None:
+        stored = network.state_dict().keys()
+        self._parameters: list[Tensor] = list(network.parameters())
+        # By owner and name, since a module may replace its buffer.
+        self._buffers = [
+            (network.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2])
+            for name, _ in network.named_buffers()
+            if name in stored
+        ]
+        sizes = [parameter.numel() for parameter in self._parameters]
+        self._flat = torch.empty(sum(sizes), dtype=torch.float32, device=self._parameters[0].device)
+        self._pieces = list(map(Tensor.view_as, torch.split(self._flat, sizes), self._parameters))
+
+    @torch.no_grad()
+    def read(self) -> Weights:
+        torch._foreach_copy_(self._pieces, self._parameters)
+        buffers = [getattr(*place).flatten().double().cpu() for place in self._buffers]
+        return {
+            "parameters": self._flat.to("cpu", copy=True).numpy(),
+            "buffers": torch.cat([torch.empty(0, dtype=torch.float64), *buffers]).numpy(),
+        }
+
+    @torch.no_grad()
+    def write(self, weights: Mapping[str, NDArray[Any]]) -> None:
+        """Every tensor keeps its shape, dtype and device."""
+        self._flat.copy_(torch.tensor(weights["parameters"]))
+        torch._foreach_copy_(self._parameters, self._pieces)
+        buffers = [getattr(*place) for place in self._buffers]
+        pieces = torch.split(torch.tensor(weights["buffers"]), [b.numel() for b in buffers])
+        for buffer, piece in zip(buffers, pieces, strict=True):
+            buffer.copy_((piece if buffer.is_floating_point() else piece.round()).view_as(buffer))
 
 
 def read_weights(network: nn.Module) -> Weights:
-    weights = {}
-    for kind, tensors in _state(network).items():
-        pieces = [tensor.detach().flatten().to(_WIRE_TYPES[kind]) for tensor in tensors]
-        flat = torch.cat(pieces) if pieces else torch.empty(0, dtype=_WIRE_TYPES[kind])
-        weights[kind] = flat.cpu().numpy()
-    return weights
+    return FlatWeights(network).read()
 
 
-@torch.no_grad()
 def write_weights(network: nn.Module, weights: Mapping[str, NDArray[Any]]) -> None:
-    """Every tensor keeps its shape, dtype and device."""
-    for kind, tensors in _state(network).items():
-        pieces = torch.split(torch.tensor(weights[kind]), [t.numel() for t in tensors])
-        for tensor, piece in zip(tensors, pieces, strict=True):
-            tensor.copy_((piece if tensor.is_floating_point() else piece.round()).view_as(tensor))
+    FlatWeights(network).write(weights)
 
 
 def read_tensors(network: nn.Module) -> Weights:
@@ -40,11 +65,3 @@ def read_tensors(network: nn.Module) -> Weights:
 
 def write_tensors(network: nn.Module, tensors: Mapping[str, NDArray[Any]]) -> None:
     network.load_state_dict({name: torch.tensor(array) for name, array in tensors.items()})
-
-
-def _state(network: nn.Module) -> dict[str, list[Tensor]]:
-    stored = network.state_dict().keys()
-    return {
-        "parameters": list(network.parameters()),
-        "buffers": [buffer for name, buffer in network.named_buffers() if name in stored],
-    }

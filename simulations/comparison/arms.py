@@ -13,7 +13,8 @@ import numpy as np
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
 from cloud_server.history import History, Traffic
-from edge_client.edge import Edge, Shares, Workbench
+from edge_client.edge import Edge, Shares
+from edge_client.workbench import Workbench
 from shared_models.atomic import write_atomically
 from shared_models.blueprint import Blueprint
 from shared_models.federation.apps import client_app
@@ -25,7 +26,7 @@ from shared_models.flows.survey import Survey
 from shared_models.model_folder import Model
 from shared_models.model_site import Thresholds
 from shared_models.networks.base import NetworkFactory
-from shared_models.networks.building import choose_device
+from shared_models.networks.devices import choose_device
 from shared_models.settings import Settings
 from shared_models.verdicts import log_odds_of
 from simulations.comparison import outcome

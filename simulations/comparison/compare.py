@@ -13,7 +13,7 @@ from shared_models.atomic import write_atomically
 from shared_models.config_files import checked, read_yaml
 from shared_models.errors import InputError
 from shared_models.networks.base import NetworkFactory
-from shared_models.networks.building import choose_device
+from shared_models.networks.devices import choose_device
 from shared_models.presets import overlay
 from shared_models.stored import parse_stored
 from simulations.comparison.crew import run_jobs
@@ -124,9 +124,10 @@ def _stored_options(folder: Path, *, resume: bool) -> dict[str, Any]:
 
 def _store_options(folder: Path, options: CompareOptions, values: Mapping[str, Any]) -> None:
     """What the user gave and no more, since presets differ by model. Paths become absolute."""
-    paths = {key: absolute_paths(values[key]) for key in ("data", "test") if key in values}
-    if values.get("description"):
-        paths["description"] = absolute_paths(values["description"])[0]
+    paths = {
+        key: absolute_paths(values[key]) for key in ("data", "test", "alerts") if key in values
+    }
+    paths |= {k: absolute_paths(values[k])[0] for k in ("description", "rules") if values.get(k)}
     plain = to_jsonable_python({**values, **paths, "out": folder, "format_version": 1})
     own = options.model_dump(mode="json", exclude_defaults=True)
     if options.study and Path(options.study).is_file():

@@ -54,7 +54,6 @@ def _main(folder: Path) -> None:
 
     signal.signal(signal.SIGTERM, lambda *_: os.killpg(0, signal.SIGKILL))  # our own session
     torch.set_num_threads(1)
-    torch.optim.AdamW([torch.zeros(1)])  # its first use imports half of torch
     jobs, workers = pickle.loads((folder / "jobs").read_bytes())
     waiting, idle = list(enumerate(jobs)), list(range(workers))
     running: dict[int, tuple[int, int]] = {}

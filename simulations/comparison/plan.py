@@ -93,9 +93,12 @@ def load_study(name: str | None) -> Study:
     if name is None:
         return Study()
     if name not in study_names() and not Path(name).is_file():
-        raise InputError(f"no study is named {name!r}; there are {', '.join(study_names())}")
+        built_in = ", ".join(study_names())
+        raise InputError(f"no study or file is named {name!r}; the studies are {built_in}")
     path = _STUDIES / f"{name}.yaml" if name in study_names() else Path(name)
-    return checked(Study, read_yaml(path))
+    if not (values := read_yaml(path)):
+        raise InputError(f"the study {path} is empty")
+    return checked(Study, values)
 
 
 def plan_jobs(options: CompareOptions, study: Study, values: Values) -> list[Job]:

@@ -6,13 +6,14 @@ from collections.abc import Callable
 import cloudpickle
 import torch
 
-from edge_client.edge import Edge, Workbench
+from edge_client.edge import Edge
+from edge_client.workbench import Workbench
 from shared_models.errors import InputError
 from shared_models.federation.apps import client_app
-from shared_models.federation.flower import ClientApp, from_bytes, new_context, to_bytes
+from shared_models.federation.flower import ClientApp, new_context
 from shared_models.flows.selection import Selection
 from shared_models.networks.base import NetworkFactory
-from shared_models.networks.building import choose_device
+from shared_models.networks.devices import choose_device
 
 WORKERS_PER_GPU = 4
 """Each holds a CUDA context of its own, of some hundred megabytes."""
@@ -40,4 +41,4 @@ class EdgeHost:
         if name not in self._apps:
             edge = Edge(name, self._flows_of(name), self._workbench)
             self._apps[name] = client_app(edge.answer, reveal_errors=True)
-        return to_bytes(self._apps[name](from_bytes(message), new_context()))
+        return pickle.dumps(self._apps[name](pickle.loads(message), new_context()))

@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -13,7 +14,8 @@ from shared_models.errors import RunError
 class Job:
     rank: tuple[int, int]
     edge: str = field(compare=False)
-    message: bytes = field(compare=False)
+    message: Callable[[], bytes] = field(compare=False)
+    """Serialises it. Waiting jobs then share their weights."""
     reply: Future[bytes] = field(compare=False, default_factory=Future)
     workers_lost: int = field(compare=False, default=0)
 
@@ -26,7 +28,7 @@ class JobQueue:
         self._sequence = itertools.count()
         self._changed = threading.Condition()
 
-    def submit(self, edge: str, message: bytes, rows: int) -> Future[bytes]:
+    def submit(self, edge: str, message: Callable[[], bytes], rows: int) -> Future[bytes]:
         job = Job((-rows, next(self._sequence)), edge, message)
         self.put_back(job)
         return job.reply

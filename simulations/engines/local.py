@@ -8,7 +8,7 @@ import torch
 
 from shared_models.federation.flower import Grid
 from shared_models.networks.base import NetworkFactory
-from shared_models.networks.building import choose_device
+from shared_models.networks.devices import choose_device
 from simulations.engines.edge_host import WORKERS_PER_GPU, pickled
 from simulations.engines.pool import WorkerPool
 from simulations.engines.tiers import queued_grid

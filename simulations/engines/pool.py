@@ -70,7 +70,7 @@ class WorkerPool:
         while job := self.jobs.take():
             try:
                 connection.send_bytes(job.edge.encode())
-                connection.send_bytes(job.message)
+                connection.send_bytes(job.message())
                 job.reply.set_result(connection.recv_bytes())
             except (EOFError, OSError):
                 problem = (

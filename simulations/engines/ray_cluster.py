@@ -152,7 +152,7 @@ class _Crew:
     def _feed(self, actor: Any) -> None:
         while job := self.jobs.take():
             try:
-                job.reply.set_result(self._result(actor.answer.remote(job.edge, job.message)))
+                job.reply.set_result(self._result(actor.answer.remote(job.edge, job.message())))
             except (RayError, RunError) as error:
                 job.workers_lost += 1
                 is_lost = isinstance(error, RayActorError) or not isinstance(error, RayTaskError)

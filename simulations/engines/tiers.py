@@ -1,5 +1,6 @@
 """Stacks gateways on edges, inside this process: a gateway only waits while its edges train."""
 
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,9 +13,7 @@ from shared_models.federation.flower import (
     ClientApp,
     Grid,
     Message,
-    from_bytes,
     new_context,
-    to_bytes,
 )
 from shared_models.federation.grid import Deliver, NodeGrid
 from simulations.engines.jobs import JobQueue
@@ -54,12 +53,12 @@ def on_thread(app: ClientApp, thread: ThreadPoolExecutor) -> Deliver:
     return lambda message: thread.submit(app, message, new_context())
 
 
-def as_bytes(submit: Callable[[bytes], Future[bytes]]) -> Deliver:
-    """Deliver through something that takes and gives serialised messages."""
+def as_bytes(submit: Callable[[Callable[[], bytes]], Future[bytes]]) -> Deliver:
+    """To the run's own workers, for which a pickle is safe, and far quicker than protobuf."""
 
     def deliver(message: Message) -> Future[Message]:
         reply: Future[Message] = Future()
-        job = submit(to_bytes(message))
+        job = submit(partial(pickle.dumps, message))
 
         def forward(job: Future[bytes]) -> None:
             with suppress(InvalidStateError):  # the round has ended without this reply
@@ -68,7 +67,7 @@ def as_bytes(submit: Callable[[bytes], Future[bytes]]) -> Deliver:
                 elif failure := job.exception():
                     reply.set_exception(failure)
                 else:
-                    reply.set_result(from_bytes(job.result()))
+                    reply.set_result(pickle.loads(job.result()))
 
         job.add_done_callback(forward)
         reply.add_done_callback(lambda _: job.cancel())

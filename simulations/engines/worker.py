@@ -12,15 +12,12 @@ import sys
 import threading
 from multiprocessing.connection import Connection
 
-import torch
-
 from shared_models.flows.selection import Selection
 from shared_models.flows.store import open_table
 from simulations.engines.edge_host import EdgeHost
 
 
 def main(sockets: list[int]) -> None:
-    torch.optim.AdamW([torch.zeros(1)])  # its first use imports half of torch
     gc.freeze()  # or collections would write to the shared pages, and so copy them
     number, forked = 0, list[int]()
     for candidate in range(1, len(sockets)):

@@ -195,7 +195,7 @@ def test_each_study_has_a_row_cap_that_the_user_can_lift(name):
     [
         ({"models": "stwga,forest"}, "no model is named 'forest'"),
         ({"arms": "central"}, "arms.0 is 'central'"),
-        ({"study": "table"}, "no study is named"),
+        ({"study": "table"}, "no study or file is named"),
         ({"study": "cross-data"}, "needs two data sets"),
         ({"rounds": 1}, "needs --rounds 2"),
         ({"seeds": 0}, "seeds is 0"),

@@ -30,7 +30,7 @@ def endpoints(flows: Batch, layout: Layout) -> pl.DataFrame:
             columns.append(pl.Series(name, dtype=kind).extend_constant(None, len(flows.cells)))
         elif name in _PORTS:
             port = flows.cells[source].cast(pl.Float64, strict=False)
-            columns.append(port.cast(pl.Int32, strict=False).alias(name))
+            columns.append(port.cast(pl.UInt16, strict=False).cast(pl.Int32).alias(name))
         else:
             columns.append(flows.cells[source].cast(pl.String).alias(name))
     return pl.DataFrame(columns)

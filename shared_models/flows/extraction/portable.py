@@ -9,6 +9,7 @@ from shared_models.errors import InputError
 from shared_models.flows.datasets.description import Role
 from shared_models.flows.extraction.cells import MISSING
 from shared_models.flows.extraction.layout import Layout
+from shared_models.flows.formats.source import unnamed
 from shared_models.flows.table import NO_PORT, Schema
 
 Numbers = NDArray[np.float64]
@@ -70,10 +71,12 @@ def check_portable(file: str, layout: Layout) -> None:
         lacking += ["duration"] if "duration" not in roles else []
         lacking += ["duration_unit"] if description.duration_unit is None else []
     lacking += ["byte_layer"] if description.byte_layer is None else []
+    if lacking and unnamed(0) in layout.columns:
+        raise InputError(f"{file}: the header, such as Zeek's #fields line, is missing")
     if lacking:
         raise InputError(
             f"{file}: {description.name} cannot give portable features: it lacks "
-            f"{', '.join(lacking)} (name them in a --description, or use --features native)"
+            f"{', '.join(lacking)}; name them in a --description, or train with native features"
         )
 
 

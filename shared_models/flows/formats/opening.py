@@ -10,6 +10,7 @@ from shared_models.flows.formats.lines import HEAD_BYTES, TextSource, around_bad
 from shared_models.flows.formats.source import NotATableError, Source
 
 QUICK_HEAD_BYTES = 1 << 17
+_ZEEK = (b"#separator", b"#fields")
 _OTHER_ARCHIVES = (b"BZh9", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
 
 
@@ -37,7 +38,7 @@ def open_text(name: str, head: bytes) -> TextSource:
     first = next((text for line in lines if (text := line.strip()) and text[:1] != b"%"), None)
     if first is None:
         raise InputError(f"{name}: the file is empty, so it has no flows")
-    if first.startswith((b"#separator", b"#fields")):
+    if first.startswith(_ZEEK) or any(line.startswith(b"#fields\t") for line in lines[:20]):
         return headers.open_zeek(name, lines)
     if first.lower().startswith(b"@relation"):
         return headers.open_arff(name, lines)

@@ -76,7 +76,7 @@ class Rule(Section):
         try:
             return datetime.fromisoformat(str(value))
         except ValueError:
-            raise ValueError(f"write {value!r} as 2026-03-31 or 2026-03-31 14:30") from None
+            raise ValueError("write it as 2026-03-31 or 2026-03-31 14:30") from None
 
 
 class RuleBook(Section):
@@ -104,11 +104,19 @@ class RuleBook(Section):
 
     @classmethod
     def read(cls, path: Path | None) -> Self:
-        values = read_yaml(path) if path else {}
+        values = (
+            read_yaml(path, example="rules: [{label: benign, hosts: 192.0.2.0/24}]") if path else {}
+        )
+        where = ""
         try:
+            rules = values.get("rules")
+            for number, rule in enumerate(rules if isinstance(rules, list) else (), start=1):
+                where = f", rule {number}"
+                checked(Rule, rule if isinstance(rule, dict) else {})
+            where = ""
             return checked(cls, values)
         except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+            raise InputError(f"{path}{where}: {error}") from None
 
     def period(self, rule: Rule) -> tuple[float, float]:
         def seconds(moment: datetime | None, otherwise: float) -> float:

@@ -8,6 +8,7 @@ import logging
 import os
 import time
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from shared_models.flows.live.chunks import CHUNK_BYTES, Chunk, LineCutter
@@ -18,6 +19,7 @@ _TAIL_BYTES = 256
 _FILES_REMEMBERED = 32
 _CLOCK_SLACK = 2 * 10**9
 """File times are coarse, and a copy may be made just before the last write."""
+_LINGER_SECONDS = 300
 _STARTS_A_FILE = (b"#", b'{"')
 
 _log = logging.getLogger(__name__)
@@ -37,11 +39,22 @@ class Position(Section):
     """The marks of files that are read to their end."""
 
 
+@dataclass
+class _Lingering:
+    """The last file, kept open a while, since a second writer may not have let go of it."""
+
+    file: LogFile
+    offset: int
+    cutter: LineCutter
+    until: float
+
+
 class Follower:
     def __init__(self, path: Path, position: Position | None = None) -> None:
         """Without a ``position`` it starts at the top of the log, and leaves rotated files be."""
         self.path = path
         self._file: LogFile | None = None
+        self._lingering: _Lingering | None = None
         self._carried = b"" if position is None else position.carried.encode("latin-1")
         self._begin(None)
         self._modified = time.time_ns() if position is None else position.modified
@@ -69,6 +82,8 @@ class Follower:
 
     def read(self) -> Chunk | None:
         """None when there is no whole new line for now."""
+        if late := self._read_late_lines():
+            return late
         while file := self._file or self._open_next():
             # Asked before reading, since a writer ends the old file before it begins the next.
             is_replaced = self._is_replaced(file)
@@ -97,11 +112,29 @@ class Follower:
         return left
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
+        self._begin(None)
+        self._linger(None)
+
+    def _linger(self, lingering: _Lingering | None) -> None:
+        if self._lingering:
+            self._lingering.file.close()
+        self._lingering = lingering
+
+    def _read_late_lines(self) -> Chunk | None:
+        if (old := self._lingering) is None:
+            return None
+        data = old.file.read(old.offset, CHUNK_BYTES)
+        if not data and time.monotonic() > old.until:
+            self._linger(None)
+            return None
+        if data and old.offset < HEAD_BYTES:
+            self._finished.append(mark(old.file.read(0, HEAD_BYTES)))
+        old.offset += len(data)
+        return old.cutter.cut(data)
 
     def _begin(self, file: LogFile | None) -> None:
-        self.close()
+        if self._file:
+            self._file.close()
         self._file, self._cutter = file, LineCutter()
         self._offset, self._head, self._recent = 0, b"", b""
 
@@ -138,6 +171,12 @@ class Follower:
         cutter, top = self._cutter, self._head.partition(b"\n")[0]
         starts = (*_STARTS_A_FILE, top) if b"," in top else _STARTS_A_FILE  # a CSV's header
         self._finished.append(mark(self._head))
+        if self._file and not self._file.is_packed:
+            until = time.monotonic() + _LINGER_SECONDS
+            self._linger(
+                _Lingering(self._file, self._offset, LineCutter(max(cutter.line, 2)), until)
+            )
+            self._file = None
         self._begin(None)
         file = self._open_next() if cutter.rest else None
         # A truncation may cut a line in two, and its other half then begins the next file.

@@ -3,26 +3,13 @@ import os
 import subprocess
 import sys
 import tomllib
-from importlib.metadata import distribution
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from tests.sensors import scan, write_zeek
+from tests.support import link_installed
 
 ROOT = Path(__file__).parents[3]
 LISTED = (ROOT / "deploy" / "detector-requirements.txt").read_text().splitlines()[1:]
-
-
-def link_installed(requirements, site):
-    """What pip would put there, from this environment."""
-    for requirement in map(Requirement, requirements):
-        if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
-            package = distribution(requirement.name)
-            for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
-                if not (site / top).exists():
-                    (site / top).symlink_to(package.locate_file(top))
-            link_installed(package.requires or (), site)
 
 
 def test_the_list_is_a_part_of_the_plain_install():

@@ -42,10 +42,10 @@ def test_a_file_s_own_labels_stay(tmp_path):
     ("rules", "cause"),
     [
         ("rules: [{label: x, from: 2026-01-05 10:00}]", "without a zone"),
-        ("rules: [{label: x, from: 05/01/2026}]", "write '05/01/2026' as"),
+        ("rules: [{label: x, from: 05/01/2026}]", "rule 1: from: write it as"),
         ("rules: [{label: x, hosts: camera}]", "192.0.2.0/24"),
         ("rules: [{label: x, hosts: []}]", "hosts"),
-        ("rules: [{label: x, host: 10.0.0.1}]", "unknown setting"),
+        ("rules: [{label: x, host: 10.0.0.1}]", "did you mean 'hosts'"),
         (
             "{timezone: UTC, rules: [{label: x, from: 2026-02-01, until: 2026-01-01}]}",
             "ends before",

@@ -6,7 +6,8 @@ import torch
 
 from shared_models.errors import InputError
 from shared_models.flows.table import UNLABELLED, Schema
-from shared_models.networks.building import build_network, choose_device
+from shared_models.networks.building import build_network
+from shared_models.networks.devices import choose_device
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.training import train_locally
 from shared_models.networks.weights import read_weights, write_weights

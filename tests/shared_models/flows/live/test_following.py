@@ -114,3 +114,17 @@ def test_an_endless_line_and_a_hole_of_zeros_cost_no_other_line(tmp_path):
     lines = drain(Follower(log)).splitlines()
     assert (lines[0], lines[-1]) == (b"one", b"two")
     assert max(map(len, lines)) <= 2 * limits.MAX_LINE_BYTES
+
+
+def test_lines_that_come_late_to_a_rotated_file_are_read(tmp_path):
+    (log := tmp_path / "eve.json").write_text("one\n")
+    follower = Follower(log)
+    with log.open("a") as second_writer:
+        log.rename(tmp_path / "eve.json.1")
+        log.write_text("two\n")
+        assert drain(follower) == b"one\ntwo\n"
+        second_writer.write("late\n")
+    assert drain(follower) == b"late\n"
+    log.rename(tmp_path / "eve.json.2")
+    log.write_text("three\n")
+    assert drain(follower) == b"three\n"

@@ -1,0 +1,46 @@
+"""NVIDIA FLARE's simulator, with its Client API."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from nvflare.app_common.abstract.fl_model import FLModel
+from nvflare.app_common.workflows.base_fedavg import BaseFedAvg
+from nvflare.job_config.api import FedJob
+from nvflare.job_config.script_runner import ScriptRunner
+
+from benchmarks.peers import plain
+
+MOST_PROCESSES = 16
+"""A client without a process of its own gets a new one for each task."""
+
+
+class SavingFedAvg(BaseFedAvg):
+    def __init__(self, path):
+        super().__init__(persistor_id="")
+        self.path = path
+
+    def run(self):
+        work = plain.read_work(self.path)
+        state = {name: tensor.numpy() for name, tensor in plain.build(work).state_dict().items()}
+        for number in range(1, work["rounds"] + 1):
+            self.current_round = number
+            results = self.send_model_and_wait(data=FLModel(params=state, current_round=number))
+            state = {name: np.asarray(a) for name, a in self.aggregate(results).params.items()}
+            plain.save_round(work, number, {name: torch.tensor(a) for name, a in state.items()})
+
+
+def main(path):
+    from benchmarks.peers.on_flare import SavingFedAvg  # by a name that the server can import
+
+    work, job = plain.read_work(path), FedJob("peer")
+    job.to_server(SavingFedAvg(path))
+    job.to_clients(ScriptRunner(str(Path(__file__).with_name("on_flare_client.py")), path))
+    threads = work["edges"] if work["edges"] <= MOST_PROCESSES else len(os.sched_getaffinity(0))
+    job.simulator_run(f"{work['scratch']}/workspace", work["edges"], threads=threads)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

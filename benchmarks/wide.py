@@ -1,0 +1,118 @@
+"""Every command on a small and a large input, and a short timing of every network."""
+
+import os
+import shutil
+import time
+import timeit
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+import yaml
+
+import fedids
+from benchmarks.alerting import IOT_23
+from benchmarks.detection import write_log
+from benchmarks.measuring import FEDIDS, measure
+from cloud_server.checkpoint import Checkpoint
+from shared_models.blueprint import Blueprint
+from shared_models.flows.reading import read_flows
+from shared_models.flows.selection import Selection
+from shared_models.flows.survey import Survey
+from shared_models.networks.building import build_network
+from shared_models.networks.training import train_locally
+from shared_models.settings import BUILT_IN_MODELS, Settings
+from simulations.report.page import render_report
+
+SMALL, LARGE = 1000, 2_000_000
+ONE_PASS = {"rounds": 1, "local_epochs": 1, "features": "portable"}
+ONE_COMPARISON = ONE_PASS | {"models": "ann", "arms": "centralised,three-tier", "seeds": 1}
+
+
+def federation(folder, edges):
+    gateways = {
+        f"site-{site}": {
+            "address": f"127.0.0.1:{7000 + site}",
+            "edges": [f"e{site}-{n}" for n in range(10)],
+        }
+        for site in range(edges // 10)
+    }
+    path = folder / "federation.yaml"
+    path.write_text(yaml.safe_dump({"cloud": {"address": "127.0.0.1:6999"}, "gateways": gateways}))
+    return path
+
+
+def calls(folder, log, edges):
+    """Titles, each with a command, its arguments and its options."""
+    simulate = ONE_PASS | {"data": log}
+    return {
+        "`inspect`, nothing cached": ("inspect", [log], {"features": "portable"}),
+        "`simulate`, STWGA": ("simulate", [], simulate | {"out": folder / "stwga"}),
+        "`simulate`, OGG": ("simulate", [], simulate | {"model": "ogg", "out": folder / "ogg"}),
+        "`compare`, two arms of `ann`": (
+            "compare",
+            [],
+            ONE_COMPARISON | {"data": log, "out": folder / "arms"},
+        ),
+        "`evaluate`, STWGA": ("evaluate", [folder / "stwga"], {"data": log}),
+        "`detect`, STWGA": ("detect", [folder / "stwga", log], {}),
+        "`provision`, 10 and 1,000 edges": (
+            "provision",
+            [federation(folder, edges)],
+            {"out": folder / "nodes"},
+        ),
+    }
+
+
+def timed(work):
+    began = time.monotonic()
+    result = work()
+    result = list(result) if isinstance(result, Iterator) else result
+    return f"{time.monotonic() - began:.2f} s", result
+
+
+def by_command(name, arguments, options):
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
+    run = measure([*FEDIDS, name, *arguments, *flags])
+    return f"{run.seconds:.1f} s, {run.peak:,.0f} MB"
+
+
+def command_rows(data, root):
+    root, columns = root / "wide", []
+    shutil.rmtree(root, ignore_errors=True)
+    for name, flows, edges in (("small", SMALL, 10), ("large", LARGE, 1000), ("python", SMALL, 10)):
+        (folder := root / name).mkdir(parents=True)
+        os.environ["FEDIDS_CACHE"] = str(folder / "cache")
+        log = write_log(data / IOT_23, folder / "conn.log", flows, labelled=True)
+        column = {}
+        for title, (command, arguments, options) in calls(folder, log, edges).items():
+            if name != "python":
+                column[title] = by_command(command, arguments, options)
+                continue
+            column[title], result = timed(partial(getattr(fedids, command), *arguments, **options))
+            if command == "simulate":
+                blueprint = Checkpoint.load(
+                    result.folder / "checkpoint.safetensors"
+                ).progress.blueprint
+                report = timed(partial(render_report, result, blueprint))[0]
+        columns.append(column)
+    os.environ["FEDIDS_CACHE"] = str(root.parent / "cache")
+    yield from ([title, *(column[title] for column in columns)] for title in columns[0])
+    yield ["The report, which holds no row", "", "", report]
+    yield ["`demo`, on its own flows", by_command("demo", [], {"out": root / "demo"}), "", ""]
+
+
+def model_rates(path):
+    """Flows trained a second on one core, in each network's default windows."""
+    torch.set_num_threads(1)
+    flows = Selection.whole(read_flows([path]))
+    flows, rates = flows.where(flows.rows < 4000), []
+    for model in BUILT_IN_MODELS:
+        blueprint = Blueprint.from_survey(
+            Survey.of(flows, "edge"), Settings(model=model, task="binary", local_epochs=1)
+        )
+        train = partial(
+            train_locally, build_network(blueprint), blueprint, flows, progress=0, seed=0
+        )
+        rates.append(f"`{model}` {len(flows) / min(timeit.repeat(train, number=1, repeat=2)):,.0f}")
+    return ", ".join(rates)
