@@ -6,6 +6,7 @@ The lines are kept as the sensor wrote them, so a rule that comes later still la
 import json
 import logging
 import os
+import re
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -17,7 +18,6 @@ from shared_models.atomic import write_atomically
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.errors import InputError
 from shared_models.flows.extraction.portable import PORTABLE
-from shared_models.flows.labelling.alerts import alert_of
 from shared_models.flows.live.bookmark import Bookmark, BookmarkFile, bookmark_file, log_at
 from shared_models.flows.live.chunks import Chunk
 from shared_models.flows.live.following import Follower
@@ -27,6 +27,7 @@ from shared_models.flows.order import attack_flags
 from shared_models.flows.table import FlowTable
 
 _SEGMENTS = 16
+_ALERT = re.compile(rb'"event_type": *"alert"')
 _PINS_FILE = ".pinned.json"
 _POLL_SECONDS = 5
 _CHUNKS_AT_ONCE = 400
@@ -85,7 +86,7 @@ class _Store:
 
     def _kept(self, chunk: Chunk) -> Iterator[bytes]:
         if self._reader is None:
-            if alerts := list(filter(alert_of, chunk.lines.split(b"\n"))):
+            if alerts := list(filter(_ALERT.search, chunk.lines.split(b"\n"))):
                 yield b"\n".join(alerts) + b"\n"
             return
         for piece, parsed in self._reader.read(chunk):

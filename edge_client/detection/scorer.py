@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 
 from edge_client.detection.flows import Flows, Scored, category_column
 from edge_client.detection.judge import Judge
+from shared_models.errors import InputError
 from shared_models.flows.encoder import Encoded, Encoding
+from shared_models.flows.extraction.cells import MISSING
 from shared_models.flows.extraction.endpoints import endpoints
 from shared_models.flows.extraction.extractor import Features
+from shared_models.flows.extraction.portable import PORTABLE
 from shared_models.flows.host_counts import (
     HOST_COUNT_NAMES,
     Contacts,
@@ -18,7 +21,10 @@ from shared_models.flows.host_counts import (
     lacks_contacts,
 )
 from shared_models.flows.live.parsing import Parsed
+from shared_models.flows.survey import category_key
 from shared_models.flows.windows import RunningWindows, Windows
+
+_OPTIONAL_ROLES = {"protocol": "protocol", "port_class": "destination_port"}
 
 
 def encode(encoding: Encoding, features: Features, facts: pl.DataFrame) -> Flows:
@@ -46,8 +52,19 @@ class Preparer:
         self._encoding = Encoding(encoder, schema.numeric + derived, schema.categorical)
         self._running = RunningHostCounts(encoder.host_seconds) if encoder.host_seconds else None
         self._counts = counts
+        # Training lets a data set do without these two, so only a model that had them needs them.
+        self._needed = {
+            feature.name: _OPTIONAL_ROLES[feature.name]
+            for feature in encoder.categorical
+            if schema == PORTABLE and feature.keys != (category_key(MISSING),)
+        }
 
     def prepare(self, parsed: Parsed, first_row: int) -> Flows:
+        roles = parsed.parser.layout.roles
+        if lacking := [name for name, role in self._needed.items() if role not in roles]:
+            raise InputError(
+                f"{parsed.parser.source.name}: lacks features of the model: {', '.join(lacking)}"
+            )
         features, rows = parsed.features, first_row + np.arange(len(parsed.times))
         if self._running:
             counts = (

@@ -113,7 +113,7 @@ class Stepper:
             second,
             [],
             steps,
-            lr=self._rate,  # type: ignore[arg-type]  # it takes either
+            lr=self._rate,
             beta1=_BETAS[0],
             beta2=_BETAS[1],
             weight_decay=self._decay,

@@ -1,10 +1,13 @@
 """Who talked to whom: each flow's 5-tuple, in Suricata's words."""
 
+from collections.abc import Mapping
+
 import polars as pl
 
 from shared_models.flows.datasets.description import Role
+from shared_models.flows.extraction.cells import parse_numbers
 from shared_models.flows.extraction.layout import Layout
-from shared_models.flows.formats.source import Batch
+from shared_models.flows.formats.source import Batch, Repairs
 
 _TEXTS: dict[str, Role] = {
     "src_ip": "source_address",
@@ -20,20 +23,21 @@ _NAMES = {number: name for name, number in _NUMBERS.items()}
 
 def endpoints(flows: Batch, layout: Layout) -> pl.DataFrame:
     """The 5-tuple, and the sensor's own names for the flow. Null where the file has none."""
-    present = flows.cells.columns
-    found = {name: layout.roles.get(role) for name, role in (_TEXTS | _PORTS).items()}
-    found |= {name: name for name in _PASSED_ON}
-    columns = []
-    for name, source in found.items():
-        if source not in present:
-            kind = pl.Int32 if name in _PORTS else pl.String
-            columns.append(pl.Series(name, dtype=kind).extend_constant(None, len(flows.cells)))
-        elif name in _PORTS:
-            port = flows.cells[source].cast(pl.Float64, strict=False)
-            columns.append(port.cast(pl.UInt16, strict=False).cast(pl.Int32).alias(name))
+    roles = {name: layout.roles.get(role, "") for name, role in (_TEXTS | _PORTS).items()}
+    return endpoints_in(flows.cells, roles)
+
+
+def endpoints_in(cells: pl.DataFrame, columns: Mapping[str, str]) -> pl.DataFrame:
+    """``columns`` are those that the cells do not name as Suricata does."""
+    found, absent = [], pl.Series(dtype=pl.String).extend_constant(None, len(cells))
+    for name in (*_TEXTS, *_PORTS, *_PASSED_ON):
+        column = cells.get_column(columns.get(name, name), default=absent).alias(name)
+        if name in _PORTS:
+            port = parse_numbers(column, ".", Repairs())[0]
+            found.append(port.cast(pl.UInt16, strict=False).cast(pl.Int32))
         else:
-            columns.append(flows.cells[source].cast(pl.String).alias(name))
-    return pl.DataFrame(columns)
+            found.append(column.cast(pl.String).str.strip_chars())
+    return pl.DataFrame(found)
 
 
 def protocol_of(text: str) -> tuple[str, int | None]:

@@ -1,59 +1,38 @@
 """Suricata's own alerts, joined to the flows that raised them."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from datetime import datetime
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from shared_models.errors import InputError
-from shared_models.flows.extraction.cells import distinct
-from shared_models.flows.extraction.endpoints import protocol_of
+from shared_models.flows.extraction.cells import distinct, parse_numbers
+from shared_models.flows.extraction.clock import Clock
+from shared_models.flows.extraction.endpoints import endpoints_in, protocol_of
 from shared_models.flows.formats.containers import InputFile, members_of
+from shared_models.flows.formats.json_lines import JsonLinesSource
+from shared_models.flows.formats.opening import open_around_bad_lines, open_source
+from shared_models.flows.formats.source import Batch, Repairs, Wanted
 from shared_models.flows.labelling.rules import RuleBook, address_of
-from shared_models.flows.live.chunks import CHUNK_BYTES, LineCutter
+from shared_models.flows.live.parsing import BadLines, lenient_batches
 
 _SLACK_SECONDS = 1.0
 _WITH_PORTS = ("TCP", "UDP", "SCTP")
-_FIELDS = {
-    **dict.fromkeys(("flow_id", "src_ip", "dest_ip", "proto"), pl.String),
-    **dict.fromkeys(("src_port", "dest_port"), pl.Int32),
-}
-
-
-def alert_of(line: bytes) -> dict[str, Any] | None:
-    """None for any other line, and for our own alerts, which must not teach the next model."""
-    if b'"alert"' in line:
-        with suppress(ValueError, RecursionError):
-            event = json.loads(line)
-            if isinstance(event, dict) and event.get("event_type") == "alert":
-                return None if "fedids" in event else event
-    return None
+_FIELDS = (
+    *("timestamp", "event_type", "flow_id", "src_ip", "src_port", "dest_ip", "dest_port", "proto"),
+    *("alert.category", "alert.signature", "alert.signature_id", "fedids.model"),
+)
 
 
 class Alerts:
     def __init__(self, files: Sequence[InputFile], book: RuleBook) -> None:
-        ignored = {category.casefold() for category in book.ignore_categories}
-        rows = []
-        for event in _events(files):
-            with suppress(KeyError, TypeError, ValueError, AttributeError):
-                alert = event["alert"]
-                name = str(alert.get("category") or alert["signature"])[:100]
-                if (
-                    name.casefold() not in ignored
-                    and alert.get("signature_id") not in book.ignore_signatures
-                ):
-                    moment = datetime.fromisoformat(event["timestamp"]).timestamp()
-                    fields = (event.get(field) for field in _FIELDS)
-                    rows.append((*(f if f is None else str(f) for f in fields), name, moment))
-        columns = dict.fromkeys([*_FIELDS, "name"], pl.String) | {"time": pl.Float64}
-        frame = pl.DataFrame(rows, columns, orient="row").cast(_FIELDS, strict=False)  # type: ignore[arg-type]
-        self._alerts = frame.with_columns(key=_keys(frame)).sort("time", maintain_order=True)
+        nothing = Batch(
+            pl.DataFrame(schema=dict.fromkeys(_FIELDS, pl.String)), np.empty(0, np.int64), ""
+        )
+        parts = [_alerts_in(batch, book) for batch in chain([nothing], _batches(files))]
+        self._alerts = pl.concat(parts).sort("time", maintain_order=True)
 
     def __len__(self) -> int:
         return len(self._alerts)
@@ -93,16 +72,33 @@ class Alerts:
         ).to_series()
 
 
-def _events(files: Sequence[InputFile]) -> Iterator[dict[str, Any]]:
-    for member in (member for file in files for member in members_of(file)):
-        cutter, is_eve, is_empty = LineCutter(), False, True
-        with member.open() as stream:
-            chunks = map(cutter.cut, iter(lambda: stream.read(CHUNK_BYTES), b""))
-            for chunk in filter(None, chain(chunks, map(LineCutter.finish, [cutter]))):
-                is_eve, is_empty = is_eve or b'"event_type"' in chunk.lines, False
-                yield from filter(None, map(alert_of, chunk.lines.split(b"\n")))
-        if member.named and not (is_eve or is_empty):
+def _batches(files: Sequence[InputFile]) -> Iterator[Batch]:
+    bad = BadLines()
+    for member in (member for file in files if file.size for member in members_of(file)):
+        source = open_source(member, open_around_bad_lines)
+        if isinstance(source, JsonLinesSource) and "event_type" in source.columns:
+            yield from lenient_batches(source, member, Wanted(texts=frozenset(_FIELDS)), bad)
+        elif member.named:
             raise InputError(f"{member.name}: --alerts takes Suricata's eve.json, and this is none")
+
+
+def _alerts_in(batch: Batch, book: RuleBook) -> pl.DataFrame:
+    """Not our own alerts, which must not teach the next model."""
+    kind, category, signature = (
+        batch.cells[name].str.strip_chars().replace("", None)
+        for name in ("event_type", "alert.category", "alert.signature")
+    )
+    names = category.fill_null(signature).str.head(100)
+    ids = parse_numbers(batch.cells["alert.signature_id"], ".", Repairs())[0].cast(
+        pl.Int64, strict=False
+    )
+    ignored = names.str.to_lowercase().is_in([name.lower() for name in book.ignore_categories])
+    ignored |= ids.is_in(book.ignore_signatures).fill_null(False)
+    wanted = (kind.str.to_lowercase() == "alert") & ~ignored & batch.cells["fedids.model"].is_null()
+    alerts = batch.filter(wanted := wanted.fill_null(False))
+    who = endpoints_in(alerts.cells, {})
+    times = Clock(None).read(alerts, "timestamp", ".", Repairs())
+    return who.select("flow_id", key=_keys(who), name=names.filter(wanted), time=pl.Series(times))
 
 
 def _keys(flows: pl.DataFrame) -> pl.Series:

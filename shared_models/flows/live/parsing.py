@@ -13,7 +13,7 @@ from shared_models.flows.extraction.extractor import Extractor, Features
 from shared_models.flows.extraction.layout import Layout
 from shared_models.flows.formats.containers import Member
 from shared_models.flows.formats.lines import TextSource, around_bad_lines
-from shared_models.flows.formats.source import BadLinesError, Batch, Repairs, Source
+from shared_models.flows.formats.source import BadLinesError, Batch, Repairs, Source, Wanted
 from shared_models.flows.live.chunks import CHUNK_BYTES
 from shared_models.flows.options import ReadOptions
 from shared_models.flows.table import Schema
@@ -39,6 +39,25 @@ class BadLines:
             _log.warning("skipped a bad line: %s", error)
 
 
+def lenient_batches(
+    source: Source, member: Member, wanted: Wanted, bad: BadLines
+) -> Iterator[Batch]:
+    if isinstance(source, TextSource):
+        with member.open() as stream:
+            for lines, first_line in source.blocks(stream, Repairs(), 2 * CHUNK_BYTES):
+                yield _parse(source, lines, first_line, wanted, bad)
+    else:
+        yield from source.batches(member, wanted, Repairs())
+
+
+def _parse(
+    source: TextSource, lines: bytes, first_line: int, wanted: Wanted, bad: BadLines
+) -> Batch:
+    return around_bad_lines(
+        lambda text: source.parse(text, first_line, wanted, Repairs()), lines, first_line, bad.add
+    )
+
+
 @dataclass(frozen=True)
 class Parsed:
     flows: Batch
@@ -60,25 +79,14 @@ class FlowParser:
         self._bad = bad
 
     def of_file(self, member: Member) -> Iterator[Parsed]:
-        if isinstance(self.source, TextSource):
-            with member.open() as stream:
-                for lines, first_line in self.source.blocks(stream, Repairs(), 2 * CHUNK_BYTES):
-                    yield from self.of_lines(lines, first_line)
-        else:
-            for batch in self.source.batches(member, self.extractor.wanted, Repairs()):
-                yield from self._of_batch(batch)
+        for batch in lenient_batches(self.source, member, self.extractor.wanted, self._bad):
+            yield from self._of_batch(batch)
 
     def of_lines(self, lines: bytes, first_line: int) -> Iterator[Parsed]:
         """One batch, or none if the lines hold no flow."""
-        source, wanted = self.source, self.extractor.wanted
-        assert isinstance(source, TextSource)
-        yield from self._of_batch(
-            around_bad_lines(
-                lambda text: source.parse(text, first_line, wanted, Repairs()),
-                lines,
-                first_line,
-                self._bad.add,
-            )
+        assert isinstance(self.source, TextSource)
+        return self._of_batch(
+            _parse(self.source, lines, first_line, self.extractor.wanted, self._bad)
         )
 
     def _of_batch(self, batch: Batch) -> Iterator[Parsed]:

@@ -82,6 +82,12 @@ def test_input_without_the_features_is_refused_with_their_names(site_logs, tmp_p
         assert "Traceback" not in refused.stderr
 
 
+def test_a_portable_model_refuses_flows_without_the_ports_that_it_was_trained_on(trained, tmp_path):
+    pd.DataFrame(benign(5)).drop(columns="id.resp_p").to_csv(tmp_path / "flows.csv", index=False)
+    with pytest.raises(fedids.InputError, match="lacks features of the model: port_class"):
+        next(fedids.detect(trained, tmp_path / "flows.csv"))
+
+
 def test_bad_lines_are_counted_and_skipped(trained, tmp_path):
     flows = benign(30)
     good = sensors.zeek_lines(flows).splitlines(keepends=True)

@@ -72,7 +72,7 @@ def test_alerts_label_zeek_flows_by_their_ends_and_time(tmp_path):
         eve_event(flows[0], "alert", alert=TROJAN),
         eve_event(answer, "alert", alert={"signature": "Own rule", "category": ""}),
         eve_event(flows[2], "alert", alert=TROJAN | {"category": "Not Suspicious Traffic"}),
-        eve_event(flows[3], "alert", alert=TROJAN, fedids={}),
+        eve_event(flows[3], "alert", alert=TROJAN, fedids={"model": "0"}),
         eve_event(flows[4], "alert", alert=TROJAN | {"signature_id": 8}),
         '{"event_type": "alert", "half\n',
     ]
@@ -91,3 +91,11 @@ def test_alerts_label_suricata_flows_by_their_id(tmp_path):
     text = late + "".join(eve_flow(flow, flow_id=2**50 + at) for at, flow in enumerate(flows))
     (log := tmp_path / "eve.json").write_text(text)
     assert labels(log, alerts=text) == [None, TROJAN["category"], None]
+
+
+def test_alerts_that_were_saved_again_label_the_same_or_are_refused(tmp_path):
+    log, [flow] = write_zeek(tmp_path / "conn.log", benign(1)), benign(1)
+    alert = eve_event(flow | {"id.resp_p": float(flow["id.resp_p"])}, "Alert ", alert=TROJAN)
+    assert labels(log, alerts=alert.replace("\n", "\r") * 2) == [TROJAN["category"]]
+    with pytest.raises(InputError, match="one JSON document"):
+        labels(log, alerts=f"[{alert}]")
