@@ -14,6 +14,7 @@ from shared_models.flows.table import Rows
 INPUTS = ("numeric", "codes", "positions")
 OUTPUT = "logits"
 _FATAL_ONLY = 4
+_EXTERNAL_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class OnnxNetwork:
@@ -22,6 +23,8 @@ class OnnxNetwork:
         options.intra_op_num_threads = threads
         options.log_severity_level = _FATAL_ONLY
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # A model may come from another box, and must not name files of this one as its weights.
+        options.add_session_config_entry(_EXTERNAL_WEIGHTS_FOLDER, os.devnull)
         self._session = onnxruntime.InferenceSession(exported, options, ["CPUExecutionProvider"])
         self._used = {given.name for given in self._session.get_inputs()}
 

@@ -94,7 +94,8 @@ class Watch:
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
-        self._file.write(self._safe.model_copy(update={"owed": tuple(self._lane.grouper.owed())}))
+        owed = (*self._unsent, *self._lane.grouper.owed())
+        self._file.write(self._safe.model_copy(update={"owed": owed}))
 
     def parser_for(self, judge: Judge) -> FlowParser | None:
         """Raises InputError if the log lacks the features of this model."""

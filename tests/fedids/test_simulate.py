@@ -228,3 +228,11 @@ def test_a_portable_model_scores_another_kind_of_file(tmp_path):
     row = "10.0.0.1,5000,10.0.0.2,443,6,91.0,900,4000,8,9,27,120,0,Benign\n"
     (tmp_path / "netflow.csv").write_text(columns + row * 20)
     assert api.evaluate(run.folder, tmp_path / "netflow.csv").rows == 20
+
+
+def test_benign_flows_alone_give_a_run_that_finds_attacks_by_novelty(test_csv, tmp_path):
+    data = write_csv(tmp_path / "benign.csv", 3000, label=[0] * 3000)
+    run = api.simulate(data=data, test=test_csv, out=tmp_path / "run", edges=2, **READ_CSV)
+    assert (run.history, run.test.attack_recall) == ([], 0)
+    assert run.test.with_novelty.attack_recall > 5 * run.test.with_novelty.false_positive_rate
+    assert "no classifier was trained" in run.report.read_text()

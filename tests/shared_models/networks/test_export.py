@@ -1,8 +1,10 @@
+import onnx
 import pytest
 import torch
 
 from shared_models.networks.building import build_network
 from shared_models.networks.export import ExportError, export_onnx
+from shared_models.onnx_network import OnnxNetwork
 from shared_models.settings import BUILT_IN_MODELS
 from tests.support import make_blueprint, make_flows
 
@@ -49,3 +51,12 @@ def test_a_mismatch_fails_the_export(sign, case, monkeypatch):
     blueprint = make_blueprint(FLOWS, model="own:Treacherous", window=WINDOW)
     with pytest.raises(ExportError, match=case):
         export_onnx(build_network(blueprint, Treacherous), blueprint)
+
+
+def test_a_model_cannot_take_a_file_of_the_box_as_its_weights(tmp_path, monkeypatch):
+    blueprint = make_blueprint(FLOWS, model="ann")
+    model = onnx.load_from_string(export_onnx(build_network(blueprint), blueprint))
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="node.key")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(Exception, match=r"node\.key"):
+        OnnxNetwork((tmp_path / "model.onnx").read_bytes())
