@@ -137,7 +137,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("log", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--flows", type=int, default=1_000_000)
+    parser.add_argument("--flows", type=int, default=500_000)
     parser.add_argument("--long-flows", type=int, default=5_000_000)
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()

@@ -34,8 +34,8 @@ RACES = {
     "two-hundred": ("The same, 200 edges, batch 32", PAPER | {"edges": 200, "batch_size": 32}, 3),
     "ogg": ("OGG on windows, 4 edges", PLAIN_OGG | {"edges": 4, "device": "cpu"}, 2),
 }
-PATIENCE = 2.5
-"""A peer is stopped once it has taken this many times as long as the quickest peer before it."""
+PATIENCE_SECONDS = 60
+"""A peer is stopped once it is this far behind the quickest peer before it."""
 
 
 def race_of(given, key, **changes):
@@ -43,17 +43,32 @@ def race_of(given, key, **changes):
     return Race(given.out / key, settings | {"data": str(given.data / settings["data"])})
 
 
+def kept(given, name, work):
+    if not (path := given.out / f"{name}.json").exists():
+        print(name, flush=True)
+        path.write_text(json.dumps(work()))
+    return json.loads(path.read_text())
+
+
 def run_race(given, key):
     race = race_of(given, key, rounds=given.rounds, validation_share=0)
-    laps = {"fedids": race.ours()}
+    laps = {}
+
+    def run(name, lap):
+        laps[name] = kept(given, f"{key}-{name}", lambda: asdict(lap()))
+
+    run("fedids", race.ours)
     if has_bfloat16(torch.device("cpu")):
         train = RACES[key][1].get("train", {}) | {"precision": "float32"}
-        laps["fedids in float32"] = race.ours(train=train)
+        run("fedids in float32", partial(race.ours, train=train))
     limit = float("inf")
     for peer in REQUIREMENTS:
-        laps[peer] = race.peer(peer, given.out / "environments", limit)[0]
-        limit = min(limit, PATIENCE * laps[peer].seconds + 30)
-    return {"flows": race.flows} | {name: asdict(lap) for name, lap in laps.items()}
+        run(
+            peer,
+            lambda peer=peer, limit=limit: race.peer(peer, given.out / "environments", limit)[0],
+        )
+        limit = min(limit, laps[peer]["seconds"] + PATIENCE_SECONDS)
+    return {"flows": race.flows} | laps
 
 
 def best_peer(result):
@@ -114,31 +129,28 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--skip", nargs="+", default=(), choices=["scaling", "commands", "time-to-score"]
+    )
     given = parser.parse_args()
     given.data, given.out = given.data.absolute(), given.out.absolute()
     given.out.mkdir(parents=True, exist_ok=True)
     os.environ["FEDIDS_CACHE"] = str(given.out / "cache")
 
-    def kept(name, work):
-        if not (path := given.out / f"{name}.json").exists():
-            print(name, flush=True)
-            path.write_text(json.dumps(work()))
-        return json.loads(path.read_text())
+    def part(name, work, show=str):
+        return "Not measured." if name in given.skip else show(kept(given, name, work))
 
-    races = {key: kept(key, partial(run_race, given, key)) for key in RACES}
+    races = {key: kept(given, key, partial(run_race, given, key)) for key in RACES}
+    nsl, best = given.data / NSL, best_peer(races["twelve"])
     parts = {
         "races": markdown(row for key in RACES for row in race_rows(key, races[key])),
-        "scaling": markdown(
-            kept("scaling", lambda: list(scaling.rows(given.data / NSL, given.out)))
+        "scaling": part("scaling", lambda: list(scaling.rows(nsl, given.out)), markdown),
+        "models": part("models", partial(wide.model_rates, given.data / RAW)),
+        "commands": part(
+            "commands", lambda: list(wide.command_rows(given.data, given.out)), markdown
         ),
-        "commands": markdown(
-            kept("commands", lambda: list(wide.command_rows(given.data, given.out)))
-        ),
-        "models": kept("models", lambda: wide.model_rates(given.data / RAW)),
-        "time_to_score": kept(
-            "time-to-score", partial(time_to_score, given, best_peer(races["twelve"]))
-        ),
+        "time_to_score": part("time-to-score", partial(time_to_score, given, best)),
     }
     peers = ", ".join(f"`{requirement}`" for requirement in REQUIREMENTS.values())
     PAGE.write_text(

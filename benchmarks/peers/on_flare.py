@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from nvflare import SimulatorRunner
 from nvflare.app_common.abstract.fl_model import FLModel
 from nvflare.app_common.workflows.base_fedavg import BaseFedAvg
 from nvflare.job_config.api import FedJob
@@ -39,7 +40,10 @@ def main(path):
     job.to_server(SavingFedAvg(path))
     job.to_clients(ScriptRunner(str(Path(__file__).with_name("on_flare_client.py")), path))
     threads = work["edges"] if work["edges"] <= MOST_PROCESSES else len(os.sched_getaffinity(0))
-    job.simulator_run(f"{work['scratch']}/workspace", work["edges"], threads=threads)
+    scratch, clients = work["scratch"], work["edges"]
+    job.export_job(scratch)  # its `simulator_run` takes at most 100 clients
+    sizes = {"n_clients": clients, "max_clients": clients, "threads": threads}
+    SimulatorRunner(f"{scratch}/peer", f"{scratch}/workspace", **sizes).run()
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from shared_models.novelty import novelty_scores
 from shared_models.onnx_network import OnnxNetwork
 from shared_models.verdicts import Verdicts
 
-_BATCH_FLOWS = 1024
+_BATCH_FLOWS = 1600
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The detector's commands."""
 
+import gc
 import os
 import signal
 import sys
@@ -54,7 +55,12 @@ def detect(
     """
     for name, value in _FRUGAL.items():
         os.environ.setdefault(name, value)
+    gc.disable()  # imports leave no garbage, and searching them for it slows the start and the end
+    import edge_client.detection.detector  # noqa: F401
     from edge_client.detection.outputs import FileOutput, Output, SyslogOutput
+
+    gc.freeze()
+    gc.enable()
 
     sources = [Path(path).expanduser() for path in paths or ()]
     if not (sources or follow or sys.stdin.isatty()):

@@ -63,5 +63,8 @@ class FlowInput(nn.Module):
             embedding(codes[..., column])
             for column, embedding in zip(self.embedded_columns, self.embeddings, strict=True)
         ]
-        bins = ((numeric[..., self.bin_columns] - self.bin_offsets) * self.bin_gains).clamp(0, 1)
-        return torch.cat([numeric, one_hot.to(numeric.dtype), *embedded, bins], dim=-1)
+        parts = [numeric, one_hot.to(numeric.dtype), *embedded]
+        if self.width > self.plain_width:
+            bins = (numeric[..., self.bin_columns] - self.bin_offsets) * self.bin_gains
+            parts.append(bins.clamp(0, 1))
+        return torch.cat(parts, dim=-1)
