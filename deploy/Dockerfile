@@ -3,7 +3,7 @@ FROM python:3.12-slim AS build
 # PyTorch's CPU build is a tenth of the size. For a GPU, pass --build-arg TORCH_INDEX= (empty).
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN python -m venv /opt/fedids \
- && /opt/fedids/bin/pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} "torch>=2.11"
+ && /opt/fedids/bin/pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} "torch>=2.11,<2.14"
 COPY . /source
 RUN /opt/fedids/bin/pip install --no-cache-dir /source
 
