@@ -26,7 +26,7 @@ from simulations.report.page import render_report
 
 SMALL, LARGE = 1000, 2_000_000
 ONE_PASS = {"rounds": 1, "local_epochs": 1, "features": "portable"}
-ONE_COMPARISON = ONE_PASS | {"models": "ann", "arms": "centralised,three-tier", "seeds": 1}
+ONE_COMPARISON = ONE_PASS | {"models": "ann", "arms": "centralised,flat", "seeds": 1}
 
 
 def federation(folder, edges):
