@@ -12,6 +12,7 @@ from shared_models.errors import InputError
 from shared_models.presets import overlay
 
 RUN_CONFIG_FILE = "config.yaml"
+NODE_CONFIG_FILE = "node.yaml"
 _LARGEST_FILE = 1 << 20
 _Form = TypeVar("_Form", bound=BaseModel)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from shared_models.atomic import write_atomically
-from shared_models.config_files import RUN_CONFIG_FILE, checked, read_yaml
+from shared_models.config_files import NODE_CONFIG_FILE, RUN_CONFIG_FILE, checked, read_yaml
 from shared_models.flows.options import ReadOptions
 from shared_models.model_folder import Model, ModelCard, ModelFiles, model_folder_in
 from shared_models.settings import Section, Share
@@ -14,7 +14,6 @@ from shared_models.stored import parse_stored
 from shared_models.verdicts import log_odds_of
 
 CALIBRATION_FILE = "calibration.json"
-_NODE_CONFIG_FILE = "node.yaml"
 _MODELS_REMEMBERED = 4
 
 _log = logging.getLogger(__name__)
@@ -47,7 +46,7 @@ class ModelSite:
         """The node's folder, also if its `state` or `state/model` was given."""
         path = self.given.absolute()
         nearby = {"state": path.parent, "model": path.parent.parent}.get(path.name, path)
-        return next((p for p in (path, nearby) if (p / _NODE_CONFIG_FILE).is_file()), None)
+        return next((p for p in (path, nearby) if (p / NODE_CONFIG_FILE).is_file()), None)
 
     @property
     def calibration_file(self) -> Path:
@@ -76,12 +75,12 @@ class ModelSite:
         return Thresholds.of_run(model.card)
 
     def followed_logs(self) -> list[Path]:
-        logs = read_yaml(self.node / _NODE_CONFIG_FILE).get("follow", ()) if self.node else ()
+        logs = read_yaml(self.node / NODE_CONFIG_FILE).get("follow", ()) if self.node else ()
         return [Path(log) for log in ([logs] if isinstance(logs, str) else logs)]
 
     def read_options(self, features: str, given: dict[str, Any]) -> ReadOptions:
         """As the run or the node reads its own files, but for what is ``given``."""
-        path = self.node / _NODE_CONFIG_FILE if self.node else self.given / RUN_CONFIG_FILE
+        path = self.node / NODE_CONFIG_FILE if self.node else self.given / RUN_CONFIG_FILE
         # With portable features the files may be of any kind, unlike those of the run.
         stored = read_yaml(path) if path.is_file() and (self.node or features == "native") else {}
         usual = {key: stored[key] for key in ReadOptions.model_fields.keys() & stored}
