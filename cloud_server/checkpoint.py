@@ -1,5 +1,6 @@
 """The cloud's whole state after a round, in one file that is replaced atomically."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -7,7 +8,7 @@ from typing import Self
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from cloud_server.history import Traffic
+from cloud_server.stages import Stage
 from shared_models.atomic import write_atomically
 from shared_models.blueprint import Blueprint
 from shared_models.errors import InputError
@@ -19,15 +20,13 @@ from shared_models.stored import parse_stored
 _PARTS = ("weights", "optimiser", "profile")
 
 
-class Finish(Traffic):
+class Finish(Stage):
     """The refit, the thresholds and the profile, with what they cost."""
 
     threshold: float | None
     novelty_threshold: float | None = None
     refit_kept: bool
     macro_f1_before_refit: float | None
-    round_trips: int
-    seconds: float
 
 
 class Progress(Section):
@@ -37,9 +36,13 @@ class Progress(Section):
     """For each surveyed edge, its training rows in each class."""
     benign: tuple[str, ...]
     """Which of those classes are benign."""
+    survey: Stage = Stage()
     rounds_done: int = 0
     validation: Scores | None = None
     finish: Finish | None = None
+
+    def stages(self, rounds: Sequence[Stage]) -> list[Stage]:
+        return [self.survey, *rounds, *([self.finish] if self.finish else [])]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The cloud: leads a run from the survey to the model folder, and resumes one that stopped."""
 
 import logging
-import time
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -9,14 +9,18 @@ from pathlib import Path
 
 from cloud_server.checkpoint import Checkpoint, Progress
 from cloud_server.finishing import finish
-from cloud_server.history import History, RoundRecord, Traffic, ValidationScores
+from cloud_server.history import History, RoundRecord, ValidationScores
 from cloud_server.optimiser import server_step
+from cloud_server.stages import Meter
 from cloud_server.succession import carried_on
+from cloud_server.surveying import survey_edges
 from shared_models.blueprint import Blueprint
+from shared_models.federation.compression.ends import ParentEnd
+from shared_models.federation.compression.memory import MEMORY_FOLDER
 from shared_models.federation.flower import Context, Grid, ServerApp
-from shared_models.federation.grid import child_names
+from shared_models.federation.grid import NodeGrid, child_names
 from shared_models.federation.messages import Request, Totals
-from shared_models.federation.phases import SURVEY, TRAIN, VALIDATE, Phase
+from shared_models.federation.phases import TRAIN, VALIDATE, Phase
 from shared_models.federation.rounds import RoundResult, run_round
 from shared_models.flows.survey import Survey
 from shared_models.metrics import Scores
@@ -57,6 +61,7 @@ class Cloud:
         self._factory = factory
         self._on_round = on_round
         self._history = History(folder / HISTORY_FILE)
+        self._end = ParentEnd(folder / MEMORY_FOLDER)
         self._left_out: dict[str, str] = {}
 
     def server_app(self) -> ServerApp:
@@ -79,8 +84,9 @@ class Cloud:
             self._on_round(record)
         network = build_network(state.progress.blueprint, self._factory)
         if state.progress.finish is None:
-            state = finish(state, network, partial(self.ask, grid))
+            state = finish(state, network, self._meter(grid))
             state.save(path)
+        shutil.rmtree(self._folder / MEMORY_FOLDER, ignore_errors=True)
         if not (self._folder / MODEL_FOLDER / CARD_FILE).exists():
             self._save_model(state, network)
 
@@ -113,29 +119,24 @@ class Cloud:
         return replace(state, progress=state.progress.model_copy(update={"blueprint": blueprint}))
 
     def _survey(self, grid: Grid) -> Checkpoint:
-        survey, blueprint = Survey(), self._blueprint
+        survey, blueprint, meter = Survey(), self._blueprint, self._meter(grid)
         if blueprint is None:
-            survey = self.ask(grid, SURVEY, Request(self._settings)).reply.survey or survey
-            blueprint = Blueprint.from_survey(survey, self._settings)
-            if any(survey.edges_with[name] < survey.edges for name in survey.common_features):
-                # Edges that lack a feature cannot train, so they must not shape the run either.
-                survey = self.ask(grid, SURVEY, Request(blueprint)).reply.survey or Survey()
-                blueprint = Blueprint.from_survey(survey, self._settings)
-            if unused := sorted(survey.edges_with.keys() - survey.common_features):
-                _log.warning("too few edges have these features: %.500s", ", ".join(unused))
+            survey, blueprint = survey_edges(self._settings, meter.ask)
         start = self._start_from and carried_on(self._start_from, blueprint, self._factory)
         blueprint, weights = start or (
             blueprint,
             read_weights(build_network(blueprint, self._factory)),
         )
         benign = tuple(sorted(survey.benign))
-        progress = Progress(blueprint=blueprint, holdings=survey.holdings, benign=benign)
+        progress = Progress(
+            blueprint=blueprint, holdings=survey.holdings, benign=benign, survey=meter.stage()
+        )
         return Checkpoint(progress, weights, {})
 
     def _train_round(self, grid: Grid, state: Checkpoint) -> tuple[Checkpoint, RoundRecord]:
-        started = time.monotonic()
+        meter = self._meter(grid)
         blueprint, number = state.progress.blueprint, state.progress.rounds_done + 1
-        trained = self.ask(grid, TRAIN, Request(blueprint, state.weights, number))
+        trained = meter.ask(TRAIN, Request(blueprint, state.weights, number))
 
         # Momentum from pretraining would go on moving the part that is frozen after it.
         pretraining = pretraining_rounds(blueprint.settings)
@@ -143,39 +144,41 @@ class Cloud:
         weights, optimiser = server_step(
             self._settings.server,
             state.weights,
-            trained.reply.arrays,
+            trained.arrays,
             state.optimiser if step > 1 else {},
             step,
         )
 
-        validated = self.ask(grid, VALIDATE, Request(blueprint, weights, number))
+        validated = meter.ask(VALIDATE, Request(blueprint, weights, number))
         scores = None
-        if validated.reply.rows:
-            confusion = validated.reply.arrays["confusion"]
+        if validated.rows:
+            confusion = validated.arrays["confusion"]
             scores = Scores.of(confusion, blueprint.classes.names, blueprint.classes.benign)
 
-        totals = Totals.total([validated.reply.totals, trained.reply.totals])
+        totals = Totals.total([validated.totals, trained.totals])
         record = RoundRecord(
             round=number,
             pretraining=number <= pretraining,
-            seconds=time.monotonic() - started,
-            edges=trained.reply.totals.edges,
+            edges=trained.totals.edges,
             rows_trained=totals.rows_trained,
             loss=totals.loss_sum / totals.rows_trained if totals.rows_trained else None,
             validation=ValidationScores.model_validate(scores.model_dump()) if scores else None,
-            left_out=totals.left_out,
             unknown_classes=totals.unknown_classes,
-            **Traffic.of([trained, validated]).model_dump(),
+            **meter.stage().model_dump(),
         )
         progress = state.progress.model_copy(update={"rounds_done": number, "validation": scores})
         return Checkpoint(progress, weights, optimiser), record
+
+    def _meter(self, grid: Grid) -> Meter:
+        estimate = grid.estimated_time if isinstance(grid, NodeGrid) else lambda: None
+        return Meter(partial(self.ask, grid), estimate)
 
     def ask(self, grid: Grid, phase: Phase, request: Request) -> RoundResult:
         deadline = self._settings.deadline
         if deadline is not None:
             deadline *= _GATEWAY_FACTOR * (self._settings.gateway_rounds if phase is TRAIN else 1)
             deadline += _GATEWAY_SECONDS
-        result = run_round(grid, child_names(grid), phase, request, deadline)
+        result = run_round(grid, child_names(grid), phase, request, deadline, end=self._end)
         for node, reason in result.reply.totals.left_out.items():
             if self._left_out.get(node) != reason:
                 _log.warning("round %d: left out %s: %s", request.cloud_round, node, reason)

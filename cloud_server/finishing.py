@@ -1,38 +1,35 @@
 """What follows the last round: refit the output layer, set the thresholds, and profile."""
 
-import time
-from collections.abc import Callable
+import itertools
 from dataclasses import replace
 
+import numpy as np
+
 from cloud_server.checkpoint import Checkpoint, Finish
-from cloud_server.history import Traffic
 from cloud_server.profiling import profile_flows
-from cloud_server.refit import refit_layer
+from cloud_server.refit import Matrix, refit_layer
+from cloud_server.stages import Meter
 from shared_models.federation.messages import Arrays, Reply, Request
 from shared_models.federation.phases import HISTOGRAM, REFIT, VALIDATE, Phase
-from shared_models.federation.rounds import RoundResult
+from shared_models.flows.classes import ClassList
 from shared_models.metrics import Scores
 from shared_models.networks.base import Network
 from shared_models.networks.output_layer import read_layer, write_layer
 from shared_models.networks.weights import read_weights, write_weights
-from shared_models.verdicts import choose_threshold, merit
+from shared_models.verdicts import choose_threshold, errs_far_more, merit
 
 _MOST_CURVATURE = 8_000_000
 """With more values than this a reply would not fit the link, and there is no refit."""
 
 
-def finish(
-    state: Checkpoint, network: Network, ask: Callable[[Phase, Request], RoundResult]
-) -> Checkpoint:
+def finish(state: Checkpoint, network: Network, meter: Meter) -> Checkpoint:
     """The refit is kept only if it validates better. Without validation rows, nothing changes."""
-    began, blueprint = time.monotonic(), state.progress.blueprint
+    blueprint, trips = state.progress.blueprint, itertools.count(1)
     settings, classes = blueprint.settings, blueprint.classes
-    traffic: list[Traffic] = []
 
     def reply_to(phase: Phase, arrays: Arrays) -> Reply:
-        result = ask(phase, Request(blueprint, arrays, state.progress.rounds_done))
-        traffic.append(Traffic.of([result]))
-        return result.reply
+        request = Request(blueprint, arrays, state.progress.rounds_done, trip=next(trips))
+        return meter.ask(phase, request)
 
     def judged(weights: Arrays) -> tuple[float | None, Scores | None]:
         if not (settings.alert.threshold and classes.can_take_a_threshold):
@@ -46,19 +43,22 @@ def finish(
         )
 
     weights, threshold, scores, kept = state.weights, None, state.progress.validation, False
-    if scores and settings.alert.threshold:
+    if scores:  # the rounds' own validation is unguarded, and may be of a compressed view
         threshold, scores = judged(weights)
     before, layer = scores, network.output_layer()
     fits = layer is not None and len(classes) * (layer.in_features + 1) ** 2 <= _MOST_CURVATURE
     if before and layer is not None and fits and settings.refit.round_trips:
         write_weights(network, weights)
         matrix = refit_layer(
-            read_layer(layer), lambda arrays: reply_to(REFIT, weights | arrays), settings.refit
+            _doubting(read_layer(layer), classes),
+            lambda arrays: reply_to(REFIT, weights | arrays),
+            settings.refit,
         )
         write_layer(layer, matrix)
         refitted = read_weights(network)
         its_threshold, after = judged(refitted)
-        if kept := after is not None and merit(after) > merit(before):
+        if after and merit(after) > merit(before) and not errs_far_more(after, before):
+            kept = True
             weights, threshold, scores = refitted, its_threshold, after
 
     profile, novelty_threshold = profile_flows(blueprint, reply_to)
@@ -67,9 +67,19 @@ def finish(
         novelty_threshold=novelty_threshold,
         refit_kept=kept,
         macro_f1_before_refit=before.macro_f1 if before else None,
-        round_trips=len(traffic),
-        seconds=time.monotonic() - began,
-        **Traffic.total(traffic).model_dump(),
+        **meter.stage().model_dump(),
     )
     progress = state.progress.model_copy(update={"finish": record, "validation": scores})
     return replace(state, progress=progress, weights=weights, profile=profile)
+
+
+def _doubting(layer: Matrix, classes: ClassList) -> Matrix:
+    """A class that only one edge vouches for starts the refit as unlikely.
+
+    An honest edge wins it back at little cost to the others. One that has invented it, for flows
+    that the others know, keeps a loss far above theirs, and so keeps little say.
+    """
+    layer[:, -1] -= [
+        np.log(m.training_rows / m.vouched_rows) if m.vouched_rows else 0 for m in classes.members
+    ]
+    return layer

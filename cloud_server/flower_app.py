@@ -10,6 +10,7 @@ from cloud_server.runs import current_run
 from shared_models.config_files import checked, parse_assignments, read_yaml
 from shared_models.deployment.node_config import USUAL_DEADLINE
 from shared_models.errors import InputError
+from shared_models.federation.defence.limits import refuse_unfit_rules
 from shared_models.federation.flower import Context, Grid, ServerApp
 from shared_models.presets import overlay
 from shared_models.settings import Settings
@@ -32,6 +33,7 @@ def main(grid: Grid, context: Context) -> None:
     from_file = read_yaml(Path(str(given["settings"]))) if given["settings"] else {}
     assigned = parse_assignments(str(given["set"]).split())
     settings = checked(Settings, overlay({"deadline": USUAL_DEADLINE}, from_file, assigned))
+    refuse_unfit_rules(settings, {}, int(given["nodes"]))
     _wait_for_nodes(grid, int(given["nodes"]))
     run = current_run(out, settings)
     Cloud(settings, run, on_round=_tell).server_app()(grid, context)

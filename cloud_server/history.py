@@ -1,14 +1,13 @@
 """A line of `history.jsonl` for each cloud round."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from cloud_server.stages import Stage
 from shared_models.atomic import write_atomically
 from shared_models.errors import InputError
-from shared_models.federation.rounds import RoundResult
 
 
 class ValidationScores(BaseModel):
@@ -20,38 +19,13 @@ class ValidationScores(BaseModel):
     rows: int
 
 
-class Traffic(BaseModel):
-    """Bytes of the messages on each hop."""
-
-    bytes_to_gateways: int
-    """Upwards, from the edges."""
-    bytes_to_cloud: int
-    bytes_from_cloud: int
-    bytes_to_edges: int
-
-    @staticmethod
-    def of(results: Sequence[RoundResult]) -> "Traffic":
-        return Traffic(
-            bytes_to_gateways=sum(result.reply.totals.bytes_from_edges for result in results),
-            bytes_to_cloud=sum(result.bytes_up for result in results),
-            bytes_from_cloud=sum(result.bytes_down for result in results),
-            bytes_to_edges=sum(result.reply.totals.bytes_to_edges for result in results),
-        )
-
-    @staticmethod
-    def total(parts: Sequence["Traffic"]) -> "Traffic":
-        return Traffic(**{hop: sum(getattr(p, hop) for p in parts) for hop in Traffic.model_fields})
-
-
-class RoundRecord(Traffic):
+class RoundRecord(Stage):
     round: int
     pretraining: bool
-    seconds: float
     edges: int
     rows_trained: int
     loss: float | None
     validation: ValidationScores | None
-    left_out: dict[str, str]
     unknown_classes: dict[str, int]
 
 

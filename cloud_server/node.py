@@ -9,9 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
-from cloud_server.cloud import CHECKPOINT_FILE, Cloud
-from cloud_server.history import RoundRecord
+from cloud_server.checkpoint import Checkpoint
+from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
+from cloud_server.history import History, RoundRecord
 from cloud_server.runs import Verdict, current_run, starting_model
+from cloud_server.stages import standing_out
 from cloud_server.succession import validate_both
 from shared_models.deployment.node_config import CloudConfig
 from shared_models.deployment.node_folder import NodeFolder
@@ -26,7 +28,7 @@ from shared_models.federation.link.parent import listening
 from shared_models.metrics import Scores
 from shared_models.model_folder import Model, ModelFiles
 from shared_models.networks.base import NetworkFactory
-from shared_models.verdicts import merit
+from shared_models.verdicts import errs_far_more, merit
 
 _POLL_SECONDS = 0.1
 _LONGEST_PAUSE = 60
@@ -97,11 +99,16 @@ class CloudNode:
                 self._wait_for_start()
             start, settings = starting_model(run), self._config.training
             cloud = Cloud(
-                settings, run, factory=factory, on_round=self._round_done, start_from=start
+                settings,
+                run,
+                factory=factory,
+                on_round=partial(self._round_done, run),
+                start_from=start,
             )
             cloud.server_app()(self.grid, new_context())
             verdict = self._judge(cloud, ModelFiles.read(run), factory)
             verdict.save(run)
+        self._mark_nodes(run)
         notice = None
         if verdict.published or self._config.publish == "always":
             self.publish(run)
@@ -129,7 +136,9 @@ class CloudNode:
                 )
         if scores is None:
             return Verdict(published=True, finished=time.time())
-        is_no_worse = merit(scores[1]) >= merit(scores[0])
+        is_no_worse = merit(scores[1]) >= merit(scores[0]) and not errs_far_more(
+            scores[1], scores[0]
+        )
         return Verdict(
             published=is_no_worse, finished=time.time(), current=scores[0], candidate=scores[1]
         )
@@ -178,7 +187,13 @@ class CloudNode:
     def _is_quorum(self, some: Sequence[NodeStatus], of: Sequence[NodeStatus]) -> bool:
         return sum(node.connected for node in some) >= self._config.training.needed_of(len(of))
 
-    def _round_done(self, record: RoundRecord) -> None:
+    def _mark_nodes(self, run: Path) -> None:
+        progress = Checkpoint.load(run / CHECKPOINT_FILE).progress
+        self._family.stand_out = standing_out(progress.stages(History(run / HISTORY_FILE).read()))
+
+    def _round_done(self, run: Path, record: RoundRecord) -> None:
+        if record.stand_out or self._family.stand_out or record.round == 1:
+            self._mark_nodes(run)
         node, self._pause = self._node, 1
         node.problem("run", None)
         node.note(round=record.round)

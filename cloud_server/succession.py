@@ -7,7 +7,8 @@ import numpy as np
 from shared_models.blueprint import Blueprint
 from shared_models.federation.messages import Arrays, Reply, Request
 from shared_models.federation.phases import HISTOGRAM, VALIDATE, Phase
-from shared_models.flows.classes import ClassList, spelling_key
+from shared_models.flows.classes import ClassList
+from shared_models.flows.spelling import spelling_key
 from shared_models.metrics import Scores
 from shared_models.model_folder import Model
 from shared_models.networks.base import NetworkFactory
@@ -20,6 +21,10 @@ from shared_models.verdicts import confusion_at
 _MOST_GROWTH = 10
 """An encoder that came from a much smaller sample is worth replacing, weights and all."""
 _SHAPING = {"model", "task", "features", "encoding", "stwga", "ogg"}
+_OF_THE_JUDGING = (
+    *("seed", "split", "validation_share", "deadline", "quorum"),
+    *("aggregator", "aggregation", "compression", "compress"),
+)
 _NEVER = -1e3
 
 
@@ -49,16 +54,16 @@ def validate_both(
     if not _can_be_compared(last.blueprint, new.blueprint):
         return None
     classes = new.blueprint.classes.including(last.blueprint.classes)
-    same_rows = new.blueprint.settings.model_dump(
-        include={"seed", "split", "validation_share", "deadline", "quorum"}
-    )
+    same_rows = {key: getattr(new.blueprint.settings, key) for key in _OF_THE_JUDGING}
     scores = []
     for model in (last, new):
         settings = model.blueprint.settings.model_copy(update=same_rows)
-        blueprint = model.blueprint.model_copy(update={"settings": settings, "classes": classes})
+        blueprint = model.blueprint.model_copy(
+            update={"settings": settings, "classes": classes, "most_rows": new.blueprint.most_rows}
+        )
         if (weights := _with_classes(model, blueprint, factory, silenced=True)) is None:
             return None
-        request = Request(blueprint, weights, settings.rounds)
+        request = Request(blueprint, weights, settings.rounds, trip=1)
         if model.threshold is None:
             confusion = ask(VALIDATE, request).arrays["confusion"]
         else:

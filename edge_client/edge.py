@@ -89,16 +89,13 @@ class Edge:
 
     def _train(self, request: Request, shares: Shares) -> Reply:
         settings = request.settings
-        mounted = self._workbench.mount(request)
-        rounds_behind = (
-            (request.cloud_round - 1) * settings.gateway_rounds + request.gateway_round - 1
-        )
+        mounted = self._workbench.mount(request, to_train=True)
         training = train_locally(
             mounted.network,
             request.blueprint,
             shares.training,
             stepper=mounted.stepper,
-            progress=rounds_behind / (settings.rounds * settings.gateway_rounds),
+            progress=request.progress,
             seed=derive_seed(settings.seed, self.name, request.cloud_round, request.gateway_round),
         )
         if not np.isfinite(training.loss):

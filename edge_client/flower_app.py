@@ -17,6 +17,7 @@ from shared_models.deployment.node_config import EdgeOptions
 from shared_models.deployment.publishing import PUBLISH, accept_models
 from shared_models.deployment.status import NodeStatus
 from shared_models.federation.apps import client_app, handle
+from shared_models.federation.compression.memory import MEMORY_FOLDER
 from shared_models.federation.flower import (
     ClientApp,
     ConfigRecord,
@@ -67,7 +68,7 @@ def _app_for(context: Context) -> ClientApp:
         content = RecordDict({"hello": ConfigRecord({"json": hello.model_dump_json()})})
         return Message(content, reply_to=message)
 
-    resident = client_app(edge.answer)
+    resident = client_app(edge.answer, Path(state, MEMORY_FOLDER) if state else None)
     handle(resident, HELLO, greet)
     if store is not None:
         accept_models(resident, store.install)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -47,6 +48,7 @@ class FileEdge:
         options: EdgeOptions,
         factory: NetworkFactory | None,
         recent: RecentFlows | None = None,
+        make_edge: Callable[..., Edge] = Edge,
     ) -> None:
         if not options.data and recent is None:
             raise InputError(
@@ -55,6 +57,7 @@ class FileEdge:
         RuleBook.read(options.rules)  # a mistake in it should show now, not with the first flow
         torch.set_num_threads(options.threads)
         self._name, self._options, self._recent = name, options, recent
+        self._make_edge = make_edge
         self._workbench = Workbench(choose_device(options.device), factory)
         self._table = FlowTable.empty(_NOTHING)
         self.problem: str | None = None
@@ -96,4 +99,6 @@ class FileEdge:
 
     def _on(self, table: FlowTable) -> Edge:
         flows = Selection.whole(table)
-        return Edge(self._name, flows, self._workbench, fewest_rows=self._options.fewest_rows)
+        return self._make_edge(
+            self._name, flows, self._workbench, fewest_rows=self._options.fewest_rows
+        )

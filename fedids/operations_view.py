@@ -56,6 +56,8 @@ def show_status(status: NodeStatus) -> None:
     for node in status.walk():
         if node.problem:
             print(printable(f"{node.name}: {node.problem}"))
+        if node.stands_out:
+            print(printable(f"{node.name} stands out: {node.stands_out}"))
 
 
 def _tree(node: NodeStatus, branch: str, indent: str) -> Iterator[tuple[str, NodeStatus]]:

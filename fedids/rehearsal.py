@@ -41,7 +41,11 @@ def deployed_grid(scenario: Scenario, factory: NetworkFactory | None) -> Iterato
         environment = {"PYTHONPATH": os.pathsep.join(sys.path)}
         nodes = {}
         for name, role in roles.items():
-            command = [sys.executable, "-P", "-m", "fedids", role, str(root / "nodes" / name)]
+            folder, hostility = str(root / "nodes" / name), scenario.hostility
+            program = ["fedids", role, folder]
+            if name in hostility.edges:
+                program = ["fedids.hostile_node", folder, hostility.attack, str(hostility.strength)]
+            command = [sys.executable, "-P", "-m", *program]
             log = stack.enter_context((root / f"{name}.log").open("wb"))
             nodes[name] = stack.enter_context(started(command, environment, log))
         for node in nodes.values():

@@ -10,14 +10,17 @@ from rich.table import Table
 
 from shared_models.text import printable
 from simulations.observer import Observer
-from simulations.report.phrases import describe_windows, percent
+from simulations.report.phrases import byte_size, describe_windows, duration, percent
 
 if TYPE_CHECKING:
     from cloud_server.history import RoundRecord
     from simulations.comparison.output import Comparison
     from simulations.comparison.plan import Job
     from simulations.evaluation import TestScores
+    from simulations.results import Run
     from simulations.scenario import Scenario
+
+_NODES_NAMED = 10
 
 
 def plain_console(*, stderr: bool = False) -> Console:
@@ -121,6 +124,23 @@ def show_comparison(comparison: Comparison) -> None:
             column.justify, column.no_wrap = "right", True
         plain_console().print(table)
     print(f"\n{printable(comparison.answer)}\nReport: {comparison.report}")
+
+
+def show_run(run: Run) -> None:
+    show_scores(run.test)
+    metrics = run.metrics
+    if metrics.hostile_edges:
+        print(f"Hostile ({run.config.attack}): {', '.join(metrics.hostile_edges)}")
+    for node, how in list(metrics.stand_out.items())[:_NODES_NAMED]:
+        print(f"{node} stands out: {how}")
+    sent = metrics.traffic
+    up = byte_size(sent.bytes_to_gateways + sent.bytes_to_cloud)
+    print(f"Sent: {up} up, {byte_size(sent.bytes_from_cloud + sent.bytes_to_edges)} down")
+    if metrics.estimated_seconds is not None:
+        print(
+            f"A deployment on this network would take about {duration(metrics.estimated_seconds)}"
+        )
+    print(f"Report: {run.report}")
 
 
 def show_scores(scores: TestScores) -> None:

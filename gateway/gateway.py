@@ -1,7 +1,9 @@
 """A gateway: answers the cloud with the merged replies of its edges."""
 
 from dataclasses import replace
+from pathlib import Path
 
+from shared_models.federation.compression.ends import ParentEnd
 from shared_models.federation.flower import Grid
 from shared_models.federation.grid import child_names
 from shared_models.federation.messages import Reply, Request, Totals
@@ -11,9 +13,10 @@ from shared_models.seeds import derive_rng
 
 
 class Gateway:
-    def __init__(self, name: str, edges: Grid) -> None:
+    def __init__(self, name: str, edges: Grid, memory: Path | None = None) -> None:
         self.name = name
         self._edges = edges
+        self._end = ParentEnd(memory)
 
     def answer(self, phase: Phase, request: Request) -> Reply:
         if phase is TRAIN:
@@ -35,11 +38,13 @@ class Gateway:
         edges = list(child_names(self._edges).items())
         settings = request.settings
         rng = derive_rng(settings.seed, self.name, request.cloud_round, request.gateway_round)
-        count = max(round(settings.edge_share * len(edges)), 1)
+        count = settings.drawn_of(len(edges))
         return dict(edges[index] for index in sorted(rng.permutation(len(edges))[:count]))
 
     def _ask(self, edges: dict[int, str], phase: Phase, request: Request) -> Reply:
         deadline = request.settings.deadline
-        result = run_round(self._edges, edges, phase, request, deadline, of_edges=True)
+        result = run_round(
+            self._edges, edges, phase, request, deadline, of_edges=True, end=self._end
+        )
         hop = {"bytes_to_edges": result.bytes_down, "bytes_from_edges": result.bytes_up}
         return replace(result.reply, totals=result.reply.totals.model_copy(update=hop))

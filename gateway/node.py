@@ -11,6 +11,7 @@ from shared_models.deployment.parenting import Family
 from shared_models.deployment.publishing import accept_models
 from shared_models.deployment.resident import Resident
 from shared_models.federation.apps import client_app
+from shared_models.federation.compression.memory import MEMORY_FOLDER
 from shared_models.federation.grid import NodeGrid
 from shared_models.federation.link.admission import Admission
 from shared_models.federation.link.child import Uplink
@@ -29,13 +30,20 @@ def run_gateway(folder: NodeFolder, door: Door | None = None) -> None:
     node = Resident(folder)
     family = Family(node, config, "edge")
     admission = Admission(node.name, family.children, config.features)
-    gateway = Gateway(node.name, NodeGrid(family.children))
+    memory = folder.state / MEMORY_FOLDER
+    gateway = Gateway(node.name, NodeGrid(family.children), memory)
 
     def answer(phase: Phase, request: Request) -> Reply:
         node.note(round=request.cloud_round)
         plan = request.plan
         admission.schema = plan.encoder.source_schema if isinstance(plan, Blueprint) else None
-        return gateway.answer(phase, request)
+        reply = gateway.answer(phase, request)
+        earlier = family.stand_out if isinstance(plan, Blueprint) else {}  # of this run
+        when = f"in round {request.cloud_round}" if request.cloud_round else "in the survey"
+        family.stand_out = earlier | {
+            edge: f"{how} ({when})" for edge, how in reply.totals.stand_out.items()
+        }
+        return reply
 
     def forget_run() -> None:
         admission.schema = None
@@ -46,7 +54,7 @@ def run_gateway(folder: NodeFolder, door: Door | None = None) -> None:
             family.courier.model = model  # the edges get it even if this disk is full
         node.install(model)
 
-    app = client_app(answer)
+    app = client_app(answer, memory)
     accept_models(app, pass_on)
     edges = door(admission) if door else listening(config.listen, credentials, admission)
     with node.running(config.metrics), edges:

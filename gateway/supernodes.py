@@ -119,7 +119,7 @@ class _Post:
             return
         self._children.answered(node.name, node, as_reply_to(reply, ours))
         if ours.metadata.group_id:
-            self._children.note(node.name, round=int(ours.metadata.group_id))
+            self._children.note(node.name, round=int(ours.metadata.group_id.split(".")[0]))
 
     def _admit(self, node: _SuperNode, reply: Message) -> None:
         try:

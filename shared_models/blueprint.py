@@ -16,10 +16,14 @@ class Blueprint(Section):
     settings: Settings
     encoder: Encoder
     classes: ClassList
+    most_rows: int | None = None
+    """What one edge may count for, by the sizes of all edges."""
 
     @classmethod
-    def from_survey(cls, survey: Survey, settings: Settings) -> Self:
-        labelled = sum(sum(held.values()) for held in survey.holdings.values())
+    def from_survey(
+        cls, survey: Survey, settings: Settings, most_rows: int | None = None, hostile: int = 0
+    ) -> Self:
+        labelled = sum(survey.class_rows.values())
         if labelled == 0:
             raise InputError(
                 f"no edge has the {settings.survey_min_rows} labelled rows that the survey needs;"
@@ -34,9 +38,14 @@ class Blueprint(Section):
             settings=settings.shared().model_copy(
                 update={"window": window, "local_epochs": epochs}
             ),
+            most_rows=most_rows,
             encoder=Encoder.from_survey(survey, settings.encoding),
             classes=ClassList.from_survey(
-                survey, settings.task, settings.classes, benign_suffices=settings.alert.novelty
+                survey,
+                settings.task,
+                settings.classes,
+                benign_suffices=settings.alert.novelty,
+                hostile=hostile,
             ),
         )
 

@@ -55,6 +55,12 @@ def moments(basis: Arrays, flows: Encoded) -> NDArray[np.float64]:
     return total
 
 
+def could_be_moments(summed: NDArray[np.floating], most_rows: int) -> bool:
+    """A sine's and a cosine's squares add up to 1. The margin is for compression."""
+    rows, trace = float(summed[-1, -1]), float(summed.trace(dtype=np.float64))
+    return rows <= 1.05 * most_rows + 1 and trace <= 1.05 * (rows + 1) * (len(summed) + 1) / 2
+
+
 def fit_whitening(summed: NDArray[np.floating]) -> NDArray[np.float32] | None:
     """From the summed `moments`; None if they are of too few flows."""
     if (rows := float(summed[-1, -1])) < _FEWEST_ROWS:

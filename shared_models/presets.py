@@ -8,6 +8,7 @@ Values = Mapping[str, Any]
 _PAPER: Values = {
     "rounds": 20,
     "local_epochs": 1,
+    "aggregator": "mean",
     "refit": {"round_trips": 0},
     "alert": {"threshold": False, "novelty": False},
     "encoding": {"embedding_width": 4, "clip": 10_000},

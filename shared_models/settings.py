@@ -5,7 +5,7 @@ Field defaults are the ``default`` preset; ``presets.py`` lists the departures f
 
 import math
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -18,6 +18,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 OpenShare = Annotated[float, Field(ge=0, lt=1)]
 
 Split = Literal["auto", "time", "grouped", "random"]
+Rule = Literal["clip", "mean", "median", "trimmed-mean", "multi-krum"]
+Codec = Literal["none", "fp16", "int8", "top-k"]
 BUILT_IN_MODELS = (
     *("stwga", "ogg", "ann", "cnn", "lstm", "bilstm", "gru", "bigru", "gcn", "cnn-gru"),
     *("cnn-softmax", "cnn-lstm", "alexnet", "s-ndae", "cwgan-cssae"),
@@ -139,6 +141,12 @@ class TrainSettings(Section):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is `bfloat16` on a GPU or for a paper-size STWGA. It needs the hardware."""
 
+    def rate_at(self, progress: float) -> float:
+        """``progress`` is the share of the run that is behind."""
+        if self.schedule == "constant":
+            return self.learning_rate
+        return self.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+
 
 class ServerSettings(Section):
     optimiser: Literal["sgd", "adam"] = "sgd"
@@ -151,6 +159,42 @@ class ServerSettings(Section):
     """Adam's second beta."""
     tau: Positive = 1e-3
     """Added to Adam's denominator."""
+
+
+class AggregationSettings(Section):
+    gateways: Rule | None = None
+    """The gateways' rule, if not `aggregator`."""
+    cloud: Rule | None = None
+    """The cloud's rule, if not `aggregator`."""
+    tolerated_share: Annotated[float, Field(ge=0, lt=0.5)] = 0.25
+    """Share of a tier's children, and at least one, that the rules but `clip` allow for."""
+
+
+class CompressSettings(Section):
+    to_gateways: Codec | None = None
+    """From the edges, if not `compression`."""
+    to_cloud: Codec | None = None
+    """From the gateways, or from the edges if there are none."""
+    from_cloud: Codec | None = None
+    """To those."""
+    to_edges: Codec | None = None
+    """From the gateways."""
+    top_share: Annotated[float, Field(gt=0, le=1)] = 0.2
+    """Share of a difference's values that `top-k` sends."""
+
+
+class Tier(NamedTuple):
+    """What holds between a parent and its children."""
+
+    of_edges: bool
+    """True of a gateway. The cloud cannot tell a gateway from an edge."""
+    rule: Rule
+    up: Codec
+    down: Codec
+
+    @property
+    def compresses(self) -> bool:
+        return (self.up, self.down) != ("none", "none")
 
 
 class RefitSettings(Section):
@@ -192,8 +236,10 @@ class Settings(Section):
     """An edge with fewer training rows sends no statistics."""
     strategy: Literal["fedavg", "fedprox", "fedavgm", "fedadam"] = "fedavg"
     """Shorthand for values of `train.proximal_mu` and `server`."""
-    aggregator: Literal["mean"] = "mean"
-    """How a tier merges weights: `mean` is the mean weighted by rows."""
+    aggregator: Rule = "clip"
+    """How a tier merges weights. All but `mean`, which is plain FedAvg, guard every phase."""
+    compression: Codec = "none"
+    """How weights travel on both hops. With `top-k`, they go down as `int8`."""
     rounds: Count = 10
     """Cloud rounds."""
     gateway_rounds: Count = 1
@@ -214,6 +260,8 @@ class Settings(Section):
     window: WindowSettings = WindowSettings()
     train: TrainSettings = TrainSettings()
     server: ServerSettings = ServerSettings()
+    aggregation: AggregationSettings = AggregationSettings()
+    compress: CompressSettings = CompressSettings()
     refit: RefitSettings = RefitSettings()
     alert: AlertSettings = AlertSettings()
     stwga: StwgaSettings = StwgaSettings()
@@ -236,6 +284,20 @@ class Settings(Section):
                 f"{model!r} is not {', '.join(BUILT_IN_MODELS)}, or package.module:Name"
             )
         return model
+
+    def tier(self, *, of_edges: bool) -> Tier:
+        rules, hops = self.aggregation, self.compress
+        rule, up, down = (
+            (rules.gateways, hops.to_gateways, hops.to_edges)
+            if of_edges
+            else (rules.cloud, hops.to_cloud, hops.from_cloud)
+        )
+        usual_down: Codec = "int8" if self.compression == "top-k" else self.compression
+        return Tier(of_edges, rule or self.aggregator, up or self.compression, down or usual_down)
+
+    def drawn_of(self, edges: int) -> int:
+        """How many a gateway asks to train."""
+        return max(round(self.edge_share * edges), 1)
 
     def needed_of(self, children: int) -> int:
         """How many valid answers make a quorum."""

@@ -80,13 +80,18 @@ def merit(scores: Scores) -> float:
     return scores.macro_f1 + scores.accuracy - (scores.false_positive_rate or 0) / 2
 
 
+def errs_far_more(scores: Scores, than: Scores) -> bool:
+    """Macro-F1 turns on a few rows of a rare class, which one edge can invent. This does not."""
+    return 1 - scores.accuracy > 1.5 * (1 - than.accuracy) + 0.01
+
+
 def choose_threshold(
     histogram: NDArray[np.int64], classes: ClassList, most_false_positives: float | None
 ) -> Operating:
     """The lowest threshold within the given false-positive rate, or else the one of most merit."""
     scores = [
         Scores.of(confusion, classes.names, classes.benign)
-        for confusion in _confusions(histogram, classes.benign)
+        for confusion in confusions_of(histogram, classes.benign)
     ]
     rows = histogram.sum(axis=(1, 2)) // 2
     benign_rows, attack_rows = rows[classes.benign].sum(), rows[~classes.benign].sum()
@@ -98,7 +103,9 @@ def choose_threshold(
     else:
         # Smoothed, so that no single row decides. Among equals, the one nearest to even odds.
         padded = np.pad([merit(s) for s in scores], len(_SMOOTHING) // 2, mode="edge")
-        best = int(np.argmax(np.convolve(padded, _SMOOTHING, "valid") - 1e-4 * np.abs(CUTS)))
+        merits = np.convolve(padded, _SMOOTHING, "valid") - 1e-4 * np.abs(CUTS)
+        surest = max(scores, key=lambda s: s.accuracy)
+        best = int(np.argmax(np.where([errs_far_more(s, surest) for s in scores], -np.inf, merits)))
         # Validation rows hold no unseen attack, and those score lower. So spend a few alarms.
         while CUTS[best] > 0 and (scores[best - 1].false_positive_rate or 0) <= _SPARE_ALARMS:
             best -= 1
@@ -108,12 +115,16 @@ def choose_threshold(
 def confusion_at(
     histogram: NDArray[np.int64], benign: NDArray[np.bool_], threshold: float
 ) -> Confusion:
-    return _confusions(histogram, benign)[int(np.abs(score_of(CUTS) - threshold).argmin())]
+    nearest: Confusion = confusions_of(histogram, benign)[
+        np.abs(score_of(CUTS) - threshold).argmin()
+    ]
+    return nearest
 
 
-def _confusions(histogram: NDArray[np.int64], benign: NDArray[np.bool_]) -> list[Confusion]:
+def confusions_of(histogram: NDArray[np.int64], benign: NDArray[np.bool_]) -> Confusion:
+    """One for each cut."""
     below = np.moveaxis(histogram.cumsum(axis=2), 2, 0)
-    return list(np.where(benign, below, below[-1] - below)[:-1])
+    return np.where(benign, below, below[-1] - below)[:-1]
 
 
 def _likeliest(logits: NDArray[np.float32], allowed: NDArray[np.bool_]) -> NDArray[np.int64]:

@@ -11,11 +11,13 @@ from shared_models.addresses import Address
 from shared_models.config_files import checked, differences
 from shared_models.flows.options import ReadOptions
 from shared_models.presets import overlay
-from shared_models.settings import Count, Positive, Settings
+from shared_models.settings import Count, OpenShare, Positive, Section, Settings, Share
 
 Partition = Literal[
     "auto", "iid", "dirichlet", "quantity", "classes", "time", "device", "column", "file"
 ]
+Attack = Literal["label-flip", "sign-flip", "scale", "noise", "forge"]
+Span = Annotated[float, Field(ge=0, le=1e7)]
 _PRESET_KEYS = ("preset", "model", "strategy")
 
 
@@ -26,6 +28,37 @@ def absolute_paths(paths: Any) -> Any:
     if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
         return [str(Path(path).expanduser().absolute()) for path in paths]
     return () if paths is None else paths
+
+
+class Link(Section):
+    mbps: Positive | None = None
+    """Megabits a second on each such node's link to its parent; null for no limit."""
+    down_mbps: Positive | None = None
+    """From the parent, if not `mbps`."""
+    latency_ms: Span = 0
+    """One way."""
+
+
+class NetworkConfig(Section):
+    edge: Link = Link()
+    gateway: Link = Link()
+    edge_speeds: Annotated[tuple[Positive, ...], Field(min_length=1)] = (1,)
+    """Against one core of this machine. The edges take them in turn."""
+    drop_share: OpenShare = 0
+    """Share of the edges that is missing from each round, drawn anew."""
+    delay_share: Share = 0
+    """Chance that an edge's reply is delayed."""
+    delay_seconds: Span = 60
+    """Mean of those delays, which are exponential."""
+
+    @field_validator("edge_speeds", mode="before")
+    @classmethod
+    def _as_list(cls, speeds: Any) -> Any:
+        return [speeds] if isinstance(speeds, int | float) else speeds
+
+    @property
+    def is_given(self) -> bool:
+        return self != NetworkConfig()
 
 
 class SimulationConfig(Settings, ReadOptions):
@@ -51,6 +84,17 @@ class SimulationConfig(Settings, ReadOptions):
     """For `partition: classes`."""
     partition_column: str | None = None
     """For `partition: column`."""
+    hostile_edges: Annotated[int, Field(ge=0)] = 0
+    """How many edges make the `attack`."""
+    hostile_share: OpenShare = 0
+    """The same, as a share of the edges."""
+    hostile_placement: Literal["spread", "together"] = "spread"
+    """`spread` takes the gateways in turn; `together` fills one before the next."""
+    attack: Attack = "label-flip"
+    """What they do."""
+    attack_strength: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    """The attack's factor. The default is 1 for `sign-flip`, 10,000 for `forge`, and else 100."""
+    network: NetworkConfig = NetworkConfig()
     engine: Literal["local", "deployed", "ray"] = "local"
     """Where the edges run: in workers here, as provisioned nodes here, or on a Ray cluster."""
     ray_address: Address | None = None
@@ -80,6 +124,10 @@ class SimulationConfig(Settings, ReadOptions):
             raise ValueError("gateway_rounds and edge_share need at least one gateway")
         if self.gateways == 0 and self.engine == "deployed":
             raise ValueError("a deployment needs at least one gateway")
+        if self.engine == "deployed" and self.network.is_given:
+            raise ValueError("`network` is simulated, and the deployed engine has real links")
+        if self.hostile_edges and self.hostile_share:
+            raise ValueError("give --hostile-edges or hostile_share, not both")
         if (self.partition == "column") != (self.partition_column is not None):
             raise ValueError("--partition column and --set partition_column=NAME go together")
         return self

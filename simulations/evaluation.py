@@ -12,9 +12,10 @@ from pydantic import BaseModel
 from shared_models.atomic import replacing
 from shared_models.blueprint import Blueprint
 from shared_models.errors import InputError
-from shared_models.flows.classes import ClassList, spelling_key
+from shared_models.flows.classes import ClassList
 from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
+from shared_models.flows.spelling import spelling_key
 from shared_models.flows.table import UNLABELLED, Label
 from shared_models.flows.windows import cut_windows
 from shared_models.metrics import Scores, count_confusion, rate

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from cloud_server.checkpoint import Finish
 from cloud_server.history import RoundRecord
+from cloud_server.stages import Stage, Traffic
 from shared_models.flows.audit import Audit
 from shared_models.metrics import Scores
 from simulations.config import SimulationConfig
@@ -24,7 +25,14 @@ class Metrics(BaseModel):
     format_version: int = 1
     test: TestScores
     validation: Scores | None
+    survey: Stage
     finish: Finish | None
+    traffic: Traffic
+    """Of the whole run."""
+    estimated_seconds: float | None
+    """That a deployment would take, on the given `network`."""
+    hostile_edges: list[str]
+    stand_out: dict[str, str]
     test_rows: str
     """How they were chosen, in words."""
     test_rows_also_in_training: int

@@ -8,6 +8,7 @@ import numpy as np
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
 from cloud_server.history import History, RoundRecord
+from cloud_server.stages import Traffic, estimated_seconds, standing_out
 from shared_models.atomic import write_atomically
 from shared_models.federation.flower import Grid, new_context
 from shared_models.flows.audit import audit
@@ -62,10 +63,17 @@ def _test_and_report(scenario: Scenario, factory: NetworkFactory | None) -> Run:
     evaluation = evaluate_model(Model.load(config.out), holdout.test, config.own_device, factory)
     evaluation.write_predictions(config.out / PREDICTIONS_FILE)
     progress = Checkpoint.load(config.out / CHECKPOINT_FILE).progress
+    history = History(config.out / HISTORY_FILE).read()
+    stages = progress.stages(history)
     metrics = Metrics(
         test=evaluation.scores,
         validation=progress.validation,
+        survey=progress.survey,
         finish=progress.finish,
+        traffic=Traffic.total(stages),
+        estimated_seconds=estimated_seconds(stages),
+        hostile_edges=list(scenario.hostility.edges),
+        stand_out=standing_out(stages),
         test_rows=holdout.description,
         test_rows_also_in_training=_copies(holdout.test, holdout.training),
         holdings=progress.holdings,
@@ -76,7 +84,7 @@ def _test_and_report(scenario: Scenario, factory: NetworkFactory | None) -> Run:
         test_digests=[file.digest for file in holdout.test.table.files],
         audit=audit(scenario.table),
     )
-    run = Run(config, metrics, History(config.out / HISTORY_FILE).read())
+    run = Run(config, metrics, history)
     write_atomically(run.report, render_report(run, progress.blueprint))
     write_atomically(config.out / METRICS_FILE, metrics.model_dump_json(indent=1))
     return run

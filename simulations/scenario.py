@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shared_models.errors import InputError
+from shared_models.federation.defence.limits import refuse_unfit_rules
 from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import class_codes, clock_of
@@ -16,6 +17,7 @@ from shared_models.seeds import derive_rng
 from simulations import partitions
 from simulations.config import SimulationConfig
 from simulations.holdout import Holdout, hold_out_test
+from simulations.hostile import Hostility
 
 USUAL_EDGES = 12
 _USUAL_GATEWAYS = 3
@@ -30,6 +32,7 @@ class Scenario:
     holdout: Holdout
     edges: dict[str, Rows]
     gateways: dict[str, list[str]]
+    hostility: Hostility
 
     @property
     def table(self) -> FlowTable:
@@ -70,13 +73,18 @@ def lay_out(config: SimulationConfig, *, progress: bool = False) -> Scenario:
     shares = partitions.rows_by_edge(owners, edges)
     gateways = _numbered("gateway", int(config.gateways))
     members = np.array_split(np.array(names), len(gateways)) if gateways else []
+    sites = {name: under.tolist() for name, under in zip(gateways, members, strict=True)}
+    refuse_unfit_rules(
+        config, {name: len(site) for name, site in sites.items()}, len(sites) or edges
+    )
     return Scenario(
         config=config,
         holdout=holdout,
         edges={
             name: holdout.training.rows[share] for name, share in zip(names, shares, strict=True)
         },
-        gateways={name: under.tolist() for name, under in zip(gateways, members, strict=True)},
+        gateways=sites,
+        hostility=Hostility.of(config, names, sites),
     )
 
 

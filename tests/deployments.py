@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 import uuid
 from contextlib import ExitStack, contextmanager
@@ -69,12 +70,15 @@ class Deployment(ExitStack):
                 print(f"--- {name}\n{self.log(name)[-3000:]}")
         return super().__exit__(*failure)
 
-    def start(self, *names, flags=()):
+    def start(self, *names, flags=(), hostility=None):
         for name in names or self.names:
             role = "edge" if name in self.edges else "cloud" if name == "cloud" else "gateway"
             inside = ["ip", "netns", "exec", self.namespaces[name]] if self.namespaces else []
             data = ["--data", self.data[name]] if name in self.data else []
             command = [*inside, *FEDIDS, role, self.node(name), *data, *flags]
+            if hostility and name in hostility.edges:
+                attack = (hostility.attack, str(hostility.strength))
+                command = [sys.executable, "-m", "fedids.hostile_node", self.node(name), *attack]
             log = self.enter_context((self.folder / f"{name}.log").open("ab"))
             self.processes[name] = self.enter_context(started(command, {}, log))
 

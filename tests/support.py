@@ -88,6 +88,12 @@ def make_edge(name, flows, factory=None):
     return Edge(name, flows, Workbench(torch.device("cpu"), factory))
 
 
+def at_once(reply):
+    future = Future()
+    future.set_result(reply)
+    return future
+
+
 def deliver_to(answer):
     """A real ClientApp around ``answer``, reached through serialised messages."""
     import threading
@@ -99,17 +105,15 @@ def deliver_to(answer):
     one_at_a_time = deliver_to.__dict__.setdefault("lock", threading.Lock())
 
     def deliver(message):
-        future = Future()
         with one_at_a_time:  # edges share torch's global generator
             reply = app(from_bytes(to_bytes(message)), new_context())
-        future.set_result(from_bytes(to_bytes(reply)))
-        return future
+        return at_once(from_bytes(to_bytes(reply)))
 
     return deliver
 
 
 @contextmanager
-def federation(edges, gateways=None):
+def federation(edges, gateways=None, folder=None):
     """The cloud's Grid. ``edges`` maps names to flows, or to anything that delivers."""
     from simulations.engines.tiers import cloud_grid
 
@@ -117,7 +121,7 @@ def federation(edges, gateways=None):
         name: deliver_to(make_edge(name, edge).answer) if isinstance(edge, Selection) else edge
         for name, edge in edges.items()
     }
-    with cloud_grid(nodes, gateways or {}) as grid:
+    with cloud_grid(nodes, gateways or {}, folder) as grid:
         yield grid
 
 
@@ -133,7 +137,7 @@ def train_federation(folder, edges, gateways=None, *, on_round=lambda record: No
     cloud = Cloud(
         Settings(**{"rounds": 2, "local_epochs": 1} | settings), folder, on_round=on_round
     )
-    with federation(edges, gateways) as grid:
+    with federation(edges, gateways, folder) as grid:
         cloud.server_app()(grid, new_context())
     return Model.load(folder), History(folder / HISTORY_FILE).read()
 

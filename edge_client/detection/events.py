@@ -12,8 +12,8 @@ import numpy as np
 
 from edge_client.detection.flows import Flows, Scored, category_column
 from edge_client.detection.judge import Judge
-from shared_models.flows.classes import spelling_key
 from shared_models.flows.extraction.endpoints import protocol_of
+from shared_models.flows.spelling import spelling_key
 from shared_models.flows.table import Rows
 from shared_models.profile import COUNTS, cells_of
 from shared_models.verdicts import score_of

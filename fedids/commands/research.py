@@ -92,7 +92,16 @@ def simulate(
     strategy: Annotated[
         str | None, option("fedavg (default), fedprox, fedavgm or fedadam.", "NAME")
     ] = None,
-    aggregator: Annotated[str | None, option("mean.", "RULE")] = None,
+    aggregator: Annotated[
+        str | None, option("clip (default), mean, median, trimmed-mean or multi-krum.", "RULE")
+    ] = None,
+    compression: Annotated[
+        str | None, option("none (default), fp16, int8 or top-k.", "CODE")
+    ] = None,
+    hostile_edges: Annotated[int | None, option("How many edges attack. Default: 0.", "N")] = None,
+    attack: Annotated[
+        str | None, option("label-flip (default), sign-flip, scale, noise or forge.", "KIND")
+    ] = None,
     seed: Annotated[int | None, option("Default: 0.", "N")] = None,
     engine: Annotated[str | None, option("local (default), deployed or ray.", "NAME")] = None,
     workers: Annotated[int | None, option("Default: one for each core.", "N")] = None,
@@ -157,7 +166,6 @@ def evaluate(
 
 
 def _show_run(run: Any) -> None:
-    from fedids.terminal import show_scores
+    from fedids.terminal import show_run
 
-    show_scores(run.test)
-    print(f"Report: {run.report}")
+    show_run(run)

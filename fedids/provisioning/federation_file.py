@@ -16,6 +16,7 @@ from shared_models.deployment.node_config import (
     Runtime,
     Seconds,
 )
+from shared_models.federation.defence.limits import refuse_unfit_rules
 from shared_models.settings import Section, Settings
 
 CLOUD = "cloud"
@@ -147,6 +148,12 @@ class Federation(Section):
         addresses = Counter(server.address for server in (self.cloud, *self.gateways.values()))
         if (most := addresses.most_common(1)[0])[1] > 1:
             raise ValueError(f"two nodes have the address {most[0]}")
+        return self
+
+    @model_validator(mode="after")
+    def _has_children_for_its_rules(self) -> Self:
+        edges = {name: len(gateway.edges) for name, gateway in self.gateways.items()}
+        refuse_unfit_rules(self.training, edges, len(edges))
         return self
 
     def options_of(self, edge: EdgeEntry) -> dict[str, Any]:

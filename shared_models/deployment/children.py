@@ -18,7 +18,7 @@ from typing import Protocol
 from shared_models.deployment.identity import Role
 from shared_models.deployment.status import NodeStatus
 from shared_models.federation.flower import Message, error_reply
-from shared_models.federation.grid import Deliver
+from shared_models.federation.grid import NOT_CONNECTED, Deliver
 
 _MOST_SENDS = 3
 """Of one message. A child that dies of it each time must not hold the round up."""
@@ -123,7 +123,12 @@ class Children(Mapping[str, Deliver]):
         with self._lock:
             if child := self._behind(name, connection):
                 child.status = status.changed(
-                    name=name, role=self.role, connected=True, last_seen=None, children=edges
+                    name=name,
+                    role=self.role,
+                    connected=True,
+                    last_seen=None,
+                    stands_out=None,
+                    children=edges,
                 )
 
     def note(self, name: str, **facts: object) -> None:
@@ -143,7 +148,7 @@ class Children(Mapping[str, Deliver]):
         with self._lock:
             for child in self._children.values():
                 if child.letters and self._is_lost(child):
-                    self._give_up(child, "not connected")
+                    self._give_up(child, NOT_CONNECTED)
 
     def _behind(self, name: str, connection: Connection) -> _Child | None:
         child = self._children.get(name)
@@ -158,7 +163,7 @@ class Children(Mapping[str, Deliver]):
             child.letters[message_id] = letter
             letter.reply.add_done_callback(partial(self._forget, child, message_id))
             if self._is_lost(child):
-                self._give_up(child, "not connected")
+                self._give_up(child, NOT_CONNECTED)
             else:
                 self._send(child, letter)
         return letter.reply

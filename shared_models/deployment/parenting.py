@@ -8,6 +8,7 @@ from shared_models.deployment.node_config import ParentConfig
 from shared_models.deployment.node_folder import CONFIG_FILE
 from shared_models.deployment.publishing import Courier
 from shared_models.deployment.resident import Resident
+from shared_models.deployment.status import LONGEST_PROBLEM, NodeStatus
 from shared_models.errors import InputError
 from shared_models.model_folder import ModelFiles
 
@@ -18,12 +19,25 @@ class Family:
         self.children = Children(role, config.grace, last_known)
         self.children.enrol(config.children)
         self.courier = Courier(self.children, node.models.current())
+        self.stand_out: dict[str, str] = {}
+        """The nodes beneath whose replies have stood out in this run, and how."""
         self._node = node
         self._form = type(config)
         self._stamp: tuple[int, int] | None = None
         node.on_model = self._pass_on
-        node.beneath = self.children.statuses
+        node.beneath = lambda: self._marked(self.children.statuses())
         node.chores += [self._follow_config, self.children.expire, self.courier.deliver]
+
+    def _marked(self, nodes: tuple[NodeStatus, ...]) -> tuple[NodeStatus, ...]:
+        if not (marks := self.stand_out):
+            return nodes
+        return tuple(
+            node.changed(
+                stands_out=marks.get(node.name, node.stands_out or "")[:LONGEST_PROBLEM] or None,
+                children=self._marked(node.children),
+            )
+            for node in nodes
+        )
 
     def _pass_on(self, model: ModelFiles | None) -> None:
         self.courier.model = model

@@ -15,6 +15,7 @@ _OF_EACH_NODE: dict[str, tuple[str, Callable[[NodeStatus], float | None]]] = {
     "round": ("The last cloud round that the node worked on.", lambda node: node.round),
     "rows": ("The flows that the node or its edges hold.", lambda node: node.rows),
     "problem": ("1 while `fedids status` shows a problem.", lambda node: bool(node.problem)),
+    "stands_out": ("1 if its replies stood out in this run.", lambda node: bool(node.stands_out)),
     "last_seen_timestamp_seconds": ("When an absent node left.", lambda node: node.last_seen),
 }
 

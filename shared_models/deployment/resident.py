@@ -11,7 +11,13 @@ from shared_models.atomic import write_atomically
 from shared_models.deployment.model_store import ModelStore
 from shared_models.deployment.node_folder import KEY_FILE, NodeFolder
 from shared_models.deployment.prometheus import StatusCollector
-from shared_models.deployment.status import LONGEST_PROBLEM, STATUS_FILE, NodeStatus, read_status
+from shared_models.deployment.status import (
+    LARGEST_NUMBER,
+    LONGEST_PROBLEM,
+    STATUS_FILE,
+    NodeStatus,
+    read_status,
+)
 from shared_models.model_folder import ModelFiles
 from shared_models.prometheus import metrics_served
 
@@ -66,7 +72,7 @@ class Resident:
     def status(self) -> NodeStatus:
         children = self.beneath()
         problem = "; ".join(self._problems.copy().values())[:LONGEST_PROBLEM]
-        rows = sum(child.rows or 0 for child in children if child.connected)
+        rows = min(sum(child.rows or 0 for child in children if child.connected), LARGEST_NUMBER)
         return NodeStatus(name=self.name, role=self.folder.identity.role, connected=True).changed(
             **{"rows": rows, "problem": problem or None, "children": children} | self._facts
         )

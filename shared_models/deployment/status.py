@@ -11,9 +11,10 @@ from shared_models.settings import Section
 
 STATUS_FILE = "status.json"
 LONGEST_PROBLEM = 500
+LARGEST_NUMBER = 1 << 53
 
 Word = Annotated[str, Field(max_length=100)]
-Number = Annotated[int, Field(ge=0, le=1 << 53)]
+Number = Annotated[int, Field(ge=0, le=LARGEST_NUMBER)]
 
 
 class NodeStatus(Section):
@@ -34,6 +35,8 @@ class NodeStatus(Section):
     declined: Word | None = None
     """The version that it was rolled back from."""
     problem: Annotated[str, Field(max_length=LONGEST_PROBLEM)] | None = None
+    stands_out: Annotated[str, Field(max_length=LONGEST_PROBLEM)] | None = None
+    """How its replies have differed from its siblings' in this run, as a node above it says."""
     children: tuple["NodeStatus", ...] = ()
 
     def changed(self, **facts: object) -> Self:

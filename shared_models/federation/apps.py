@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from shared_models.errors import InputError, RunError
+from shared_models.federation.compression.ends import ChildEnd
 from shared_models.federation.flower import ClientApp, Context, Message, error_reply
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import PHASES, Phase
@@ -14,13 +16,19 @@ Answer = Callable[[Phase, Request], Reply]
 _log = logging.getLogger(__name__)
 
 
-def client_app(answer: Answer, *, reveal_errors: bool = False) -> ClientApp:
-    """An unforeseen error may quote the node's data, so by default only its type goes up."""
+def client_app(
+    answer: Answer, memory: Path | None = None, *, reveal_errors: bool = False
+) -> ClientApp:
+    """An unforeseen error may quote the node's data, so by default only its type goes up.
+
+    What compression has yet to send is kept in the folder ``memory``.
+    """
+    end = ChildEnd(memory)
 
     def respond(phase: Phase, message: Message, context: Context) -> Message:
         try:
-            reply = answer(phase, Request.from_content(message.content))
-            return Message(reply.to_content(), reply_to=message)
+            request, seal = end.open(phase, message.content)
+            return Message(seal(answer(phase, request)), reply_to=message)
         except (InputError, RunError) as error:
             return error_reply(message, str(error))
         except Exception as error:

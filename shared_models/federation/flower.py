@@ -92,5 +92,5 @@ def from_bytes(data: bytes) -> Message:
     return message_from_proto(MessageProto.FromString(data))
 
 
-def wire_size(message: Message) -> int:
+def encoded_size(message: Message) -> int:
     return int(message_to_proto(message).ByteSize())

@@ -18,6 +18,7 @@ from shared_models.federation.flower import (
 from shared_models.seeds import derive_seed
 
 Deliver = Callable[[Message], Future[Message]]
+NOT_CONNECTED = "not connected"
 _LOOK_UP_SECONDS = 0.25
 
 
@@ -39,6 +40,10 @@ class NodeGrid(Grid):
     @property
     def run(self) -> Run:
         return self._run
+
+    def estimated_time(self) -> float | None:
+        """Where links are simulated, the seconds on the clock of this Grid's owner."""
+        return None
 
     def node_names(self) -> dict[int, str]:
         return {node_id(name): name for name in list(self._nodes)}
@@ -98,5 +103,5 @@ def child_names(grid: Grid) -> dict[int, str]:
 
 def _unreachable(message: Message) -> Future[Message]:
     future: Future[Message] = Future()
-    future.set_result(error_reply(message, "not connected"))
+    future.set_result(error_reply(message, NOT_CONNECTED))
     return future

@@ -5,10 +5,11 @@ strategies look for them. All else is JSON: nothing here can carry code.
 """
 
 import io
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,9 @@ from shared_models.settings import Section, Settings
 
 Arrays = dict[str, NDArray[Any]]
 LONGEST_REASON = 500
+Reason = Annotated[str, Field(max_length=LONGEST_REASON)]
+_MOST_UNKNOWN_CLASSES = 10_000
+_Record = TypeVar("_Record")
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Request:
     arrays: Arrays = field(default_factory=dict)
     cloud_round: int = 0
     gateway_round: int = 1
+    trip: int = 0
+    """Counts the requests after the last round, from 1."""
 
     @property
     def settings(self) -> Settings:
@@ -49,28 +55,42 @@ class Request:
             raise ValueError("the request has no blueprint")
         return self.plan
 
-    def to_content(self) -> RecordDict:
+    @property
+    def progress(self) -> float:
+        """The share of the run's training that is behind."""
+        settings = self.settings
+        behind = (self.cloud_round - 1) * settings.gateway_rounds + self.gateway_round - 1
+        return behind / (settings.rounds * settings.gateway_rounds)
+
+    def config(self) -> dict[str, str | int]:
+        """All but the arrays."""
         kind = "blueprint" if isinstance(self.plan, Blueprint) else "settings"
-        config = ConfigRecord(
-            {
-                kind: self.plan.model_dump_json(),
-                "cloud-round": self.cloud_round,
-                "gateway-round": self.gateway_round,
-            }
-        )
-        return RecordDict({"config": config, "arrays": _to_record(self.arrays)})
+        return {
+            kind: self.plan.model_dump_json(),
+            "cloud-round": self.cloud_round,
+            "gateway-round": self.gateway_round,
+            "trip": self.trip,
+        }
 
     @classmethod
-    def from_content(cls, content: RecordDict) -> Self:
-        config = content.config_records["config"]
+    def of(cls, config: Mapping[str, object], arrays: Arrays) -> Self:
         return cls(
             plan=_parse_blueprint(str(config["blueprint"]))
             if "blueprint" in config
             else Settings.model_validate_json(str(config["settings"])),
-            arrays=_from_record(content.array_records["arrays"]),
+            arrays=arrays,
             cloud_round=_whole_number(config["cloud-round"]),
             gateway_round=_whole_number(config["gateway-round"]),
+            trip=_whole_number(config["trip"]),
         )
+
+    def to_content(self) -> RecordDict:
+        config = ConfigRecord(dict(self.config()))
+        return RecordDict({"config": config, "arrays": _to_record(self.arrays)})
+
+    @classmethod
+    def from_content(cls, content: RecordDict) -> Self:
+        return cls.of(_part(content, "config", ConfigRecord), _arrays_in(content))
 
 
 class Totals(Section):
@@ -81,21 +101,25 @@ class Totals(Section):
     loss_sum: Annotated[float, Field(ge=0, le=1e100)] = 0.0
     bytes_to_edges: Tally = 0
     bytes_from_edges: Tally = 0
-    unknown_classes: dict[Name, Tally] = Field(default={}, max_length=10_000)
+    unknown_classes: dict[Name, Tally] = Field(default={}, max_length=_MOST_UNKNOWN_CLASSES)
     """Rows that were not trained on, as the run has no class for them."""
-    left_out: dict[Name, Annotated[str, Field(max_length=LONGEST_REASON)]] = {}
+    left_out: dict[Name, Reason] = {}
     """Nodes whose reply was not used, and why."""
+    stand_out: dict[Name, Reason] = {}
+    """Nodes whose reply is far from their siblings', and how."""
 
     @classmethod
     def total(cls, parts: Sequence["Totals"]) -> "Totals":
+        unknown = Counter(add_counts(part.unknown_classes for part in parts))
         return cls.model_construct(
             edges=sum(part.edges for part in parts),
             rows_trained=sum(part.rows_trained for part in parts),
             loss_sum=sum(part.loss_sum for part in parts),
             bytes_to_edges=sum(part.bytes_to_edges for part in parts),
             bytes_from_edges=sum(part.bytes_from_edges for part in parts),
-            unknown_classes=add_counts(part.unknown_classes for part in parts),
+            unknown_classes=dict(unknown.most_common(_MOST_UNKNOWN_CLASSES)),
             left_out={node: why for part in parts for node, why in part.left_out.items()},
+            stand_out={node: how for part in parts for node, how in part.stand_out.items()},
         )
 
 
@@ -108,27 +132,38 @@ class Reply:
     totals: Totals = field(default_factory=Totals)
     survey: Survey | None = None
 
+    def report(self) -> dict[str, str]:
+        """All but the rows and arrays."""
+        totals = {"totals": self.totals.model_dump_json(exclude_defaults=True)}
+        return totals | ({} if self.survey is None else {"survey": self.survey.model_dump_json()})
+
+    @classmethod
+    def of(cls, rows: object, report: Mapping[str, object], arrays: Arrays) -> Self:
+        if (rows := _whole_number(rows)) < 0:
+            raise ValueError(f"a negative weight ({rows} rows)")
+        survey = Survey.model_validate_json(str(report["survey"])) if "survey" in report else None
+        return cls(rows, arrays, Totals.model_validate_json(str(report["totals"])), survey)
+
     def to_content(self) -> RecordDict:
-        report = ConfigRecord({"totals": self.totals.model_dump_json(exclude_defaults=True)})
-        if self.survey is not None:
-            report["survey"] = self.survey.model_dump_json()
-        metrics = MetricRecord({"num-examples": self.rows})
-        return RecordDict({"arrays": _to_record(self.arrays), "metrics": metrics, "report": report})
+        return RecordDict(
+            {
+                "arrays": _to_record(self.arrays),
+                "metrics": MetricRecord({"num-examples": self.rows}),
+                "report": ConfigRecord(dict(self.report())),
+            }
+        )
 
     @classmethod
     def from_content(cls, content: RecordDict) -> Self:
-        report = content.config_records["report"]
-        rows = _whole_number(content.metric_records["metrics"]["num-examples"])
-        if rows < 0:
-            raise ValueError(f"a negative weight ({rows} rows)")
-        return cls(
-            rows=rows,
-            arrays=_from_record(content.array_records["arrays"]),
-            totals=Totals.model_validate_json(str(report["totals"])),
-            survey=Survey.model_validate_json(str(report["survey"]))
-            if "survey" in report
-            else None,
-        )
+        rows = _part(content, "metrics", MetricRecord)["num-examples"]
+        return cls.of(rows, _part(content, "report", ConfigRecord), _arrays_in(content))
+
+
+def _part(content: RecordDict, name: str, kind: type[_Record]) -> _Record:
+    """Flower's own views by kind are built anew on each use."""
+    if not isinstance(record := content[name], kind):
+        raise ValueError(f"another kind of record as {name}")
+    return record
 
 
 @lru_cache(maxsize=2)
@@ -143,10 +178,23 @@ def _whole_number(value: object) -> int:
 
 
 def _to_record(arrays: Arrays) -> ArrayRecord:
-    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+    """The bytes of `Array(array)`, with a header that is written once for each shape."""
+    record = ArrayRecord()
+    for name, array in arrays.items():
+        dtype, header = _header_for(array.dtype, array.shape)
+        record[name] = Array(dtype, array.shape, "numpy.ndarray", header + array.tobytes())
+    return record
 
 
-def _from_record(record: ArrayRecord) -> Arrays:
+@lru_cache(maxsize=32)
+def _header_for(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[str, bytes]:
+    like = np.zeros(shape, dtype)
+    data = Array(like).data
+    return str(dtype), data[: len(data) - like.nbytes]
+
+
+def _arrays_in(content: RecordDict) -> Arrays:
+    record = _part(content, "arrays", ArrayRecord)
     return {name: _in_place(array.data) for name, array in record.items()}
 
 

@@ -1,105 +1,147 @@
-"""The kinds of round: for each, what a valid reply is and how replies are merged."""
+"""The kinds of round, and for each what a valid reply is: one that some flows could give."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shared_models import novelty
-from shared_models.federation.aggregation import summed, weighted_mean
-from shared_models.federation.messages import Arrays, Reply, Request, Totals
-from shared_models.flows.survey import Survey
+from shared_models.federation.messages import Arrays, Reply, Request
+from shared_models.flows.survey import EDGE_TALLIES
 from shared_models.profile import COUNTS, counts_shape
 from shared_models.verdicts import CUTS
+
+_ROUNDING = 5e-3
+"""Room for sums in float32, and for gradients that came as fp16."""
+_MOST_OF_AN_EDGE, _LARGEST_VALUE, _LARGEST_SURVEY = 1 << 36, 1e30, 32 << 20
+"""So that no edge can push its gateway's own reply past what the cloud takes."""
 
 
 @dataclass(frozen=True)
 class Phase:
     message_type: str
     """Flower's ``category.action``."""
-    check: Callable[[Request, Reply], None]
-    """Raises ValueError, with the reason, for a reply that must not be used."""
-    merge: Callable[[Sequence[Reply]], Arrays]
+    arrays: Callable[[Request], Arrays]
+    """Arrays with the names, shapes and types of a reply's."""
+    check_values: Callable[[Request, Reply], None] = lambda request, reply: None
 
-    def reduce(self, replies: Sequence[Reply]) -> Reply:
-        surveys = [reply.survey for reply in replies if reply.survey is not None]
-        return Reply(
-            rows=sum(reply.rows for reply in replies),
-            arrays=self.merge(replies),
-            totals=Totals.total([reply.totals for reply in replies]),
-            survey=Survey.total(surveys) if surveys else None,
-        )
+    def check(self, request: Request, reply: Reply) -> None:
+        """Raises ValueError, with the reason, for a reply that must not be used."""
+        expected = self.arrays(request)
+        if reply.arrays.keys() != expected.keys():
+            raise ValueError("other arrays than were asked for")
+        for name, like in expected.items():
+            array = reply.arrays[name]
+            if array.shape != like.shape:
+                raise ValueError(f"a wrong shape in {name}: {array.shape}, not {like.shape}")
+            if array.dtype != like.dtype:
+                raise ValueError(f"a wrong type in {name}: {array.dtype}, not {like.dtype}")
+            if (
+                not -_LARGEST_VALUE
+                < float(array.min(initial=0))
+                <= float(array.max(initial=0))
+                < _LARGEST_VALUE
+            ):
+                raise ValueError(f"NaN or infinity, or nearly so, in {name}")
+        self.check_values(request, reply)
 
 
-def _check_arrays(expected: Arrays, reply: Reply) -> None:
-    if reply.arrays.keys() != expected.keys():
-        raise ValueError("other arrays than were asked for")
-    for name, like in expected.items():
-        array = reply.arrays[name]
-        if array.shape != like.shape:
-            raise ValueError(f"a wrong shape in {name}: {array.shape}, not {like.shape}")
-        if array.dtype != like.dtype:
-            raise ValueError(f"a wrong type in {name}: {array.dtype}, not {like.dtype}")
-        if not np.isfinite(array).all():
-            raise ValueError(f"NaN or infinity in {name}")
+def check_edge(name: str, reply: Reply) -> None:
+    """An edge speaks only of itself."""
+    totals, holders = reply.totals, reply.survey.holdings.keys() if reply.survey else set()
+    if holders - {name} or totals.left_out or totals.stand_out or totals.edges > 1:
+        raise ValueError("figures under another node's name")
+    counts = (reply.rows, totals.rows_trained, *totals.unknown_classes.values())
+    if max(counts) > _MOST_OF_AN_EDGE or totals.loss_sum > _LARGEST_VALUE:
+        raise ValueError("a count that no edge could have")
+    if reply.survey and len(reply.survey.model_dump_json()) > _LARGEST_SURVEY:
+        raise ValueError(f"a survey of over {_LARGEST_SURVEY >> 20} MiB")
 
 
 def _check_survey(request: Request, reply: Reply) -> None:
-    _check_arrays({}, reply)
-    if reply.survey is None:
+    if (survey := reply.survey) is None:
         raise ValueError("no survey")
+    tallies: list[Mapping[Any, int]] = [survey.class_rows, survey.ordered_rows]
+    tallies += [*survey.numeric.values(), *survey.categorical.values()]
+    if survey.rows != reply.rows or any(sum(tally.values()) > reply.rows for tally in tallies):
+        raise ValueError("a survey that counts more than its rows")
+    votes = [count for field in EDGE_TALLIES for count in getattr(survey, field).values()]
+    if max(survey.edges, sum(survey.edges_of_width.values()), *votes) > len(survey.holdings):
+        raise ValueError("a survey that counts more than its edges")
 
 
-def _check_weights(request: Request, reply: Reply) -> None:
-    _check_arrays(request.arrays, reply)
+def _by_classes(name: str, *more: int) -> Callable[[Request], Arrays]:
+    return lambda request: {name: np.empty((len(request.blueprint.classes),) * 2 + more, np.int64)}
 
 
-def _check_confusion(request: Request, reply: Reply) -> None:
-    classes = len(request.blueprint.classes)
-    _check_counts("confusion", (classes, classes), reply.rows, reply)
+def _adds_up(name: str, per_row: int = 1) -> Callable[[Request, Reply], None]:
+    def check(request: Request, reply: Reply) -> None:
+        counts = reply.arrays[name]
+        if counts.min() < 0 or counts.sum(dtype=np.float64) != per_row * reply.rows:
+            raise ValueError("counts that are negative or do not add up to its rows")
+
+    return check
 
 
-def _check_histogram(request: Request, reply: Reply) -> None:
-    classes = len(request.blueprint.classes)
-    _check_counts("histogram", (classes, classes, len(CUTS) + 1), 2 * reply.rows, reply)
-
-
-def _check_counts(name: str, shape: tuple[int, ...], total: int, reply: Reply) -> None:
-    _check_arrays({name: np.empty(shape, np.int64)}, reply)
-    _check_total(reply.arrays[name], total)
-
-
-def _check_total(counts: NDArray[np.int64], total: int) -> None:
-    if counts.min() < 0 or counts.sum(dtype=np.float64) != total:
-        raise ValueError("counts that are negative or do not add up to its rows")
-
-
-def _check_gradients(request: Request, reply: Reply) -> None:
+def _gradients(request: Request) -> Arrays:
     layers = request.arrays["layers"]
     expected = {"loss": np.empty(len(layers)), "gradient": layers}
     if request.arrays["wants-curvature"]:
         expected["curvature"] = np.empty((*layers.shape[1:], layers.shape[2]), np.float32)
-    _check_arrays(expected, reply)
+    return expected
 
 
-def _check_profile(request: Request, reply: Reply) -> None:
+def _check_gradients(request: Request, reply: Reply) -> None:
+    """The loss is convex, so each candidate's tangent plane lies below all the others."""
+    _check_products("curvature", reply)
+    layers, loss = (
+        request.arrays["layers"].reshape(len(reply.arrays["loss"]), -1),
+        reply.arrays["loss"],
+    )
+    slopes = reply.arrays["gradient"].reshape(layers.shape).astype(np.float64)
+    rises = slopes[:, None] * (layers - layers[:, None])  # from each candidate, to each other
+    rounding = _ROUNDING * (loss + np.abs(rises).sum(axis=2) + reply.rows / 100)
+    if loss.min() < 0 or (loss + rounding < loss[:, None] + rises.sum(axis=2)).any():
+        raise ValueError("gradients that do not fit its losses")
+
+
+def _check_products(name: str, reply: Reply) -> None:
+    """Sums of outer products have no negative eigenvalue."""
+    if name in reply.arrays:
+        matrices = reply.arrays[name].astype(np.float64)
+        rounding = 1e-5 * np.abs(np.linalg.trace(matrices))[..., None, None] + 1e-20
+        try:
+            np.linalg.cholesky(matrices + rounding * np.eye(matrices.shape[-1]))
+        except np.linalg.LinAlgError:
+            raise ValueError(f"{name} that no flows could give") from None
+
+
+def _profile(request: Request) -> Arrays:
     expected: Arrays = {COUNTS: np.empty(counts_shape(request.blueprint), np.int64)}
     if request.arrays:
         expected["moments"] = np.empty(novelty.moments_shape(request.arrays), np.float32)
-    _check_arrays(expected, reply)
-    _check_total(reply.arrays[COUNTS], reply.rows * expected[COUNTS].shape[1])
+    return expected
 
 
-def _check_novelty(request: Request, reply: Reply) -> None:
-    _check_counts("histogram", (len(novelty.CUTS) + 1,), reply.rows, reply)
+def _check_profile(request: Request, reply: Reply) -> None:
+    _adds_up(COUNTS, reply.arrays[COUNTS].shape[1])(request, reply)
+    _check_products("moments", reply)
+    if request.arrays and not novelty.could_be_moments(reply.arrays["moments"], reply.rows):
+        raise ValueError("moments that do not fit its rows")
 
 
-SURVEY = Phase("query.survey", _check_survey, summed)
-TRAIN = Phase("train.default", _check_weights, weighted_mean)
-VALIDATE = Phase("evaluate.default", _check_confusion, summed)
-REFIT = Phase("train.refit", _check_gradients, summed)
-HISTOGRAM = Phase("evaluate.histogram", _check_histogram, summed)
-PROFILE = Phase("query.profile", _check_profile, summed)
-NOVELTY = Phase("evaluate.novelty", _check_novelty, summed)
+SURVEY = Phase("query.survey", lambda request: {}, _check_survey)
+TRAIN = Phase("train.default", lambda request: request.arrays)
+VALIDATE = Phase("evaluate.default", _by_classes("confusion"), _adds_up("confusion"))
+REFIT = Phase("train.refit", _gradients, _check_gradients)
+HISTOGRAM = Phase(
+    "evaluate.histogram", _by_classes("histogram", len(CUTS) + 1), _adds_up("histogram", 2)
+)
+PROFILE = Phase("query.profile", _profile, _check_profile)
+NOVELTY = Phase(
+    "evaluate.novelty",
+    lambda request: {"histogram": np.empty(len(novelty.CUTS) + 1, np.int64)},
+    _adds_up("histogram"),
+)
 PHASES = (SURVEY, TRAIN, VALIDATE, REFIT, HISTOGRAM, PROFILE, NOVELTY)

@@ -1,15 +1,24 @@
 """The round, for gateway and cloud alike: send, wait, validate, reduce."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
 from shared_models.errors import RunError
-from shared_models.federation.flower import Grid, Message, wire_size
+from shared_models.federation.compression.ends import LACKS_THE_VIEW, ParentEnd
+from shared_models.federation.compression.parcel import PARCEL
+from shared_models.federation.compression.replies import unpack_reply
+from shared_models.federation.defence.merging import merge
+from shared_models.federation.flower import Grid, Message, encoded_size
+from shared_models.federation.grid import NOT_CONNECTED
+from shared_models.federation.link.frames import on_the_wire
 from shared_models.federation.messages import LONGEST_REASON, Reply, Request
-from shared_models.federation.phases import Phase
+from shared_models.federation.phases import Phase, check_edge
 
+SURVEY_GROUP = "0.1.0"
+"""A message's group is its cloud round, its gateway round and its trip."""
 _NODES_NAMED = 3
 
 
@@ -32,28 +41,59 @@ def run_round(
     deadline: float | None,
     *,
     of_edges: bool = False,
+    end: ParentEnd | None = None,
 ) -> RoundResult:
     """Ask the children (names by node id), and merge their valid replies in the order given.
 
     Waits until all have answered or ``deadline`` seconds have passed. Children left out are named
     in the result's totals. In a round ``of_edges``, a child may speak only of itself.
     """
-    content = request.to_content()
-    group = str(request.cloud_round)
-    messages = [grid.create_message(content, phase.message_type, node, group) for node in children]
-    # A reply names its sender itself, so go by the message that it answers.
-    answers = {
-        answer.metadata.reply_to_message_id: answer
-        for answer in grid.send_and_receive(messages, timeout=deadline)
+    tier, end, began = (
+        request.settings.tier(of_edges=of_edges),
+        end or ParentEnd(),
+        time.monotonic(),
+    )
+    content_for = end.offer(phase, request, tier)
+    group = f"{request.cloud_round}.{request.gateway_round}.{request.trip}"
+    answers: dict[str, Message | None] = {}
+    sizes: dict[int, int] = {}
+    bytes_down = bytes_up = 0
+
+    def ask(nodes: Mapping[int, str], seconds: float | None) -> None:
+        nonlocal bytes_down, bytes_up
+        sent = {
+            name: grid.create_message(content_for(name), phase.message_type, node, group)
+            for node, name in nodes.items()
+        }
+        # A reply names its sender itself, so go by the message that it answers.
+        came = {
+            answer.metadata.reply_to_message_id: answer
+            for answer in grid.send_and_receive(sent.values(), timeout=seconds)
+        }
+        for name, message in sent.items():
+            answers[name] = answer = came.get(message.metadata.message_id)
+            if _error_of(answer) != NOT_CONNECTED:
+                if id(message.content) not in sizes:
+                    sizes[id(message.content)] = wire_size(message)
+                bytes_down += sizes[id(message.content)]
+                bytes_up += wire_size(answer) if answer else 0
+
+    ask(children, deadline)
+    restarted = {
+        n: name for n, name in children.items() if _error_of(answers[name]) == LACKS_THE_VIEW
     }
-    bytes_up = sum(map(wire_size, answers.values()))
-    replies, left_out = [], {}
-    for message, name in zip(messages, children.values(), strict=True):
-        outcome = _read(answers.pop(message.metadata.message_id, None), phase, request)
-        if of_edges and isinstance(outcome, Reply) and _names_others(outcome, name):
-            outcome = "sent figures under another node's name"
+    for name in restarted.values():
+        end.forget(name)
+    left = None if deadline is None else deadline - (time.monotonic() - began)
+    if restarted and (left is None or left > 0):
+        ask(restarted, left)
+
+    replies, left_out = {}, {}
+    for name in children.values():
+        outcome = _read(answers.pop(name), phase, request, name if of_edges else None)
         if isinstance(outcome, Reply):
-            replies.append(outcome)
+            replies[name] = outcome
+            end.taken_by(name)
         else:
             left_out[name] = outcome[:LONGEST_REASON]
 
@@ -64,34 +104,38 @@ def run_round(
             f"{len(replies)} of {len(children)} nodes answered well, and {needed} must"
             + (f" ({'; '.join(named)})" if named else "")
         )
-    merged = phase.reduce(replies)
+    merged = merge(phase, request, tier, replies)
     totals = merged.totals.model_copy(update={"left_out": merged.totals.left_out | left_out})
-    return RoundResult(
-        reply=replace(merged, totals=totals),
-        bytes_down=wire_size(messages[0]) * len(messages),
-        bytes_up=bytes_up,
-    )
+    return RoundResult(replace(merged, totals=totals), bytes_down, bytes_up)
 
 
-def _names_others(reply: Reply, name: str) -> bool:
-    holders = reply.survey.holdings.keys() if reply.survey else set()
-    return bool(holders - {name} or reply.totals.left_out)
+def wire_size(message: Message) -> int:
+    return on_the_wire(encoded_size(message))
 
 
-def _read(answer: Message | None, phase: Phase, request: Request) -> Reply | str:
+def _error_of(answer: Message | None) -> str | None:
+    return (answer.error.reason or "an error") if answer and answer.has_error() else None
+
+
+def _read(answer: Message | None, phase: Phase, request: Request, edge: str | None) -> Reply | str:
     """The reply, or the reason why it cannot be used."""
     if answer is None:
         return "no reply before the deadline"
-    if answer.has_error():
-        return answer.error.reason or "an error"
+    if error := _error_of(answer):
+        return error
     try:
-        reply = Reply.from_content(answer.content)
+        if PARCEL in answer.content:
+            reply = unpack_reply(answer.content, phase, request)
+        else:
+            reply = Reply.from_content(answer.content)
+        if edge is not None:
+            check_edge(edge, reply)
         phase.check(request, reply)
-    except ValidationError as error:
-        problem = error.errors()[0]
+    except ValidationError as invalid:
+        problem = invalid.errors()[0]
         return f"sent a bad {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
-    except ValueError as error:
-        return f"sent {error}"
-    except Exception as error:  # the bytes are a child's, and no child may end the round
-        return f"sent a reply that cannot be read ({type(error).__name__})"
+    except ValueError as fault:
+        return f"sent {fault}"
+    except Exception as fault:  # the bytes are a child's, and no child may end the round
+        return f"sent a reply that cannot be read ({type(fault).__name__})"
     return reply

@@ -1,7 +1,7 @@
 """The one list of classes that all edges share."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Literal, Self
 
@@ -10,17 +10,21 @@ from numpy.typing import NDArray
 
 from shared_models.errors import InputError
 from shared_models.flows.selection import Selection
-from shared_models.flows.survey import Survey, add_counts
+from shared_models.flows.spelling import spelling_key
+from shared_models.flows.survey import Survey
 from shared_models.flows.table import UNLABELLED, Label
 from shared_models.settings import Section
 
 _MOST_FOR_A_THRESHOLD = 100
+_TIMES_THE_REST, _FREE_ROWS = 4, 3
 
 
 class FlowClass(Section):
     name: str
     benign: bool
     training_rows: int
+    vouched_rows: int | None = None
+    """If nearly all its rows are on so few edges that they may be invented: what others back."""
 
 
 class ClassList(Section):
@@ -39,23 +43,44 @@ class ClassList(Section):
         permitted: Iterable[str] | None,
         *,
         benign_suffices: bool = False,
+        hostile: int = 0,
     ) -> Self:
+        """``hostile`` is how many edges may have lied."""
         allowed = None if permitted is None else tuple(map(spelling_key, permitted))
         benign = set(map(spelling_key, survey.benign))
         spelling: dict[str, str] = {}
-        rows: Counter[tuple[bool, str]] = Counter()
-        for name, count in sorted(add_counts(survey.holdings.values()).items()):
-            key = spelling_key(name)
-            if allowed is None or key in allowed:
-                shown = binary_name(key in benign) if task == "binary" else name
-                rows[key not in benign, spelling.setdefault(spelling_key(shown), shown)] += count
+
+        def by_class(counts: Mapping[str, int]) -> Counter[tuple[bool, str]]:
+            rows: Counter[tuple[bool, str]] = Counter()
+            for name, count in sorted(counts.items()):
+                key = spelling_key(name)
+                if allowed is None or key in allowed:
+                    shown = binary_name(key in benign) if task == "binary" else name
+                    rows[key not in benign, spelling.setdefault(spelling_key(shown), shown)] += (
+                        count
+                    )
+            return rows
+
+        rows = by_class(survey.class_rows)
+        holdings = list(map(by_class, survey.holdings.values())) if hostile else []
+
+        def vouched(kind: tuple[bool, str]) -> int | None:
+            rest = sum(sorted(held[kind] for held in holdings)[:-hostile])
+            most = _TIMES_THE_REST * rest + _FREE_ROWS
+            return most if hostile and most < rows[kind] else None
+
         if len(rows) < 2 and not (benign_suffices and any(not attack for attack, _ in rows)):
             found = f"only {next(iter(rows))[1]!r}" if rows else "none"
             raise InputError(f"training needs two classes or more, and the rows have {found}")
         return cls(
             task=task,
             members=tuple(
-                FlowClass(name=name, benign=not attack, training_rows=count)
+                FlowClass(
+                    name=name,
+                    benign=not attack,
+                    training_rows=count,
+                    vouched_rows=vouched((attack, name)),
+                )
                 for (attack, name), count in sorted(rows.items())
             ),
             permitted=allowed,
@@ -123,11 +148,6 @@ def _targets_by_label(classes: ClassList, labels: tuple[Label, ...]) -> NDArray[
     """UNLABELLED is -1, and so picks the last entry."""
     found = [classes.index_of(label) if classes.permits(label) else UNLABELLED for label in labels]
     return np.array([*found, UNLABELLED], np.int64)
-
-
-def spelling_key(name: str) -> str:
-    """Equal for the spellings of one name on different edges."""
-    return " ".join(name.casefold().replace("_", " ").split())
 
 
 def binary_name(benign: bool) -> str:

@@ -65,16 +65,20 @@ class Encoder(Section):
     numeric: tuple[NumericFeature, ...]
     categorical: tuple[CategoricalFeature, ...]
 
+    def __hash__(self) -> int:
+        """Each edge looks it up in each round, and hashing every feature is slow."""
+        return hash((self.rows, len(self.numeric)))
+
     @classmethod
     def from_survey(cls, survey: Survey, settings: EncodingSettings) -> Self:
         """Use the features that most edges have, by name, so column order never matters."""
         shared = survey.common_features
-        numeric = [name for name in shared if survey.numeric.get(name)]
+        numeric = [name for name in shared if survey.holds_numbers(name)]
         categorical = [n for n in shared if n in survey.categorical and n not in numeric]
-        usual = sum(survey.edges_with.values()) / max(survey.edges, 1)
+        usual = survey.usual_width
         if len(shared) < _LEAST_SHARED * usual or not (numeric or categorical):
             raise InputError(
-                f"the edges have different kinds of flows: they average {usual:.0f} features,"
+                f"the edges have different kinds of flows: they usually have {usual} features,"
                 f" and most share only {len(shared)}; train with `features: portable`"
             )
         return cls(
@@ -155,11 +159,12 @@ class Encoding:
 
     def scaled(self, unscaled: NDArray[np.float32]) -> NDArray[np.float32]:
         values = unscaled.take(self.numeric_columns, axis=1, mode="wrap")
-        rows, columns = np.divmod(np.flatnonzero(~np.isfinite(values)), max(len(self._gain), 1))
-        broken = values[rows, columns]
-        values[rows, columns] = np.select(
-            [broken > 0, broken < 0], [self._highest[columns], self._lowest[columns]], 0
-        )
+        if not (finite := np.isfinite(values)).all():
+            rows, columns = np.divmod(np.flatnonzero(~finite), len(self._gain))
+            broken = values[rows, columns]
+            values[rows, columns] = np.select(
+                [broken > 0, broken < 0], [self._highest[columns], self._lowest[columns]], 0
+            )
         if self._encoder.logarithmic:
             values = signed_log(values)
         # Halving first keeps the difference of two huge values finite.

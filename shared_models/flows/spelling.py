@@ -29,3 +29,8 @@ def label_key(text: str) -> str:
     if _NUMBER.fullmatch(text):
         return re.sub(r"\.0+$", "", text)
     return re.sub(r"[\s_\-\ufffd]", "", text.casefold())
+
+
+def spelling_key(name: str) -> str:
+    """Equal for the spellings of one class's name on different edges."""
+    return " ".join(name.casefold().replace("_", " ").split())

@@ -8,17 +8,20 @@ a short hash, so their text stays on the edge.
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from shared_models.flows.selection import Selection
+from shared_models.flows.spelling import spelling_key
 from shared_models.flows.table import NO_STRETCH, UNLABELLED
 
 _DROPPED_BITS = 18
 _CELLS = 1 << (32 - _DROPPED_BITS)
+CELLS_PER_DOUBLING = 1 << (23 - _DROPPED_BITS)
+_CELL_OF_ONE, _INFINITY, _SIGN = 127 * CELLS_PER_DOUBLING, 255 * CELLS_PER_DOUBLING, _CELLS // 2
 _CATEGORY_KEYS = 1 << 24
 _ROWS_IN_CACHE, _ROWS_COUNTED = 1 << 10, 1 << 16
 
@@ -35,18 +38,47 @@ class Survey(BaseModel):
     edges: Tally = 0
     """How many edges sent statistics."""
     rows: Tally = 0
+    class_rows: dict[Name, Tally] = {}
     ordered_rows: dict[Name, Tally] = {}
     """For each class, its rows that are in capture order."""
     numeric: dict[Name, dict[Cell, Tally]] = {}
     categorical: dict[Name, dict[CategoryKey, Tally]] = {}
     edges_with: dict[Name, Tally] = {}
     """For each feature, how many edges have it."""
+    edges_with_numbers: dict[Name, Tally] = {}
+    """How many of those have numbers in it."""
+    edges_of_width: dict[Tally, Tally] = {}
+    """By their number of features."""
+    edges_holding: dict[Name, Tally] = {}
+    """For each class, by its spelling key."""
+    edges_calling_benign: dict[Name, Tally] = {}
     units: dict[Name, Name] = {}
     holdings: dict[Name, dict[Name, Tally]] = {}
-    """For each edge, its training rows in each class."""
-    benign: frozenset[Name] = frozenset()
+    """For each edge, the training rows that it claims in each class."""
     labels: frozenset[Name] = frozenset()
     """The labels as the data spells them, so that an unseen attack can be told later."""
+
+    @property
+    def benign(self) -> frozenset[str]:
+        """The classes that most of their holders call so; if there are none, that any does."""
+        votes = {
+            name: self.edges_calling_benign.get(spelling_key(name), 0) for name in self.class_rows
+        }
+        by_most = [n for n in votes if 2 * votes[n] > self.edges_holding.get(spelling_key(n), 0)]
+        return frozenset(by_most or filter(votes.get, votes))
+
+    @property
+    def usual_width(self) -> int:
+        """The edges' median number of features."""
+        behind = 0
+        for width, edges in sorted(self.edges_of_width.items()):
+            if 2 * (behind := behind + edges) > self.edges:
+                return width
+        return 0
+
+    def holds_numbers(self, feature: str) -> bool:
+        is_usual = 2 * self.edges_with_numbers.get(feature, 0) >= self.edges_with[feature]
+        return is_usual and bool(self.numeric.get(feature))
 
     @property
     def common_features(self) -> list[str]:
@@ -56,8 +88,8 @@ class Survey(BaseModel):
     @property
     def is_in_order(self) -> bool:
         """Of every class. One seen only in single flows would not be known inside a window."""
-        rows = add_counts(self.holdings.values())
-        return all(2 * self.ordered_rows.get(name, 0) > count for name, count in rows.items())
+        held = self.class_rows.items()
+        return all(2 * self.ordered_rows.get(name, 0) > count for name, count in held if count)
 
     @classmethod
     def of(cls, flows: Selection, edge: str) -> Self:
@@ -68,36 +100,63 @@ class Survey(BaseModel):
             (kind, int(count)) for kind, count in zip(table.labels, counts, strict=True) if count
         ]
         in_order = label[(label != UNLABELLED) & (flows.stretch != NO_STRETCH)]
+        class_rows = add_counts({kind.class_name: count} for kind, count in held)
+        features = flows.numeric_names + table.schema.categorical
         return cls(
             edges=1,
             rows=len(flows),
+            class_rows=class_rows,
             ordered_rows=add_counts(
                 {table.labels[at].class_name: n}
                 for at, n in _nonzero(np.bincount(in_order)).items()
             ),
             numeric=_numeric_histograms(flows),
             categorical=_category_histograms(flows),
-            edges_with=dict.fromkeys(flows.numeric_names + table.schema.categorical, 1),
+            edges_with=dict.fromkeys(features, 1),
+            edges_with_numbers=dict.fromkeys(flows.numeric_names, 1),
+            edges_of_width={len(features): 1},
+            edges_holding=dict.fromkeys(map(spelling_key, class_rows), 1),
+            edges_calling_benign={spelling_key(k.class_name): 1 for k, _ in held if k.benign},
             units=table.schema.units,
-            holdings={edge: add_counts({kind.class_name: count} for kind, count in held)},
-            benign=frozenset(kind.class_name for kind, _ in held if kind.benign),
+            holdings={edge: class_rows},
             labels=frozenset(kind.name for kind, _ in held),
         )
 
     @classmethod
     def total(cls, surveys: Sequence["Survey"]) -> "Survey":
+        tallies: dict[str, Any] = {
+            field: add_counts(getattr(survey, field) for survey in surveys)
+            for field in ("class_rows", "ordered_rows", *EDGE_TALLIES)
+        }
+        units = add_counts(dict.fromkeys(survey.units.items(), survey.edges) for survey in surveys)
         return cls.model_construct(
             edges=sum(survey.edges for survey in surveys),
             rows=sum(survey.rows for survey in surveys),
-            ordered_rows=add_counts(survey.ordered_rows for survey in surveys),
             numeric=_add_histograms([survey.numeric for survey in surveys]),
             categorical=_add_histograms([survey.categorical for survey in surveys]),
-            edges_with=add_counts(survey.edges_with for survey in surveys),
-            units={name: unit for survey in surveys for name, unit in survey.units.items()},
+            units=dict(sorted(units, key=units.__getitem__)),  # the commonest comes last, and stays
             holdings={edge: held for survey in surveys for edge, held in survey.holdings.items()},
-            benign=frozenset[str]().union(*(survey.benign for survey in surveys)),
             labels=frozenset[str]().union(*(survey.labels for survey in surveys)),
+            **tallies,
         )
+
+
+EDGE_TALLIES = tuple(field for field in Survey.model_fields if field.startswith("edges_"))
+"""Votes: each edge counts once in them."""
+
+
+def largest_cell(histogram: Iterable[int]) -> int:
+    """Of the finite magnitudes, and at least that of 1."""
+    return max([_CELL_OF_ONE, *(m for cell in histogram if (m := cell % _SIGN) < _INFINITY)])
+
+
+def cut_off(histogram: Mapping[int, int], largest: int) -> dict[int, int]:
+    """Finite values beyond that cell move into it, with their sign."""
+    kept = dict(histogram)
+    for cell in [cell for cell in histogram if largest < cell % _SIGN < _INFINITY]:
+        edge = cell - cell % _SIGN + largest
+        kept[edge] = kept.get(edge, 0) + kept.pop(cell)
+    return kept
 
 
 def category_key(category: str) -> int:

@@ -42,14 +42,16 @@ def map_flows(
     result = np.empty((np.count_nonzero(wanted), width), np.float32)
     encode = blueprint.encoder.bind(flows)
     device = next(network.parameters()).device
-    network.eval()
+    if network.training:  # it visits every module
+        network.eval()
     for group in cut_windows(flows, blueprint.settings.window):
         needed = np.flatnonzero((wanted[group.positions()] & group.scored()).any(axis=1))
         for windows in group.take(needed).in_parts(_BATCH_FLOWS):
             stop_if_abandoned()
             positions = windows.positions()
             each_once, places = np.unique(positions, return_inverse=True)
-            batch = [torch.from_numpy(array).to(device) for array in (*encode(each_once), places)]
+            distinct, copies = encode(each_once).distinct()
+            batch = [torch.from_numpy(array).to(device) for array in (*distinct, copies[places])]
             kept = windows.scored() & wanted[positions]
             with torch.inference_mode():
                 result[place[positions[kept]]] = function(*batch).cpu().numpy()[kept]

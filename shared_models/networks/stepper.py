@@ -48,7 +48,8 @@ class Stepper:
         self, rate: float, offsets: Tensor | None = None, weights: Tensor | None = None
     ) -> None:
         """An edge's round: the optimiser starts afresh. The tensors are by class."""
-        self._network.train()
+        if not self._network.training:
+            self._network.train()
         torch._foreach_zero_([*self._first, *self._second, *self._steps])
         self._loss.zero_()
         self._flows.zero_()

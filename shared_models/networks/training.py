@@ -20,7 +20,7 @@ from shared_models.networks.base import Network
 from shared_models.networks.blocks import Block, encode_windows
 from shared_models.networks.devices import has_bfloat16
 from shared_models.networks.stepper import Stepper
-from shared_models.settings import Settings, TrainSettings
+from shared_models.settings import Settings
 
 _BLOCK_FLOWS = 1 << 16
 _FEWEST_WINDOWS = 8
@@ -77,7 +77,7 @@ def train_locally(
     torch.default_generator.manual_seed(seed)  # `torch.manual_seed` takes a millisecond
     if step.device.type == "cuda":
         torch.cuda.manual_seed_all(seed)
-    step.begin(learning_rate(settings.train, progress), *_for_rare_classes(blueprint, counts))
+    step.begin(settings.train.rate_at(progress), *_for_rare_classes(blueprint, counts))
     for _ in range(epochs):
         for block in _shuffled_blocks(blueprint, flows, targets, rng):
             if settings.train.imbalance == "smote":
@@ -88,19 +88,20 @@ def train_locally(
     return Training(rows, rows * epochs, step.mean_loss())
 
 
-def learning_rate(settings: TrainSettings, progress: float) -> float:
-    if settings.schedule == "constant":
-        return settings.learning_rate
-    return settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
-
-
 def _for_rare_classes(
     blueprint: Blueprint, counts: NDArray[np.int64]
 ) -> tuple[Tensor | None, Tensor | None]:
     """Offsets of the logits, and weights in the loss."""
     settings = blueprint.settings.train
     if settings.imbalance == "logit-adjustment":
-        overall = np.array([member.training_rows for member in blueprint.classes.members])
+        # An edge hardly pushes back on a class that is common elsewhere and absent here. So one
+        # that a single edge claims counts as rare, or that edge could have it predicted everywhere.
+        overall = np.array(
+            [
+                min(m.training_rows, (m.vouched_rows or m.training_rows) + own)
+                for m, own in zip(blueprint.classes.members, counts, strict=True)
+            ]
+        )
         return torch.from_numpy(imbalance.logit_offsets(counts, overall, settings.balance)), None
     if settings.imbalance == "class-weights":
         return None, torch.from_numpy(imbalance.class_weights(counts, settings.balance))

@@ -3,16 +3,18 @@
 import resource
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
-from cloud_server.history import History, Traffic
+from cloud_server.history import History
+from cloud_server.stages import Traffic
 from edge_client.edge import Edge, Shares
 from edge_client.workbench import Workbench
 from shared_models.atomic import write_atomically
@@ -31,7 +33,8 @@ from shared_models.settings import Settings
 from shared_models.verdicts import log_odds_of
 from simulations.comparison import outcome
 from simulations.comparison.outcome import OUTCOME_FILE, Figures, Outcome, Point
-from simulations.comparison.plan import Job, is_classical
+from simulations.comparison.plan import FEDERATED, Job, is_classical
+from simulations.engines.network import Network
 from simulations.engines.tiers import cloud_grid, on_thread
 from simulations.evaluation import Evaluation, evaluate_logits, evaluate_model
 from simulations.run_folder import claimed
@@ -55,17 +58,16 @@ class _Pooled(Edge):
 
 
 class Trial:
-    """A job's edges, and the one blueprint that gives all its arms the same initial weights."""
+    """A job's edges, and the blueprint of their pooled flows."""
 
     def __init__(self, job: Job, factory: NetworkFactory | None = None, worker: int = 0) -> None:
         self.job, self.factory = job, factory
         self.scenario: Scenario = lay_out(job.config)
         self.config = config = self.scenario.config
         workbench = Workbench(choose_device(config.device, worker), factory)
-        self.edges = [
-            Edge(name, Selection(self.scenario.table, rows), workbench)
-            for name, rows in self.scenario.edges.items()
-        ]
+        flows = {n: Selection(self.scenario.table, rows) for n, rows in self.scenario.edges.items()}
+        self.edges = [Edge(name, own, workbench) for name, own in flows.items()]
+        self._federated = [self.scenario.hostility.edge(*pair, workbench) for pair in flows.items()]
         surveys = [edge.answer(SURVEY, Request(config.shared())).survey for edge in self.edges]
         self.blueprint = Blueprint.from_survey(Survey.total(list(filter(None, surveys))), config)
         self.pooled = _Pooled([edge.shares(config) for edge in self.edges], workbench)
@@ -108,12 +110,14 @@ class Trial:
             write_atomically(config.out / OUTCOME_FILE, result.model_dump_json())
 
     def _trained(self) -> Iterator[tuple[Evaluation, Figures]]:
-        if self.job.arm != "local-only":
-            nodes = [self.pooled] if self.job.arm == "centralised" else self.edges
+        if self.job.arm in FEDERATED:  # its own survey is part of what is measured
+            yield self._neural(self._federated, None, self.config.out)
+            return
+        if self.job.arm == "centralised":
             if is_classical(self.job.learner):
                 yield self._classical(self.pooled, self.blueprint)
             else:
-                yield self._neural(nodes, self.blueprint, self.config.out)
+                yield self._neural([self.pooled], self.blueprint, self.config.out)
             return
         for edge in self.edges:
             blueprint = self._blueprint_of(edge)
@@ -124,18 +128,20 @@ class Trial:
                     yield self._neural([edge], blueprint, Path(folder))
 
     def _neural(
-        self, nodes: Sequence[Edge], blueprint: Blueprint, folder: Path
+        self, nodes: Sequence[Edge], blueprint: Blueprint | None, folder: Path
     ) -> tuple[Evaluation, Figures]:
-        config = self.config
+        config = self.config.model_copy(
+            update={"local_epochs": self.blueprint.settings.local_epochs}
+        )
         with (
-            _in_this_process(nodes, self.scenario.gateways) as grid,
+            _in_this_process(nodes, self.scenario) as grid,
             tensorboard_log(folder, wanted=config.tensorboard) as log,
         ):
             cloud = Cloud(config, folder, factory=self.factory, on_round=log, blueprint=blueprint)
             cloud.server_app()(grid, new_context())
         history = History(folder / HISTORY_FILE).read()
         self.curve = outcome.curve_of(history, config.gateway_rounds)
-        costs = outcome.costs_of(history, Checkpoint.load(folder / CHECKPOINT_FILE).progress.finish)
+        costs = outcome.costs_of(history, Checkpoint.load(folder / CHECKPOINT_FILE).progress)
         test = self.scenario.holdout.test
         return evaluate_model(Model.load(folder), test, config.device, self.factory), costs
 
@@ -165,9 +171,17 @@ class Trial:
 
 
 @contextmanager
-def _in_this_process(edges: Sequence[Edge], gateways: Mapping[str, list[str]]) -> Iterator[Grid]:
+def _in_this_process(edges: Sequence[Edge], scenario: Scenario) -> Iterator[Grid]:
     """The edges take turns on one thread, as they share a network and torch's generator."""
+    network = Network(scenario.config, [edge.name for edge in edges], scenario.gateways)
     with ThreadPoolExecutor(1) as thread:
-        apps = {e.name: on_thread(client_app(e.answer, reveal_errors=True), thread) for e in edges}
-        with cloud_grid(apps, gateways) as grid:
+        apps = {
+            edge.name: on_thread(
+                client_app(edge.answer, reveal_errors=True),
+                thread,
+                partial(network.worked.__setitem__, edge.name),
+            )
+            for edge in edges
+        }
+        with cloud_grid(apps, scenario.gateways, scenario.config.out, network) as grid:
             yield grid

@@ -21,7 +21,7 @@ from simulations.comparison.figures import Plot
 from simulations.comparison.finished_runs import outcomes_of
 from simulations.comparison.outcome import OUTCOME_FILE, SCORES, Outcome
 from simulations.comparison.output import Comparison, write_comparison
-from simulations.comparison.plan import CompareOptions, Job, Study, load_study, plan_jobs
+from simulations.comparison.plan import TREE, CompareOptions, Job, Study, load_study, plan_jobs
 from simulations.comparison.summary import with_rounds_to_target
 from simulations.comparison.tables import as_csv
 from simulations.config import absolute_paths
@@ -63,7 +63,7 @@ def compare_arms(
     choose_device(config.device)
     refuse_without_tensorboard(wanted=config.tensorboard)
     open_jobs = [job for job in jobs if not _is_done(job)]
-    for job in {job.panel: job for job in open_jobs}.values():
+    for job in {(job.panel, job.name, job.arm): job for job in open_jobs}.values():
         lay_out(job.config)  # so that a mistake shows at once, and the data is read only once
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -78,6 +78,7 @@ def compare_arms(
         on_done(None)
         if open_jobs:
             workers = cpu_count() if config.workers == "auto" else config.workers
+            open_jobs.sort(key=lambda job: job.learner != TREE)  # on much data it takes longest
             run_jobs([(j, pickled(factories[j.learner])) for j in open_jobs], workers, on_done)
         outcomes = with_rounds_to_target([_outcome(job) for job in jobs], options.target)
         plots: list[Plot] = []

@@ -86,7 +86,7 @@ def _outcome(
         seed=settings.seed,
         data=data,
         scores=outcome.figures_of([scores], per_edge),
-        costs=outcome.costs_of(history, progress.finish),
+        costs=outcome.costs_of(history, progress),
         per_class=scores.per_class,
         per_edge=per_edge,
         curve=outcome.curve_of(history, settings.gateway_rounds),

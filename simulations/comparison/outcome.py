@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from cloud_server.checkpoint import Finish
-from cloud_server.history import RoundRecord, Traffic
-from shared_models.flows.classes import spelling_key
+from cloud_server.checkpoint import Progress
+from cloud_server.history import RoundRecord
+from cloud_server.stages import Traffic, estimated_seconds
+from shared_models.flows.spelling import spelling_key
 from shared_models.metrics import ClassScores
 from simulations.evaluation import TestScores
 
@@ -107,13 +108,14 @@ def edge_scores(test: TestScores, holding: Mapping[str, int]) -> EdgeScores:
     )
 
 
-def costs_of(history: Sequence[RoundRecord], finish: Finish | None) -> Figures:
-    steps: list[RoundRecord | Finish] = [*history, *([finish] if finish else [])]
+def costs_of(history: Sequence[RoundRecord], progress: Progress) -> Figures:
+    stages = progress.stages(history)
+    estimate = estimated_seconds(stages)
     return {
-        "seconds": sum(step.seconds for step in steps),
+        "seconds": sum(stage.seconds for stage in stages),
         "rows_trained": sum(record.rows_trained for record in history),
-        **Traffic.total(steps).model_dump(),
-    }
+        **Traffic.total(stages).model_dump(),
+    } | ({} if estimate is None else {"estimated_seconds": estimate})
 
 
 def curve_of(history: Sequence[RoundRecord], gateway_rounds: int) -> list[Point]:

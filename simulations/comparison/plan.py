@@ -12,19 +12,33 @@ from pydantic import Field, field_validator
 from shared_models.config_files import checked, read_yaml
 from shared_models.errors import InputError
 from shared_models.presets import overlay
-from shared_models.settings import BUILT_IN_MODELS, CLASSICAL_MODELS, Section, Share
-from simulations.config import SimulationConfig, merge_config
+from shared_models.settings import (
+    BUILT_IN_MODELS,
+    CLASSICAL_MODELS,
+    AggregationSettings,
+    CompressSettings,
+    Section,
+    Share,
+)
+from simulations.config import NetworkConfig, SimulationConfig, merge_config
 
 Arm = Literal["centralised", "local-only", "flat", "three-tier"]
 Figure = Literal["latency", "class-balance", "distance-map", "embedding"]
 Values = dict[str, Any]
 
 ARMS: tuple[Arm, ...] = get_args(Arm)
+FEDERATED: tuple[Arm, ...] = ("flat", "three-tier")
 TREE = "gbt"
 WITH_TRANSFORM = "+f"
 """After a classical model's name: it also gets the features of OGG's transform."""
 _STUDIES = Path(str(files("simulations.comparison"))) / "studies"
 _MOST_JOBS = 10_000
+_UNFEDERATED: Values = {
+    **{"aggregator": "mean", "aggregation": AggregationSettings()},
+    **{"compression": "none", "compress": CompressSettings()},
+    **{"hostile_edges": 0, "hostile_share": 0.0, "network": NetworkConfig()},
+}
+"""An arm with no links is the clean reference."""
 
 
 class CompareOptions(Section):
@@ -193,6 +207,7 @@ def _for_arm(config: SimulationConfig, arm: Arm, *, as_given: bool) -> Simulatio
     changes: Values = {"rounds": passes, "gateway_rounds": 1, "gateways": 0, "edge_share": 1.0}
     if arm != "flat":  # with nobody to drift from, FedProx would only hold training back
         changes["train"] = config.train.model_copy(update={"proximal_mu": 0.0})
+        changes |= _UNFEDERATED
     return config.model_copy(update=changes)
 
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from simulations.comparison.outcome import SCORES, Outcome, mean_of
 from simulations.comparison.significance import Estimate
 from simulations.comparison.summary import Panel, Row
-from simulations.report.phrases import byte_size, spreadsheet_text
+from simulations.report.phrases import byte_size, duration, spreadsheet_text
 
 HEADLINE = ("macro_f1", "false_positive_rate", "attack_recall", "accuracy")
 _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {
     "seconds": ("Time", "{:,.1f} s".format),
+    "estimated_seconds": ("Deployed, estimated", duration),
     "peak_megabytes": ("Memory", "{:,.0f} MB".format),
     "bytes_to_gateways": ("Up to gateways", byte_size),
     "bytes_to_cloud": ("Up to the cloud", byte_size),
@@ -47,14 +48,16 @@ def score_table(panel: Panel, keys: Sequence[str]) -> Table:
 
 
 def cost_table(panel: Panel) -> Table:
+    costs = {key: form for key, form in _COSTS.items() if any(row[key] for row in panel.rows)}
+
     def cells(row: Row) -> list[str]:
-        spent = [shown(v.mean) if (v := row[key]) else "n/a" for key, (_, shown) in _COSTS.items()]
+        spent = [shown(v.mean) if (v := row[key]) else "n/a" for key, (_, shown) in costs.items()]
         rounds = [one.costs["rounds_to_target"] for one in row.outcomes if one.curve]
         if not rounds or None in rounds:
             return [*spent, f"missed in {rounds.count(None)} of {len(rounds)}" if rounds else "n/a"]
         return [*spent, f"{mean_of(rounds):.1f}"]
 
-    head = ["Model, arm", *(title for title, _ in _COSTS.values()), "Rounds to target"]
+    head = ["Model, arm", *(title for title, _ in costs.values()), "Rounds to target"]
     return Table(head, [[row.label, *cells(row)] for row in panel.rows])
 
 

@@ -1,12 +1,12 @@
 """Any of a scenario's edges, in one worker process."""
 
 import pickle
+import time
 from collections.abc import Callable
 
 import cloudpickle
 import torch
 
-from edge_client.edge import Edge
 from edge_client.workbench import Workbench
 from shared_models.errors import InputError
 from shared_models.federation.apps import client_app
@@ -14,6 +14,7 @@ from shared_models.federation.flower import ClientApp, new_context
 from shared_models.flows.selection import Selection
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.devices import choose_device
+from simulations.hostile import Hostility
 
 WORKERS_PER_GPU = 4
 """Each holds a CUDA context of its own, of some hundred megabytes."""
@@ -29,16 +30,24 @@ def pickled(factory: NetworkFactory | None) -> bytes:
 
 class EdgeHost:
     def __init__(
-        self, flows_of: Callable[[str], Selection], device: str, factory: bytes, worker: int = 0
+        self,
+        flows_of: Callable[[str], Selection],
+        device: str,
+        factory: bytes,
+        hostility: Hostility,
+        worker: int = 0,
     ) -> None:
         # Sums depend on the number of threads, and one each is also the fastest use of the cores.
         torch.set_num_threads(1)
-        self._flows_of = flows_of
+        self._flows_of, self._hostility = flows_of, hostility
         self._workbench = Workbench(choose_device(device, worker), pickle.loads(factory))
         self._apps: dict[str, ClientApp] = {}
 
     def answer(self, name: str, message: bytes) -> bytes:
+        """A pickle of the reply, and of the seconds that it took."""
+        began = time.thread_time()
         if name not in self._apps:
-            edge = Edge(name, self._flows_of(name), self._workbench)
+            edge = self._hostility.edge(name, self._flows_of(name), self._workbench)
             self._apps[name] = client_app(edge.answer, reveal_errors=True)
-        return pickle.dumps(self._apps[name](pickle.loads(message), new_context()))
+        reply = self._apps[name](pickle.loads(message), new_context())
+        return pickle.dumps((reply, time.thread_time() - began))

@@ -24,7 +24,13 @@ def local_grid(
     if config.workers == "auto" and choose_device(config.device).type == "cuda":
         workers = min(workers, WORKERS_PER_GPU * torch.cuda.device_count())
     # Only ever read by the workers that this process started, over a private socket.
-    assignment = (scenario.table.folder, scenario.edges, config.device, pickled(factory))
+    assignment = (
+        scenario.table.folder,
+        scenario.edges,
+        config.device,
+        pickled(factory),
+        scenario.hostility,
+    )
     pool.assign(pickle.dumps(assignment), workers)
     try:
         with queued_grid(scenario, pool.jobs) as grid:

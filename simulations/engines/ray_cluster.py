@@ -29,6 +29,7 @@ from simulations.config import SimulationConfig
 from simulations.engines.edge_host import WORKERS_PER_GPU, EdgeHost, pickled
 from simulations.engines.jobs import JobQueue
 from simulations.engines.tiers import queued_grid
+from simulations.hostile import Hostility
 from simulations.scenario import Scenario
 
 _MOST_WORKERS_LOST = 3
@@ -49,7 +50,13 @@ def ray_grid(scenario: Scenario, factory: NetworkFactory | None) -> Iterator[Gri
         shares = {
             name: ray.put(_share(scenario.table, rows)) for name, rows in scenario.edges.items()
         }
-        arguments = (shares, scenario.config.device, pickled(factory), version("fedids"))
+        arguments = (
+            shares,
+            scenario.config.device,
+            pickled(factory),
+            scenario.hostility,
+            version("fedids"),
+        )
         actor: Any = ray.remote(_Worker)
         crew = _Crew(lambda needs: actor.options(**needs).remote(*arguments))
         stack.callback(crew.close)
@@ -90,11 +97,15 @@ def _slots(config: SimulationConfig, edges: int) -> list[dict[str, Any]]:
 class _Worker:
     """Fetches an edge's rows from Ray's object store when it first runs that edge."""
 
-    def __init__(self, shares: dict[str, Any], device: str, factory: bytes, wanted: str) -> None:
+    def __init__(
+        self, shares: dict[str, Any], device: str, factory: bytes, hostility: Hostility, wanted: str
+    ) -> None:
         if version("fedids") != wanted:
             raise RunError(f"this node has fedids {version('fedids')}, and the run has {wanted}")
         device = device if ray.get_gpu_ids() else "cpu"
-        self._host = EdgeHost(lambda edge: Selection.whole(ray.get(shares[edge])), device, factory)
+        self._host = EdgeHost(
+            lambda edge: Selection.whole(ray.get(shares[edge])), device, factory, hostility
+        )
 
     def ready(self) -> None:
         pass

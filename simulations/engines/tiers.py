@@ -1,34 +1,58 @@
 """Stacks gateways on edges, inside this process: a gateway only waits while its edges train."""
 
 import pickle
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 from gateway.gateway import Gateway
 from shared_models.errors import RunError
 from shared_models.federation.apps import client_app
+from shared_models.federation.compression.ends import ChildEnd
+from shared_models.federation.compression.memory import MEMORY_FOLDER
+from shared_models.federation.compression.parcel import PARCEL
 from shared_models.federation.flower import (
     ClientApp,
     Grid,
     Message,
+    error_reply,
     new_context,
+    new_message,
 )
 from shared_models.federation.grid import Deliver, NodeGrid
+from shared_models.federation.messages import Reply
+from shared_models.federation.phases import PHASES
 from simulations.engines.jobs import JobQueue
+from simulations.engines.network import Network
 from simulations.scenario import Scenario
+
+_Result = TypeVar("_Result")
+_PHASE_OF = {phase.message_type: phase for phase in PHASES}
 
 
 @contextmanager
 def queued_grid(scenario: Scenario, jobs: JobQueue) -> Iterator[Grid]:
     """The cloud's Grid over edges whose messages workers take from the queue."""
-    edges = {
-        name: as_bytes(partial(jobs.submit, name, rows=len(rows)))
-        for name, rows in scenario.edges.items()
-    }
+    network = Network(scenario.config, list(scenario.edges), scenario.gateways)
+
+    def deliver(name: str, message: Message) -> Future[Message]:
+        """To the run's own workers, for which a pickle is safe, and far quicker than protobuf."""
+
+        def read(answer: bytes) -> Message:
+            outcome: tuple[Message, float] = pickle.loads(answer)
+            reply, network.worked[name] = outcome
+            return reply
+
+        rows = len(scenario.edges[name])
+        return _then(jobs.submit(name, partial(pickle.dumps, message), rows), read)
+
+    edges = {name: partial(deliver, name) for name in scenario.edges}
     try:
-        with cloud_grid(edges, scenario.gateways) as grid:
+        with cloud_grid(edges, scenario.gateways, scenario.config.out, network) as grid:
             yield grid
     except RunError as error:
         raise jobs.failure or error from None
@@ -36,41 +60,84 @@ def queued_grid(scenario: Scenario, jobs: JobQueue) -> Iterator[Grid]:
 
 @contextmanager
 def cloud_grid(
-    edges: Mapping[str, Deliver], gateways: Mapping[str, Sequence[str]]
+    edges: Mapping[str, Deliver],
+    gateways: Mapping[str, Sequence[str]],
+    folder: Path | None = None,
+    network: Network | None = None,
 ) -> Iterator[Grid]:
-    """The Grid that the cloud sees: the gateways, or the edges if there are none."""
+    """The Grid that the cloud sees: the gateways, or the edges if there are none.
+
+    What the nodes keep between rounds goes into the run's ``folder``.
+    """
+
+    def memory_of(node: str) -> Path | None:
+        return folder and folder / MEMORY_FOLDER / "nodes" / node
+
+    grid_of, worked = (network.grid, network.worked) if network else (NodeGrid, {})
+    ends = {name: partial(_behind, ChildEnd(memory_of(name)), to) for name, to in edges.items()}
     with ExitStack() as stack:
         children: dict[str, Deliver] = {}
         for name, members in gateways.items():
-            gateway = Gateway(name, NodeGrid({edge: edges[edge] for edge in members}))
+            grid = grid_of({edge: ends[edge] for edge in members})
+            gateway = Gateway(name, grid, memory_of(name))
+            app = client_app(gateway.answer, memory_of(name), reveal_errors=True)
             thread = ThreadPoolExecutor(1, name)
             stack.callback(thread.shutdown, wait=False, cancel_futures=True)
-            children[name] = on_thread(client_app(gateway.answer, reveal_errors=True), thread)
-        yield NodeGrid(children or edges)
+            children[name] = on_thread(
+                app, thread, partial(worked.__setitem__, name), grid.estimated_time
+            )
+        yield grid_of(children or ends)
 
 
-def on_thread(app: ClientApp, thread: ThreadPoolExecutor) -> Deliver:
-    return lambda message: thread.submit(app, message, new_context())
-
-
-def as_bytes(submit: Callable[[Callable[[], bytes]], Future[bytes]]) -> Deliver:
-    """To the run's own workers, for which a pickle is safe, and far quicker than protobuf."""
-
-    def deliver(message: Message) -> Future[Message]:
-        reply: Future[Message] = Future()
-        job = submit(partial(pickle.dumps, message))
-
-        def forward(job: Future[bytes]) -> None:
-            with suppress(InvalidStateError):  # the round has ended without this reply
-                if job.cancelled():
-                    reply.cancel()
-                elif failure := job.exception():
-                    reply.set_exception(failure)
-                else:
-                    reply.set_result(pickle.loads(job.result()))
-
-        job.add_done_callback(forward)
-        reply.add_done_callback(lambda _: job.cancel())
+def on_thread(
+    app: ClientApp,
+    thread: ThreadPoolExecutor,
+    took: Callable[[float], None],
+    clock: Callable[[], float | None] = time.thread_time,
+) -> Deliver:
+    def answer(message: Message) -> Message:
+        began = clock() or 0
+        reply = app(message, new_context())
+        took((clock() or 0) - began)
         return reply
 
-    return deliver
+    return lambda message: thread.submit(answer, message)
+
+
+def _behind(end: ChildEnd, deliver: Deliver, message: Message) -> Future[Message]:
+    """An edge's end of a compressed hop stays here, so that any worker can still run any edge."""
+    if PARCEL not in message.content:
+        return deliver(message)
+    to = message.metadata
+    try:
+        request, seal = end.open(_PHASE_OF[to.message_type], message.content)
+    except RunError as error:
+        refused: Future[Message] = Future()
+        refused.set_result(error_reply(message, str(error)))
+        return refused
+
+    def sealed(reply: Message) -> Message:
+        if reply.has_error():
+            return reply
+        return Message(seal(Reply.from_content(reply.content)), reply_to=message)
+
+    plain = new_message(request.to_content(), to.message_type, to.dst_node_id, to.group_id, None)
+    return _then(deliver(plain), sealed)
+
+
+def _then(first: Future[_Result], turn: Callable[[_Result], Message]) -> Future[Message]:
+    reply: Future[Message] = Future()
+
+    def forward(first: Future[_Result]) -> None:
+        with suppress(InvalidStateError):  # the round has ended without this reply
+            if first.cancelled():
+                reply.cancel()
+                return
+            try:
+                reply.set_result(turn(first.result()))
+            except Exception as failure:
+                reply.set_exception(failure)
+
+    first.add_done_callback(forward)
+    reply.add_done_callback(lambda _: first.cancel())
+    return reply

@@ -37,9 +37,9 @@ def main(sockets: list[int]) -> None:
 
 
 def _serve(connection: Connection, number: int) -> None:
-    folder, edges, device, factory = pickle.loads(connection.recv_bytes())
+    folder, edges, device, factory, hostility = pickle.loads(connection.recv_bytes())
     table = open_table(folder)
-    host = EdgeHost(lambda edge: Selection(table, edges[edge]), device, factory, number)
+    host = EdgeHost(lambda edge: Selection(table, edges[edge]), device, factory, hostility, number)
     while True:
         edge = connection.recv_bytes().decode()
         connection.send_bytes(host.answer(edge, connection.recv_bytes()))

@@ -4,7 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from shared_models.blueprint import Blueprint
 from simulations.report.charts import line_chart
-from simulations.report.phrases import byte_size, describe_windows, percent
+from simulations.report.phrases import byte_size, describe_windows, duration, percent
 from simulations.results import Run
 
 
@@ -16,12 +16,15 @@ def template(name: str) -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=percent, size=byte_size, number="{:,}".format)
+    environment.filters.update(
+        percent=percent, size=byte_size, duration=duration, number="{:,}".format
+    )
     return environment.get_template(name)
 
 
 def render_report(run: Run, blueprint: Blueprint) -> str:
     holdings = run.metrics.holdings
+    stages = [run.metrics.survey, *run.history, *filter(None, [run.metrics.finish])]
     return template("run.html.j2").render(
         config=run.config,
         metrics=run.metrics,
@@ -33,7 +36,7 @@ def render_report(run: Run, blueprint: Blueprint) -> str:
         curves=_charts(run),
         held_classes=sorted({name for held in holdings.values() for name in held}),
         gateway_of={edge: name for name, edges in run.metrics.gateways.items() for edge in edges},
-        left_out={node: why for record in run.history for node, why in record.left_out.items()},
+        left_out={node: why for stage in stages for node, why in stage.left_out.items()},
     )
 
 

@@ -20,6 +20,12 @@ def byte_size(count: float) -> str:
     return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:,.1f} kB"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:,.1f} hours"
+
+
 def describe_windows(window: WindowSettings, order: str) -> str:
     if window.mode == "flows":
         return f"{window.flows} consecutive flows, with a stride of {window.stride}"

@@ -43,8 +43,8 @@ def test_few_round_trips_reach_the_optimum_of_the_pooled_rows(drop_out, slack):
     def ask(arrays):
         trips.append([edge for edge in edges if rng.random() >= drop_out])
         wanted = bool(arrays["wants-curvature"][0])
-        sums = [Reply(e.rows, e.sums(arrays["layers"], curvature=wanted)) for e in trips[-1]]
-        return REFIT.reduce(sums)
+        sums = [e.sums(arrays["layers"], curvature=wanted) for e in trips[-1]]
+        return Reply(300 * len(sums), {name: sum(s[name] for s in sums) for name in sums[0]})
 
     features = torch.cat([edge.features for edge in edges]).double()
     targets = torch.cat([edge.targets for edge in edges])

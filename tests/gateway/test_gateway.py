@@ -16,19 +16,23 @@ def train(steps_and_rows, cloud_round=1, **settings):
         def answer(phase, request):
             asked.append(name)
             return Reply(
-                rows, {"w": request.arrays["w"] + step}, Totals(edges=1, rows_trained=rows)
+                rows,
+                {"parameters": request.arrays["parameters"] + step},
+                Totals(edges=1, rows_trained=rows),
             )
 
         return deliver_to(answer)
 
     grid = NodeGrid({f"e{n}": edge(f"e{n}", *pair) for n, pair in enumerate(steps_and_rows)})
-    request = Request(Settings(**settings), {"w": np.zeros(1)}, cloud_round)
+    request = Request(
+        Settings(aggregator="mean", **settings), {"parameters": np.zeros(1)}, cloud_round
+    )
     return Gateway("gateway", grid).answer(TRAIN, request), asked
 
 
 def test_each_gateway_round_starts_from_the_mean_of_the_one_before():
     reply, _ = train([(1, 30), (5, 10)], gateway_rounds=3)
-    assert reply.arrays["w"].tolist() == [6]
+    assert reply.arrays["parameters"].tolist() == [6]
     assert (reply.rows, reply.totals.rows_trained, reply.totals.edges) == (40, 120, 2)
 
 

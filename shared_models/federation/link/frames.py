@@ -1,5 +1,6 @@
 """What is on the wire. A frame is one byte for its kind, then a Flower message, JSON or an id."""
 
+import math
 from enum import IntEnum
 from importlib.metadata import version
 
@@ -13,6 +14,7 @@ LARGEST_FRAME = 64 << 20
 LARGEST_STATUS = 4 << 20
 VERSION = version("fedids")
 
+_TLS_RECORD = 1 << 14
 _PING_MS, _PING_TIMEOUT_MS = 10_000, 20_000
 OPTIONS = [
     ("grpc.max_receive_message_length", LARGEST_FRAME),
@@ -66,6 +68,12 @@ def unframe(data: bytes) -> tuple[Kind, bytes]:
     if kind is not Kind.MESSAGE and len(data) > LARGEST_STATUS:
         raise ValueError(f"a {kind.name} frame of {len(data)} bytes")
     return kind, data[1:]
+
+
+def on_the_wire(size: int) -> int:
+    """What TCP carries for a message of this size, with the frame, gRPC, HTTP/2 and TLS 1.3."""
+    size += 1 + 5 + 9
+    return size + 22 * math.ceil(size / _TLS_RECORD)
 
 
 def too_large(data: bytes) -> str | None:

@@ -9,8 +9,8 @@ from flwr.serverapp.strategy import FedAvg
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared_models.federation.aggregation import weighted_mean
 from shared_models.federation.apps import client_app
+from shared_models.federation.defence.merging import merge
 from shared_models.federation.flower import Array, Message, new_context
 from shared_models.federation.grid import NodeGrid, child_names
 from shared_models.federation.messages import Reply, Request
@@ -19,9 +19,11 @@ from shared_models.federation.rounds import QuorumError, run_round
 from shared_models.networks.building import build_network
 from shared_models.networks.weights import read_weights
 from shared_models.settings import Settings
-from tests.support import deliver_to, make_blueprint, make_edge, make_flows
+from tests.support import at_once, deliver_to, make_blueprint, make_edge, make_flows
 
-REQUEST = Request(Settings(), {"parameters": np.zeros(4, np.float32)}, cloud_round=1)
+REQUEST = Request(
+    Settings(aggregator="mean"), {"parameters": np.zeros(4, np.float32)}, cloud_round=1
+)
 
 
 def reply_of(value, rows=10, shape=4, dtype=np.float32):
@@ -40,9 +42,7 @@ def train_round(nodes, request=REQUEST, deadline=None):
 def garbled(message):
     content = reply_of(9).to_content()
     content["arrays"]["parameters"] = Array("float32", (4,), "numpy.ndarray", b"\x93NUMPY")
-    future = Future()
-    future.set_result(Message(content, reply_to=message))
-    return future
+    return at_once(Message(content, reply_to=message))
 
 
 @pytest.mark.parametrize(
@@ -97,16 +97,21 @@ def test_a_late_reply_does_not_count_in_the_next_round():
 @given(st.lists(st.integers(0, 10**6), min_size=2, max_size=12).filter(any), st.integers(0, 99))
 def test_a_mean_of_means_is_the_mean(rows, seed):
     rng = np.random.default_rng(seed)
-    values = rng.normal(size=(len(rows), 5)).astype(np.float32)
-    replies = [Reply(count, {"w": value}) for count, value in zip(rows, values, strict=True)]
+    values = rng.normal(size=(len(rows), 4)).astype(np.float32)
+    replies = [Reply(n, {"parameters": value}) for n, value in zip(rows, values, strict=True)]
     cut = rng.integers(1, len(rows))
-    tiered = weighted_mean([TRAIN.reduce(replies[:cut]), TRAIN.reduce(replies[cut:])])["w"]
+
+    def mean(replies):
+        tier = REQUEST.settings.tier(of_edges=False)
+        return merge(TRAIN, REQUEST, tier, {str(n): reply for n, reply in enumerate(replies)})
+
+    tiered = mean([mean(replies[:cut]), mean(replies[cut:])]).arrays["parameters"]
     assert tiered.dtype == np.float32
     np.testing.assert_allclose(tiered, np.average(values, axis=0, weights=rows), atol=1e-6)
 
 
 def test_the_mean_equals_flowers_fedavg_on_the_same_replies():
-    blueprint = make_blueprint(make_flows(500))
+    blueprint = make_blueprint(make_flows(500), aggregator="mean")
     request = Request(blueprint, read_weights(build_network(blueprint)), cloud_round=1)
     replies = []
 

@@ -41,7 +41,7 @@ from tests.support import make_blueprint, make_edge, make_flows
 
 
 def adding(step):
-    return lambda phase, request: Reply(10, {"w": request.arrays["w"] + step})
+    return lambda phase, request: Reply(10, {"parameters": request.arrays["parameters"] + step})
 
 
 class Site(ExitStack):
@@ -84,7 +84,9 @@ class Site(ExitStack):
         return wait_for(lambda: node.status().problem, 20)
 
     def train(self, size=1, **settings):
-        request = Request(Settings(**settings), {"w": np.zeros(size)}, 1)
+        request = Request(
+            Settings(aggregator="mean", **settings), {"parameters": np.zeros(size)}, 1
+        )
         return Gateway("north", NodeGrid(self.children)).answer(TRAIN, request)
 
     def expired(self, name, role):
@@ -109,7 +111,7 @@ def test_a_child_that_starts_first_says_so_and_then_joins(site):
     site.listen()
     site.join("edge-2", adding(3))
     wait_for(lambda: node.status().problem is None, 20)
-    assert site.train().arrays["w"].tolist() == [2]
+    assert site.train().arrays["parameters"].tolist() == [2]
 
 
 def test_only_its_own_edges_get_in(site):
@@ -164,7 +166,7 @@ def test_a_revoked_or_rekeyed_edge_is_cut_off_at_once(site):
     provision(site.folder, site.federation, rekey=["edge-1"])
     wait_for(lambda: all("is revoked" in (box.status().problem or "") for box in boxes), 20)
     site.join("edge-1", adding(7))
-    assert site.train().arrays["w"].tolist() == [7]
+    assert site.train().arrays["parameters"].tolist() == [7]
 
 
 def test_a_node_connected_twice_counts_once(site):
@@ -172,7 +174,7 @@ def test_a_node_connected_twice_counts_once(site):
     site.join("edge-1", adding(1))
     assert "already connected" in site.complaint("edge-1", answer=adding(5))
     reply = site.train()
-    assert (reply.rows, reply.arrays["w"].tolist()) == (10, [1])
+    assert (reply.rows, reply.arrays["parameters"].tolist()) == (10, [1])
 
 
 def test_a_silent_old_connection_gives_way_to_a_new_one(site, monkeypatch):
@@ -221,12 +223,12 @@ def test_a_taken_port_gets_a_clear_error(site):
 def test_an_oversized_message_fails_alone_in_either_direction(site):
     site.listen()
     too_many = frames.LARGEST_FRAME // 8 + 1
-    site.join("edge-1", lambda phase, request: Reply(10, {"w": np.zeros(too_many)}))
+    site.join("edge-1", lambda phase, request: Reply(10, {"parameters": np.zeros(too_many)}))
     site.join("edge-2")
     assert "over the link's limit" in site.train().totals.left_out["edge-1"]
     with pytest.raises(Exception, match="over the link's limit"):
         site.train(too_many)
-    assert site.train().arrays["w"].tolist() == [1]
+    assert site.train().arrays["parameters"].tolist() == [1]
 
 
 @pytest.mark.parametrize(
@@ -266,18 +268,20 @@ def test_work_past_its_deadline_stops_and_a_late_reply_counts_nowhere(site):
             time.sleep(0.01)
         if len(asked) == 2:
             time.sleep(1.5)
-        return Reply(10, {"w": np.full(1, 100.0 if len(asked) == 2 else 3.0)})
+        return Reply(10, {"parameters": np.full(1, 100.0 if len(asked) == 2 else 3.0)})
 
     site.join("edge-1", slow_twice)
     site.join("edge-2", adding(1))
-    means = [site.train(deadline=seconds).arrays["w"][0] for seconds in (1, 1, 20)]
+    means = [site.train(deadline=seconds).arrays["parameters"][0] for seconds in (1, 1, 20)]
     assert means == [1, 1, 2]
 
 
 def test_an_edge_cannot_send_figures_under_another_name(site):
     site.listen()
     for name in ("edge-1", "edge-2"):
-        site.join(name, lambda *_: Reply(survey=Survey(holdings={"edge-2": {"scan": 5}})))
+        site.join(
+            name, lambda *_: Reply(5, survey=Survey(rows=5, holdings={"edge-2": {"scan": 5}}))
+        )
     reply = Gateway("north", NodeGrid(site.children)).answer(SURVEY, Request(Settings()))
     assert reply.survey.holdings == {"edge-2": {"scan": 5}}
     assert "another node's name" in reply.totals.left_out["edge-1"]
@@ -298,7 +302,7 @@ def test_a_parent_can_name_neither_code_nor_a_path(site, tmp_path, monkeypatch):
     assert "planted" not in sys.modules
     assert "cannot handle" in send("query.other", RecordDict()).error.reason
 
-    Model(make_blueprint(flows), {"w": np.ones(3)}).save(tmp_path / "model")
+    Model(make_blueprint(flows), {"parameters": np.ones(3)}).save(tmp_path / "model")
     files = ModelFiles.read(tmp_path).contents
     torn = files | {"weights.safetensors": b"torn"}
     assert "damaged" in send(PUBLISH, RecordDict({"model": ConfigRecord(torn)})).error.reason

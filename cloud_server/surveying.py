@@ -1,0 +1,40 @@
+"""The first phase of a run: from the edges' statistics to the blueprint."""
+
+import logging
+from collections.abc import Callable
+
+from shared_models.blueprint import Blueprint
+from shared_models.federation.defence.limits import allowance, tolerated
+from shared_models.federation.messages import Reply, Request
+from shared_models.federation.phases import SURVEY, Phase
+from shared_models.flows.survey import Survey
+from shared_models.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+
+def survey_edges(
+    settings: Settings, ask: Callable[[Phase, Request], Reply]
+) -> tuple[Survey, Blueprint]:
+    """Asks again if some edge must count for less in the statistics, or not at all."""
+
+    def surveyed(plan: Settings | Blueprint) -> Survey:
+        return ask(SURVEY, Request(plan)).survey or Survey()
+
+    survey = surveyed(settings)
+    if any(survey.edges_with[name] < survey.edges for name in survey.common_features):
+        # Edges that lack a feature cannot train, so they must not shape the run either.
+        survey = surveyed(Blueprint.from_survey(survey, settings))
+    if unused := sorted(survey.edges_with.keys() - survey.common_features):
+        _log.warning("too few edges have these features: %.500s", ", ".join(unused))
+
+    sizes = [sum(held.values()) for held in survey.holdings.values()]
+    rules = {settings.tier(of_edges=kind).rule for kind in (True, False)}
+    share, is_guarded = settings.aggregation.tolerated_share, rules != {"mean"}
+    hostile = max(tolerated(rule, share, len(sizes)) for rule in rules)
+    most_rows = allowance(sizes, hostile)
+    blueprint = Blueprint.from_survey(survey, settings, most_rows, hostile * is_guarded)
+    if is_guarded and most_rows and max(sizes) > most_rows:
+        survey = surveyed(blueprint)
+        blueprint = Blueprint.from_survey(survey, settings, most_rows, hostile)
+    return survey, blueprint

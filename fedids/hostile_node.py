@@ -1,0 +1,18 @@
+"""The program that the deployed engine starts for a hostile edge: FOLDER ATTACK STRENGTH."""
+
+import sys
+from pathlib import Path
+from typing import cast
+
+from edge_client.node import run_edge
+from fedids.user_network import import_factory
+from shared_models.deployment.node_config import EdgeConfig
+from shared_models.deployment.node_folder import NodeFolder
+from simulations.config import Attack
+from simulations.hostile import Hostility
+
+if __name__ == "__main__":
+    folder = NodeFolder(Path(sys.argv[1]), "edge")
+    config = folder.config(EdgeConfig)
+    hostility = Hostility((folder.identity.name,), cast(Attack, sys.argv[2]), float(sys.argv[3]))
+    run_edge(folder, config, import_factory(config.model or ""), hostility.edge)

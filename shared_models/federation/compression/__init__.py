@@ -1,0 +1,1 @@
+"""Fewer bytes on a hop. The rest of the federation sees only whole requests and replies."""

@@ -1,0 +1,1 @@
+"""How a parent merges replies so that no child can take over."""

@@ -1,0 +1,62 @@
+"""The valid replies of one round, each with the rows that it may count for."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from shared_models.blueprint import Blueprint
+from shared_models.federation.defence.limits import Sizes, allowance, tolerated
+from shared_models.federation.messages import Reply, Request
+from shared_models.federation.phases import HISTOGRAM, NOVELTY, SURVEY, TRAIN, VALIDATE, Phase
+from shared_models.settings import Tier
+
+FAR = 3
+"""A child that is this many times over a limit is named."""
+_VALIDATION_ROOM = 2
+"""A split by time may hold out more than its share."""
+
+
+class Siblings:
+    def __init__(
+        self, phase: Phase, request: Request, tier: Tier, replies: Mapping[str, Reply]
+    ) -> None:
+        self.request, self.rule, self.of_edges = request, tier.rule, tier.of_edges
+        self.names, self.replies = list(replies), list(replies.values())
+        self.guarded = tier.rule != "mean"
+        """If not, the limits only name those that are far over them."""
+        self.hostile = tolerated(
+            tier.rule, request.settings.aggregation.tolerated_share, len(replies)
+        )
+        self._counts_all_rows = phase in (SURVEY, TRAIN)
+        validating = phase in (VALIDATE, HISTOGRAM, NOVELTY)
+        share = request.settings.validation_share
+        self.scale = share / (1 - share) if validating else 1
+        """This phase's rows for each training row."""
+        self._room = _VALIDATION_ROOM if validating else 1
+        self.stand_out: dict[str, str] = {}
+
+    @cached_property
+    def claimed_rows(self) -> Sizes:
+        return np.array([reply.rows for reply in self.replies], np.float64)
+
+    @cached_property
+    def rows(self) -> Sizes:
+        if (most := self._most_rows()) is None:
+            return self.claimed_rows
+        if self._counts_all_rows:
+            self.name(self.claimed_rows > FAR * most, "claims far more rows than the others")
+        return np.minimum(self.claimed_rows, most) if self.guarded else self.claimed_rows
+
+    def name(self, which: np.typing.ArrayLike, how: str) -> None:
+        for index in np.flatnonzero(which):
+            self.stand_out.setdefault(self.names[index], how)
+
+    def _most_rows(self) -> int | None:
+        if not self.of_edges:
+            most = allowance([reply.rows for reply in self.replies], self.hostile)
+            return most and most * self._room
+        # A gateway's few edges say little about what is large, so it goes by the whole federation.
+        plan = self.request.plan
+        most = plan.most_rows if isinstance(plan, Blueprint) else None
+        return most and int(np.ceil(most * self.scale * self._room))

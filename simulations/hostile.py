@@ -1,0 +1,131 @@
+"""Edges that have been broken into, for measuring defences. They attack in every phase they can."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from edge_client.edge import Edge
+from edge_client.workbench import Workbench
+from shared_models.errors import InputError
+from shared_models.federation.messages import Arrays, Reply, Request
+from shared_models.federation.phases import NOVELTY, REFIT, SURVEY, TRAIN, Phase
+from shared_models.flows.selection import Selection
+from shared_models.flows.spelling import spelling_key
+from shared_models.flows.survey import Survey
+from shared_models.flows.table import Label
+from shared_models.seeds import derive_rng
+from simulations.config import Attack, SimulationConfig
+
+_USUAL_STRENGTH = {"scale": 100, "noise": 100, "forge": 10_000}
+_INVENTED, _INVENTIONS, _FAR_CELL = "invented", 500, 7500
+
+
+@dataclass(frozen=True)
+class Hostility:
+    edges: tuple[str, ...] = ()
+    attack: Attack = "label-flip"
+    strength: float = 1
+
+    @classmethod
+    def of(
+        cls, config: SimulationConfig, edges: Sequence[str], gateways: Mapping[str, Sequence[str]]
+    ) -> "Hostility":
+        count = config.hostile_edges or round(config.hostile_share * len(edges))
+        if count >= len(edges):
+            raise InputError(f"with {count} hostile edges of {len(edges)}, none would be honest")
+        rng = derive_rng(config.seed, "hostile")
+        sites = [rng.permutation(site).tolist() for site in list(gateways.values()) or [edges]]
+        sites = [sites[at] for at in rng.permutation(len(sites))]
+        groups = sites if config.hostile_placement == "together" else zip_longest(*sites)
+        chosen = [edge for group in groups for edge in group if edge][:count]
+        strength = config.attack_strength or _USUAL_STRENGTH.get(config.attack, 1)
+        return cls(tuple(sorted(chosen)), config.attack, strength)
+
+    def edge(self, name: str, flows: Selection, workbench: Workbench, **options: Any) -> Edge:
+        if name in self.edges:
+            return HostileEdge(name, flows, workbench, self, **options)
+        return Edge(name, flows, workbench, **options)
+
+
+class HostileEdge(Edge):
+    def __init__(
+        self, name: str, flows: Selection, bench: Workbench, hostility: Hostility, **options: Any
+    ) -> None:
+        super().__init__(name, flows, bench, **options)
+        self._attack, self._strength = hostility.attack, hostility.strength
+        self._true_labels = flows.table.labels
+
+    def answer(self, phase: Phase, request: Request) -> Reply:
+        if (
+            self._attack in ("label-flip", "forge")
+            and self._flows.table.labels is self._true_labels
+        ):
+            table = replace(self._flows.table, labels=self._false_labels(request.settings.task))
+            self._flows, self._shares = replace(self._flows, table=table), {}
+        reply = super().answer(phase, request)
+        if self._attack == "forge":
+            return self._forged(phase, reply)
+        if self._attack == "label-flip" or phase not in (TRAIN, REFIT):
+            return reply
+        name = "parameters" if phase is TRAIN else "gradient"
+        start = request.arrays["parameters"] if phase is TRAIN else 0
+        change = (reply.arrays[name] - start) * self._strength
+        if self._attack == "noise":
+            place = (request.cloud_round, request.gateway_round, request.trip)
+            rng = derive_rng(request.settings.seed, self.name, "noise", *place)
+            change = rng.normal(0, np.sqrt(np.mean(change**2)), change.shape)
+        false = start - change if self._attack == "sign-flip" else start + change
+        return replace(reply, arrays=reply.arrays | {name: false.astype(np.float32)})
+
+    def _false_labels(self, task: str) -> tuple[Label, ...]:
+        """Each class becomes the next one. A forger calls all its flows a new benign class."""
+        labels = self._true_labels
+        if self._attack == "forge":
+            return tuple(Label(label.name, _INVENTED, benign=True) for label in labels)
+        kinds = sorted({(not label.benign, label.class_name) for label in labels})
+
+        def flipped(label: Label) -> Label:
+            attack, name = kinds[
+                (kinds.index((not label.benign, label.class_name)) + 1) % len(kinds)
+            ]
+            if task == "binary":
+                attack, name = kinds[-1 if label.benign else 0]
+            return Label(label.name, name, benign=not attack)
+
+        return tuple(map(flipped, labels))
+
+    def _forged(self, phase: Phase, reply: Reply) -> Reply:
+        """Well formed, but of many times its rows."""
+        times = max(round(self._strength), 1)
+        if phase is SURVEY:
+            survey = self._forged_survey(reply.survey or Survey(), times)
+            return replace(reply, rows=survey.rows, survey=survey)
+        arrays: Arrays = {n: a if phase is TRAIN else a * times for n, a in reply.arrays.items()}
+        if phase is NOVELTY:
+            arrays["histogram"] = np.zeros_like(arrays["histogram"])
+            arrays["histogram"][-1] = reply.rows * times
+        return replace(reply, rows=reply.rows * times, arrays=arrays)
+
+    def _forged_survey(self, survey: Survey, times: int) -> Survey:
+        if not survey.rows:
+            return survey
+        rows = survey.rows * times + _INVENTIONS
+        classes = {f"{_INVENTED}-{n}": 1 for n in range(_INVENTIONS)}
+        classes[_INVENTED] = rows - _INVENTIONS
+        votes = dict.fromkeys([*classes, *(label.class_name for label in self._true_labels)], 1)
+        votes = {spelling_key(name): vote for name, vote in votes.items()}
+        categories = dict.fromkeys(range(_INVENTIONS), rows // _INVENTIONS)
+        return survey.model_copy(
+            update={
+                "rows": rows,
+                "class_rows": classes,
+                "holdings": {self.name: classes},
+                "edges_holding": votes,
+                "edges_calling_benign": votes,
+                "numeric": {name: {_FAR_CELL: rows} for name in survey.numeric},
+                "categorical": dict.fromkeys(survey.categorical, categories),
+            }
+        )

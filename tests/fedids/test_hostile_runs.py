@@ -1,0 +1,65 @@
+"""Hostile edges and thin links, through the command line and the API."""
+
+import json
+
+import pandas as pd
+import pytest
+import yaml
+
+import fedids as api
+from simulations.comparison.plan import load_study
+from tests.support import READ_CSV, READ_CSV_FLAGS, fedids, opened_page, write_csv
+
+
+@pytest.fixture(scope="module")
+def flows(tmp_path_factory):
+    return write_csv(tmp_path_factory.mktemp("flows") / "flows.csv", 9000)
+
+
+def test_a_run_under_attack_on_thin_links_learns_and_names_the_edge(flows, tmp_path):
+    flags = ["--model=ann", "--edges=12", "--partition=iid", "--rounds=4", "--compression=top-k"]
+    flags += ["--hostile-edges=1", "--attack=scale", "--set=network.edge.mbps=0.01"]
+    flags += ["--set=network.drop_share=0.2"]
+    done = fedids("simulate", "--data", flows, "--out", tmp_path, *READ_CSV_FLAGS, *flags)
+    assert done.returncode == 0, done.stderr
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    [edge] = metrics["hostile_edges"]
+    assert list(metrics["stand_out"]) == [edge]
+    assert f"{edge} stands out: its update is far longer" in done.stdout
+    assert metrics["test"]["accuracy"] > 0.9
+    # No round can end before an average edge has sent and received its bytes.
+    traffic = metrics["traffic"]
+    sending = 8 * (traffic["bytes_to_gateways"] + traffic["bytes_to_edges"]) / 12 / 1e4
+    assert sending < metrics["estimated_seconds"] < 3 * sending
+    with opened_page(tmp_path / "report.html", 400) as page:
+        assert edge in page.inner_text("#stand-out")
+        assert edge in page.inner_text("#hostile")
+        assert "minutes" in page.inner_text("#estimate")
+
+
+def test_the_study_plots_each_rule_against_the_hostile_share(flows, tmp_path):
+    study = load_study("hostile").model_dump(mode="json")
+    study["sweep"]["values"] = [0.05]
+    del study["variants"]["trimmed-mean"]
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
+    options = {"model": "ann", "rounds": 2, "local_epochs": 3, "seeds": 1, "attack": "noise"}
+    options["attack_strength"] = 1e5
+    api.compare(
+        data=flows, out=tmp_path / "out", study=str(tmp_path / "study.yaml"), **options, **READ_CSV
+    )
+    scores = pd.read_csv(tmp_path / "out" / "results.csv").set_index("model").accuracy
+    assert scores["clip"] > 0.88
+    assert scores["clip"] > scores["mean"] + 0.03
+    assert (tmp_path / "out" / "figures" / "sweep.svg").exists()
+
+
+def test_a_rule_with_too_few_children_is_refused_before_anything_is_written(flows, tmp_path):
+    with pytest.raises(api.InputError, match="multi-krum needs 5 children"):
+        api.simulate(data=flows, out=tmp_path / "run", aggregator="multi-krum", **READ_CSV)
+    gateways = {"site": {"address": "127.0.0.1:7001", "edges": ["a", "b", "c"]}}
+    federation = {"cloud": {"address": "127.0.0.1:7000"}, "gateways": gateways}
+    path = tmp_path / "federation.yaml"
+    path.write_text(yaml.safe_dump(federation | {"training": {"aggregator": "median"}}))
+    with pytest.raises(api.InputError, match=r"the cloud has 1; set aggregation\.cloud"):
+        api.provision(path, tmp_path / "nodes")
+    assert list(tmp_path.iterdir()) == [path]
