@@ -74,7 +74,7 @@ class Runs:
 
     def panel(self, key, settings, **options):
         paths = {k: self.data / v for k, v in settings.items() if k in ("data", "test")}
-        options = {"seeds": self.seeds} | settings | paths | options
+        options = {"seeds": self.seeds, "aggregator": "mean"} | settings | paths | options
         print(key, flush=True)
         return fedids.compare(out=self.out / key, resume=True, progress=True, **options).panels[0]
 
