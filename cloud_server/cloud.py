@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from cloud_server.checkpoint import Checkpoint, Progress
 from cloud_server.finishing import finish
 from cloud_server.history import History, RoundRecord, ValidationScores
@@ -18,13 +20,13 @@ from shared_models.blueprint import Blueprint
 from shared_models.federation.compression.ends import ParentEnd
 from shared_models.federation.compression.memory import MEMORY_FOLDER
 from shared_models.federation.flower import Context, Grid, ServerApp
-from shared_models.federation.grid import NodeGrid, child_names
+from shared_models.federation.grid import NOT_CONNECTED, NodeGrid, child_names
 from shared_models.federation.messages import Request, Totals
-from shared_models.federation.phases import TRAIN, VALIDATE, Phase
+from shared_models.federation.phases import SURVEY, TRAIN, VALIDATE, Phase
 from shared_models.federation.rounds import RoundResult, run_round
 from shared_models.flows.survey import Survey
 from shared_models.metrics import Scores
-from shared_models.model_folder import CARD_FILE, Model
+from shared_models.model_folder import CARD_FILE, MODEL_FOLDER, Model
 from shared_models.networks.base import Network, NetworkFactory
 from shared_models.networks.building import build_network, pretraining_rounds
 from shared_models.networks.export import ExportError, export_onnx
@@ -33,7 +35,6 @@ from shared_models.settings import BUILT_IN_MODELS, FREE_ON_RESUMING, Settings
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 HISTORY_FILE = "history.jsonl"
-MODEL_FOLDER = "model"
 _GATEWAY_FACTOR, _GATEWAY_SECONDS = 1.2, 2.0
 """A gateway gets this much longer than its edges, to merge their replies and send its own."""
 
@@ -69,7 +70,9 @@ class Cloud:
 
         @app.main()
         def main(grid: Grid, context: Context) -> None:
-            self._run(grid)
+            # More threads would spin on the edges' cores, and change the sums.
+            with threadpool_limits(1, "blas"):
+                self._run(grid)
 
         return app
 
@@ -179,8 +182,12 @@ class Cloud:
             deadline *= _GATEWAY_FACTOR * (self._settings.gateway_rounds if phase is TRAIN else 1)
             deadline += _GATEWAY_SECONDS
         result = run_round(grid, child_names(grid), phase, request, deadline, end=self._end)
+        stage = "the survey" if phase is SURVEY else f"round {request.cloud_round}"
+        stage = "after the rounds" if request.trip else stage
+        is_simulated = isinstance(grid, NodeGrid) and grid.estimated_time() is not None
         for node, reason in result.reply.totals.left_out.items():
-            if self._left_out.get(node) != reason:
-                _log.warning("round %d: left out %s: %s", request.cloud_round, node, reason)
+            was_asked_for = is_simulated and NOT_CONNECTED in reason
+            if self._left_out.get(node) != reason and not was_asked_for:
+                _log.warning("%s: left out %s: %s", stage, node, reason)
         self._left_out |= result.reply.totals.left_out
         return result

@@ -12,6 +12,7 @@ from shared_models.deployment.node_config import USUAL_DEADLINE
 from shared_models.errors import InputError
 from shared_models.federation.defence.limits import refuse_unfit_rules
 from shared_models.federation.flower import Context, Grid, ServerApp
+from shared_models.model_folder import MODEL_FOLDER
 from shared_models.presets import overlay
 from shared_models.settings import Settings
 
@@ -37,7 +38,7 @@ def main(grid: Grid, context: Context) -> None:
     _wait_for_nodes(grid, int(given["nodes"]))
     run = current_run(out, settings)
     Cloud(settings, run, on_round=_tell).server_app()(grid, context)
-    _log.info("the model is in %s", run / "model")
+    _log.info("the model is in %s", run / MODEL_FOLDER)
 
 
 def _wait_for_nodes(grid: Grid, wanted: int) -> None:

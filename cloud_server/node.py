@@ -192,7 +192,7 @@ class CloudNode:
         self._family.stand_out = standing_out(progress.stages(History(run / HISTORY_FILE).read()))
 
     def _round_done(self, run: Path, record: RoundRecord) -> None:
-        if record.stand_out or self._family.stand_out or record.round == 1:
+        if standing_out([record]) or self._family.stand_out or record.round == 1:
             self._mark_nodes(run)
         node, self._pause = self._node, 1
         node.problem("run", None)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import Phase
-from shared_models.federation.rounds import RoundResult
+from shared_models.federation.rounds import SENT, RoundResult
 
 
 class Traffic(BaseModel):
@@ -72,7 +72,8 @@ def standing_out(stages: Sequence[Stage]) -> dict[str, str]:
     """Each node that stood out, the most often first, with its commonest way of doing so."""
     ways: dict[str, Counter[str]] = {}
     for stage in stages:
-        for node, how in stage.stand_out.items():
+        refused = {node: why for node, why in stage.left_out.items() if why.startswith(SENT)}
+        for node, how in (refused | stage.stand_out).items():
             ways.setdefault(node, Counter())[how] += 1
     return {
         node: f"{seen.most_common(1)[0][0]} (in {seen.total()} of {len(stages)} stages)"

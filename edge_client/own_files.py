@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from edge_client.edge import Edge
 from edge_client.recent import RecentFlows
@@ -56,6 +57,7 @@ class FileEdge:
             )
         RuleBook.read(options.rules)  # a mistake in it should show now, not with the first flow
         torch.set_num_threads(options.threads)
+        threadpool_limits(options.threads, "blas")
         self._name, self._options, self._recent = name, options, recent
         self._make_edge = make_edge
         self._workbench = Workbench(choose_device(options.device), factory)

@@ -111,9 +111,9 @@ def rollback(folder: PathLike) -> str:
     from shared_models.deployment.model_store import ModelStore
     from shared_models.model_site import ModelSite
 
-    if (node := ModelSite(Path(folder).expanduser()).node) is None:
+    if (state := ModelSite(Path(folder).expanduser()).state) is None:
         raise InputError(f"{folder} has no node.yaml, and only a node keeps its previous model")
-    return ModelStore(node / "state").roll_back()
+    return ModelStore(state).roll_back()
 
 
 def _refuse_training_options(reading: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ from shared_models.errors import InputError
 from shared_models.presets import overlay
 from simulations.config import SimulationConfig, merge_config
 from simulations.engines.pool import WorkerPool
+from simulations.idle_settings import refuse_idle_settings
 from simulations.run_folder import refuse_if_taken, stored_config
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def config_for(
         if key not in values and key not in from_file:
             raise InputError(f"--{key} is required")
     config = merge_config(from_file, given)
+    refuse_idle_settings(given, [config])
     refuse_if_taken(config, resume=resume)
     return config
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
+from threadpoolctl import threadpool_limits
+
 from gateway.gateway import Gateway
 from shared_models.blueprint import Blueprint
 from shared_models.deployment.node_config import GatewayConfig
@@ -57,5 +59,5 @@ def run_gateway(folder: NodeFolder, door: Door | None = None) -> None:
     app = client_app(answer, memory)
     accept_models(app, pass_on)
     edges = door(admission) if door else listening(config.listen, credentials, admission)
-    with node.running(config.metrics), edges:
+    with node.running(config.metrics), threadpool_limits(1, "blas"), edges:
         Uplink(node, config.parent, config.features, on_loss=forget_run).serve(app)

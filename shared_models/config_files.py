@@ -107,6 +107,10 @@ def _explain(form: type[BaseModel], error: ValidationError) -> str:
         near = [name for name in known if name.rpartition(".")[2] == last]
         section = key.removesuffix(last)
         beside = [n.removeprefix(section) for n in known if section and n.startswith(section)]
+        if section:  # a misspelling in its section is likelier than a key of another
+            near = [
+                section + n for n in difflib.get_close_matches(last.lower(), beside, 1, 0.8)
+            ] or near
         if section and not near:
             near = [section + name for name in difflib.get_close_matches(last.lower(), beside, n=1)]
             if not near:

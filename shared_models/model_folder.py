@@ -17,6 +17,8 @@ from shared_models.settings import Positive, Section
 from shared_models.stored import parse_stored
 
 CARD_FILE = "model.json"
+MODEL_FOLDER, STATE_FOLDER = "model", "state"
+"""In a run folder or a node's state; in a node folder."""
 WEIGHTS_FILE = "weights.safetensors"
 PROFILE_FILE = "profile.safetensors"
 ONNX_FILE = "model.onnx"
@@ -37,7 +39,9 @@ class ModelCard(Section):
 
 def model_folder_in(folder: Path) -> Path:
     """Takes a model folder, or a run folder or node folder that holds one."""
-    return next(filter(Path.is_dir, (folder / "model", folder / "state/model")), folder)
+    return next(
+        filter(Path.is_dir, (folder / MODEL_FOLDER, folder / STATE_FOLDER / MODEL_FOLDER)), folder
+    )
 
 
 @dataclass(frozen=True)

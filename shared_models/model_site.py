@@ -8,7 +8,14 @@ from typing import Any, Self
 from shared_models.atomic import write_atomically
 from shared_models.config_files import NODE_CONFIG_FILE, RUN_CONFIG_FILE, checked, read_yaml
 from shared_models.flows.options import ReadOptions
-from shared_models.model_folder import Model, ModelCard, ModelFiles, model_folder_in
+from shared_models.model_folder import (
+    MODEL_FOLDER,
+    STATE_FOLDER,
+    Model,
+    ModelCard,
+    ModelFiles,
+    model_folder_in,
+)
 from shared_models.settings import Section, Share
 from shared_models.stored import parse_stored
 from shared_models.verdicts import log_odds_of
@@ -45,15 +52,22 @@ class ModelSite:
     def node(self) -> Path | None:
         """The node's folder, also if its `state` or `state/model` was given."""
         path = self.given.absolute()
-        nearby = {"state": path.parent, "model": path.parent.parent}.get(path.name, path)
+        nearby = {STATE_FOLDER: path.parent, MODEL_FOLDER: path.parent.parent}.get(path.name, path)
         return next((p for p in (path, nearby) if (p / NODE_CONFIG_FILE).is_file()), None)
+
+    @property
+    def state(self) -> Path | None:
+        return self.node and self.node / STATE_FOLDER
+
+    @property
+    def awaits_model(self) -> bool:
+        """True of a node that has not been given one yet."""
+        return self.state is not None and not (self.state / MODEL_FOLDER).exists()
 
     @property
     def calibration_file(self) -> Path:
         """On a node it outlasts the model."""
-        return (
-            self.node / "state" if self.node else model_folder_in(self.given)
-        ) / CALIBRATION_FILE
+        return (self.state or model_folder_in(self.given)) / CALIBRATION_FILE
 
     def calibration(self) -> StoredCalibration | None:
         path = self.calibration_file

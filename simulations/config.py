@@ -21,6 +21,11 @@ Span = Annotated[float, Field(ge=0, le=1e7)]
 _PRESET_KEYS = ("preset", "model", "strategy")
 
 
+def count_of(share: float, edges: int) -> int:
+    """At least one, unless the share is 0."""
+    return max(round(share * edges), share > 0)
+
+
 def absolute_paths(paths: Any) -> Any:
     """What is no path or list of paths is left for the config to refuse."""
     if isinstance(paths, str | os.PathLike):
@@ -42,7 +47,7 @@ class Link(Section):
 class NetworkConfig(Section):
     edge: Link = Link()
     gateway: Link = Link()
-    edge_speeds: Annotated[tuple[Positive, ...], Field(min_length=1)] = (1,)
+    edge_speeds: tuple[Positive, ...] = (1,)
     """Against one core of this machine. The edges take them in turn."""
     drop_share: OpenShare = 0
     """Share of the edges that is missing from each round, drawn anew."""
@@ -54,6 +59,8 @@ class NetworkConfig(Section):
     @field_validator("edge_speeds", mode="before")
     @classmethod
     def _as_list(cls, speeds: Any) -> Any:
+        if speeds in ([], ()):
+            raise ValueError("give at least one speed")
         return [speeds] if isinstance(speeds, int | float) else speeds
 
     @property
@@ -131,6 +138,19 @@ class SimulationConfig(Settings, ReadOptions):
         if (self.partition == "column") != (self.partition_column is not None):
             raise ValueError("--partition column and --set partition_column=NAME go together")
         return self
+
+    @property
+    def hardships(self) -> list[str]:
+        """What the edges are put through, in words."""
+        hostile = self.hostile_edges or (self.hostile_share and f"{self.hostile_share:.0%}")
+        tiers = (self.tier(of_edges=kind) for kind in (True, False))
+        found = {
+            f"the attack {self.attack} by {hostile} of the edges": hostile,
+            "compression": any(tier.compresses for tier in tiers),
+            "dropouts": self.network.drop_share,
+            "a deadline": self.deadline and self.network.is_given,
+        }
+        return [words for words, holds in found.items() if holds]
 
     @property
     def own_device(self) -> str:

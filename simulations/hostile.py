@@ -17,7 +17,7 @@ from shared_models.flows.spelling import spelling_key
 from shared_models.flows.survey import Survey
 from shared_models.flows.table import Label
 from shared_models.seeds import derive_rng
-from simulations.config import Attack, SimulationConfig
+from simulations.config import Attack, SimulationConfig, count_of
 
 _USUAL_STRENGTH = {"scale": 100, "noise": 100, "forge": 10_000}
 _INVENTED, _INVENTIONS, _FAR_CELL = "invented", 500, 7500
@@ -33,7 +33,7 @@ class Hostility:
     def of(
         cls, config: SimulationConfig, edges: Sequence[str], gateways: Mapping[str, Sequence[str]]
     ) -> "Hostility":
-        count = config.hostile_edges or round(config.hostile_share * len(edges))
+        count = config.hostile_edges or count_of(config.hostile_share, len(edges))
         if count >= len(edges):
             raise InputError(f"with {count} hostile edges of {len(edges)}, none would be honest")
         rng = derive_rng(config.seed, "hostile")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -71,9 +72,7 @@ def lay_out(config: SimulationConfig, *, progress: bool = False) -> Scenario:
     owners = _deal(holdout.training, config)
     names = _numbered("edge", edges)
     shares = partitions.rows_by_edge(owners, edges)
-    gateways = _numbered("gateway", int(config.gateways))
-    members = np.array_split(np.array(names), len(gateways)) if gateways else []
-    sites = {name: under.tolist() for name, under in zip(gateways, members, strict=True)}
+    sites = sites_of(names, config.gateways)
     refuse_unfit_rules(
         config, {name: len(site) for name, site in sites.items()}, len(sites) or edges
     )
@@ -86,6 +85,17 @@ def lay_out(config: SimulationConfig, *, progress: bool = False) -> Scenario:
         gateways=sites,
         hostility=Hostility.of(config, names, sites),
     )
+
+
+def sites_of(edges: list[str], gateways: int | Literal["auto"]) -> dict[str, list[str]]:
+    """Each gateway's edges."""
+    names = _numbered("gateway", _gateway_count(gateways, len(edges)))
+    members = np.array_split(np.array(edges), len(names)) if names else []
+    return {name: under.tolist() for name, under in zip(names, members, strict=True)}
+
+
+def _gateway_count(given: int | Literal["auto"], edges: int) -> int:
+    return min(_USUAL_GATEWAYS, edges) if given == "auto" else given
 
 
 def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
@@ -112,7 +122,7 @@ def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
             f" ({', '.join(_KEEP_RUNS_OF_FLOWS)})"
         )
     edges = _edge_count(flows, config, partition)
-    gateways = min(_USUAL_GATEWAYS, edges) if config.gateways == "auto" else config.gateways
+    gateways = _gateway_count(config.gateways, edges)
     if gateways > edges:
         raise InputError(f"{gateways} gateways need as many edges, and there are {edges}")
     precision = config.train.precision

@@ -145,17 +145,17 @@ class Detector:
     def _follow(self, logs: Sequence[Path], stack: ExitStack) -> Batches:
         site, options = self._site, self._options
         root, purpose = options.state, ""
-        if root is None and site.node:
-            (site.node / "state").mkdir(mode=0o700, exist_ok=True)
-            root = site.node / "state" / "detector"
+        if root is None and site.state:
+            site.state.mkdir(mode=0o700, exist_ok=True)
+            root = site.state / "detector"
         elif root is None:
             root, purpose = platformdirs.user_state_path("fedids"), str(site.given.absolute())
         files = [stack.enter_context(bookmark_file(root, log, purpose)) for log in logs]
-        if site.node and not (model := site.node / "state" / "model").exists():
+        if site.awaits_model:
             _log.warning("waits for the node's first model")
             for file, log in zip(files, logs, strict=True):
                 Watch.hold_place(log, file)
-            while not model.exists():
+            while site.awaits_model:
                 if self._stop.wait(POLL_SECONDS):
                     return
         models, judge = ModelWatch(site, options.threads), load_judge(site, options.threads)

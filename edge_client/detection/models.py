@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 def load_model(site: ModelSite) -> ModelFiles:
     if not site.given.exists() and not site.node:
         raise InputError(f"no such model, run or node folder: {site.given}")
-    if site.node and not (site.node / "state" / "model").exists():
+    if site.awaits_model:
         raise InputError(f"the node in {site.node} has no model yet")
     return ModelFiles.read(site.given)
 

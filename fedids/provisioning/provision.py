@@ -10,8 +10,9 @@ from fedids.provisioning.node_files import Files, NodeFiles
 from shared_models.addresses import split_address
 from shared_models.atomic import write_atomically
 from shared_models.deployment.identity import Role
-from shared_models.deployment.node_folder import KEY_FILE, STATE_FOLDER
+from shared_models.deployment.node_folder import KEY_FILE
 from shared_models.errors import InputError
+from shared_models.model_folder import STATE_FOLDER
 
 
 @dataclass(frozen=True)

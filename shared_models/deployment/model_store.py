@@ -6,9 +6,9 @@ from pathlib import Path
 
 from shared_models.atomic import folder_lock, sync_folder
 from shared_models.errors import InputError
-from shared_models.model_folder import ModelFiles
+from shared_models.model_folder import MODEL_FOLDER, ModelFiles
 
-CURRENT = "model"
+CURRENT = MODEL_FOLDER
 PREVIOUS = "previous-model"
 _DECLINED = "declined-model"
 _VERSIONS = "models"

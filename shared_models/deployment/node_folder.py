@@ -15,12 +15,12 @@ from shared_models.config_files import NODE_CONFIG_FILE, checked, read_yaml
 from shared_models.deployment.identity import Identity, Role, key_id
 from shared_models.deployment.node_config import NodeConfig
 from shared_models.errors import InputError
+from shared_models.model_folder import STATE_FOLDER
 
 CONFIG_FILE = NODE_CONFIG_FILE
 KEY_FILE = "node.key"
 CERTIFICATE_FILE = "node.crt"
 AUTHORITY_FILE = "ca.crt"
-STATE_FOLDER = "state"
 _Config = TypeVar("_Config", bound=NodeConfig)
 
 

@@ -14,6 +14,8 @@ from shared_models.verdicts import CUTS
 
 _ROUNDING = 5e-3
 """Room for sums in float32, and for gradients that came as fp16."""
+_ROUNDING_TO_BYTES = 0.04
+"""Of the largest gradient: four standard deviations of what int8 can add over the candidates."""
 _MOST_OF_AN_EDGE, _LARGEST_VALUE, _LARGEST_SURVEY = 1 << 36, 1e30, 32 << 20
 """So that no edge can push its gateway's own reply past what the cloud takes."""
 
@@ -102,6 +104,9 @@ def _check_gradients(request: Request, reply: Reply) -> None:
     slopes = reply.arrays["gradient"].reshape(layers.shape).astype(np.float64)
     rises = slopes[:, None] * (layers - layers[:, None])  # from each candidate, to each other
     rounding = _ROUNDING * (loss + np.abs(rises).sum(axis=2) + reply.rows / 100)
+    if {request.settings.tier(of_edges=kind).up for kind in (True, False)} & {"int8", "top-k"}:
+        distances = np.linalg.norm(layers - layers[:, None], axis=2)
+        rounding += _ROUNDING_TO_BYTES * np.abs(slopes).max() * distances
     if loss.min() < 0 or (loss + rounding < loss[:, None] + rises.sum(axis=2)).any():
         raise ValueError("gradients that do not fit its losses")
 

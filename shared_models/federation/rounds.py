@@ -19,6 +19,8 @@ from shared_models.federation.phases import Phase, check_edge
 
 SURVEY_GROUP = "0.1.0"
 """A message's group is its cloud round, its gateway round and its trip."""
+SENT = "sent"
+"""Begins the reason for leaving out a reply that came, and is no valid one."""
 _NODES_NAMED = 3
 
 
@@ -133,9 +135,9 @@ def _read(answer: Message | None, phase: Phase, request: Request, edge: str | No
         phase.check(request, reply)
     except ValidationError as invalid:
         problem = invalid.errors()[0]
-        return f"sent a bad {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+        return f"{SENT} a bad {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
     except ValueError as fault:
-        return f"sent {fault}"
+        return f"{SENT} {fault}"
     except Exception as fault:  # the bytes are a child's, and no child may end the round
-        return f"sent a reply that cannot be read ({type(fault).__name__})"
+        return f"{SENT} a reply that cannot be read ({type(fault).__name__})"
     return reply

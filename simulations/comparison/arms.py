@@ -37,8 +37,9 @@ from simulations.comparison.plan import FEDERATED, Job, is_classical
 from simulations.engines.network import Network
 from simulations.engines.tiers import cloud_grid, on_thread
 from simulations.evaluation import Evaluation, evaluate_logits, evaluate_model
+from simulations.hostile import Hostility
 from simulations.run_folder import claimed
-from simulations.scenario import Scenario, lay_out
+from simulations.scenario import Scenario, lay_out, sites_of
 from simulations.tensorboard_log import tensorboard_log
 
 _BYTES_PER_VALUE = 4
@@ -67,7 +68,9 @@ class Trial:
         workbench = Workbench(choose_device(config.device, worker), factory)
         flows = {n: Selection(self.scenario.table, rows) for n, rows in self.scenario.edges.items()}
         self.edges = [Edge(name, own, workbench) for name, own in flows.items()]
-        self._federated = [self.scenario.hostility.edge(*pair, workbench) for pair in flows.items()]
+        sites = sites_of(list(flows), config.gateways if job.gateways is None else job.gateways)
+        hostility = Hostility.of(config, list(flows), sites)
+        self.federated = [hostility.edge(*pair, workbench) for pair in flows.items()]
         surveys = [edge.answer(SURVEY, Request(config.shared())).survey for edge in self.edges]
         self.blueprint = Blueprint.from_survey(Survey.total(list(filter(None, surveys))), config)
         self.pooled = _Pooled([edge.shares(config) for edge in self.edges], workbench)
@@ -111,7 +114,7 @@ class Trial:
 
     def _trained(self) -> Iterator[tuple[Evaluation, Figures]]:
         if self.job.arm in FEDERATED:  # its own survey is part of what is measured
-            yield self._neural(self._federated, None, self.config.out)
+            yield self._neural(self.federated, None, self.config.out)
             return
         if self.job.arm == "centralised":
             if is_classical(self.job.learner):

@@ -26,6 +26,7 @@ from simulations.comparison.summary import with_rounds_to_target
 from simulations.comparison.tables import as_csv
 from simulations.config import absolute_paths
 from simulations.engines.edge_host import pickled
+from simulations.idle_settings import refuse_idle_settings
 from simulations.report.charts import STYLE
 from simulations.run_folder import check_same_run, locked, stored_config
 from simulations.scenario import lay_out
@@ -58,6 +59,7 @@ def compare_arms(
     if study.score not in SCORES:
         raise InputError(f"the study's score must be one of {', '.join(SCORES)}")
     jobs = plan_jobs(options, study, values)
+    refuse_idle_settings(given, [job.config for job in jobs])
     factories = {job.learner: factory_of(job.learner) for job in jobs}
     config = jobs[0].config
     choose_device(config.device)
@@ -93,7 +95,7 @@ def compare_arms(
         method = f"{_METHOD} Preset: {config.preset}." + (
             "" if study.sweep and study.sweep.key == "max_rows" else cap
         )
-        return write_comparison(folder, outcomes, study, method, plots)
+        return write_comparison(folder, outcomes, study, method, plots, _conditions(jobs, study))
 
 
 def compare_runs(
@@ -108,6 +110,14 @@ def compare_runs(
     out.mkdir(parents=True, exist_ok=True)
     method = "These runs were made apart. Only those with the same seed and test rows are paired."
     return write_comparison(out.absolute(), outcomes, Study(), method)
+
+
+def _conditions(jobs: Sequence[Job], study: Study) -> str:
+    """So that the cost of an attack or a thin link is not read as that of federating."""
+    hardships = max((job.config.hardships for job in reversed(jobs)), key=len)
+    if not hardships:
+        return ""
+    return f" Only federated runs had {', '.join(hardships)}{' at most' * bool(study.sweep)}."
 
 
 def _stored_options(folder: Path, *, resume: bool) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from shared_models.flows.selection import Selection
-from shared_models.model_folder import Model
+from shared_models.model_folder import MODEL_FOLDER, Model
 from shared_models.networks import imbalance
 from shared_models.networks.base import Network, NetworkFactory
 from shared_models.networks.blocks import Block
@@ -54,7 +54,7 @@ def diagnose(
     wanted: Sequence[Figure], jobs: Sequence[Job], factories: Mapping[str, NetworkFactory | None]
 ) -> tuple[list[Plot], list[dict[str, object]]]:
     """The plots, and the rows of `latency.csv`."""
-    saved = {job.name: job for job in reversed(jobs) if (job.config.out / "model").is_dir()}
+    saved = {job.name: job for job in reversed(jobs) if (job.config.out / MODEL_FOLDER).is_dir()}
     models = [_Trained(job, factories.get(job.learner)) for job in reversed(saved.values())]
     timings = list(_latencies(models)) if "latency" in wanted else []
     plots = [_latency_plot(timings)] if timings else []

@@ -13,6 +13,7 @@ from cloud_server.history import History
 from shared_models.errors import InputError
 from shared_models.flows.classes import binary_name
 from shared_models.flows.survey import add_counts
+from shared_models.model_folder import CARD_FILE, MODEL_FOLDER, STATE_FOLDER
 from shared_models.settings import FREE_ON_RESUMING
 from shared_models.stored import parse_stored
 from simulations.comparison import outcome
@@ -53,9 +54,10 @@ def outcomes_of(
 
 def _run_in(folder: Path) -> Path:
     """A cloud's folder stands for its last finished run."""
-    finished = [path.parents[1] for path in folder.glob("state/runs/*/model/model.json")]
+    card = f"{MODEL_FOLDER}/{CARD_FILE}"
+    finished = [path.parents[1] for path in folder.glob(f"{STATE_FOLDER}/runs/*/{card}")]
     run = max(finished, key=lambda path: path.name.zfill(20), default=folder)
-    if not (run / "model" / "model.json").is_file() or not (run / CHECKPOINT_FILE).is_file():
+    if not (run / card).is_file() or not (run / CHECKPOINT_FILE).is_file():
         raise InputError(f"{folder} holds no finished run")
     return run
 

@@ -35,10 +35,15 @@ class Comparison:
 
 
 def write_comparison(
-    folder: Path, outcomes: list[Outcome], study: Study, method: str, further: Sequence[Plot] = ()
+    folder: Path,
+    outcomes: list[Outcome],
+    study: Study,
+    method: str,
+    further: Sequence[Plot] = (),
+    conditions: str = "",
 ) -> Comparison:
     panels = summarise(outcomes, study.score)
-    comparison = Comparison(folder, answer(panels, study.score), outcomes, panels)
+    comparison = Comparison(folder, answer(panels, study.score) + conditions, outcomes, panels)
     for name, text in tables.csv_files(outcomes, panels).items():
         write_atomically(folder / name, text)
     for part in ("figures", "tables"):

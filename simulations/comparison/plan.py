@@ -97,6 +97,8 @@ class Job(Section):
     learner: str
     arm: Arm
     config: SimulationConfig
+    gateways: int | Literal["auto"] | None = None
+    """Of the three-tier arm, by which every arm chooses the same hostile edges."""
 
 
 def study_names() -> list[str]:
@@ -153,6 +155,7 @@ def plan_jobs(options: CompareOptions, study: Study, values: Values) -> list[Job
                         learner=learner,
                         arm=arm,
                         config=job,
+                        gateways=config.gateways,
                     )
                 )
             if len(jobs) > _MOST_JOBS:

@@ -14,7 +14,7 @@ from shared_models.federation.flower import Message, error_reply
 from shared_models.federation.grid import NOT_CONNECTED, Deliver, NodeGrid
 from shared_models.federation.rounds import SURVEY_GROUP, wire_size
 from shared_models.seeds import derive_rng
-from simulations.config import SimulationConfig
+from simulations.config import SimulationConfig, count_of
 
 _DRAWS = 1000
 
@@ -49,7 +49,7 @@ class Network:
 
     def _draw_missing(self, group: str) -> frozenset[str]:
         """A cloud that lacks its quorum would try again, so such a draw is made again."""
-        count = 0 if group == SURVEY_GROUP else round(self._links.drop_share * len(self._edges))
+        count = 0 if group == SURVEY_GROUP else count_of(self._links.drop_share, len(self._edges))
         rng, needed_of = derive_rng(self._config.seed, "drop", group), self._config.needed_of
         for _ in range(_DRAWS):
             missing = frozenset(self._edges[at] for at in rng.permutation(len(self._edges))[:count])

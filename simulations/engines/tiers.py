@@ -26,6 +26,7 @@ from shared_models.federation.flower import (
 from shared_models.federation.grid import Deliver, NodeGrid
 from shared_models.federation.messages import Reply
 from shared_models.federation.phases import PHASES
+from shared_models.federation.rounds import QuorumError
 from simulations.engines.jobs import JobQueue
 from simulations.engines.network import Network
 from simulations.scenario import Scenario
@@ -86,7 +87,14 @@ def cloud_grid(
             children[name] = on_thread(
                 app, thread, partial(worked.__setitem__, name), grid.estimated_time
             )
-        yield grid_of(children or ends)
+        top = grid_of(children or ends)
+        try:
+            yield top
+        except QuorumError as error:
+            if top.estimated_time() is None:
+                raise
+            advice = "on this network, raise `deadline` or lower `quorum`, and go on with --resume"
+            raise QuorumError(f"{error}; {advice}") from None
 
 
 def on_thread(

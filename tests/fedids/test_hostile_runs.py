@@ -7,7 +7,9 @@ import pytest
 import yaml
 
 import fedids as api
-from simulations.comparison.plan import load_study
+from simulations.comparison.arms import Trial
+from simulations.comparison.plan import CompareOptions, load_study, plan_jobs
+from simulations.hostile import HostileEdge
 from tests.support import READ_CSV, READ_CSV_FLAGS, fedids, opened_page, write_csv
 
 
@@ -44,9 +46,10 @@ def test_the_study_plots_each_rule_against_the_hostile_share(flows, tmp_path):
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
     options = {"model": "ann", "rounds": 2, "local_epochs": 3, "seeds": 1, "attack": "noise"}
     options["attack_strength"] = 1e5
-    api.compare(
+    comparison = api.compare(
         data=flows, out=tmp_path / "out", study=str(tmp_path / "study.yaml"), **options, **READ_CSV
     )
+    assert "the attack noise by 5% of the edges" in comparison.answer
     scores = pd.read_csv(tmp_path / "out" / "results.csv").set_index("model").accuracy
     assert scores["clip"] > 0.88
     assert scores["clip"] > scores["mean"] + 0.03
@@ -60,6 +63,30 @@ def test_a_rule_with_too_few_children_is_refused_before_anything_is_written(flow
     federation = {"cloud": {"address": "127.0.0.1:7000"}, "gateways": gateways}
     path = tmp_path / "federation.yaml"
     path.write_text(yaml.safe_dump(federation | {"training": {"aggregator": "median"}}))
-    with pytest.raises(api.InputError, match=r"the cloud has 1; set aggregation\.cloud"):
+    with pytest.raises(api.InputError, match=r"the cloud has 1: set aggregation\.cloud"):
         api.provision(path, tmp_path / "nodes")
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("settings", "fault"),
+    [
+        ({"attack": "label-flip"}, "attack does nothing without --hostile-edges"),
+        ({"gateways": 0, "network": {"gateway": {"mbps": 1}}}, "nothing without gateways"),
+        ({"compress": {"top_share": 0.1}}, "nothing without --compression top-k"),
+        ({"network": {"edges": {"mbps": 1}}}, "did you mean 'network.edge'"),
+    ],
+)
+def test_a_setting_that_would_do_nothing_is_refused(flows, tmp_path, settings, fault):
+    with pytest.raises(api.InputError, match=fault):
+        api.simulate(data=flows, out=tmp_path, **settings)
+
+
+def test_all_federated_arms_have_the_same_hostile_edges(flows, tmp_path):
+    values = {"data": flows, "out": tmp_path, "model": "ann", "hostile_share": 0.01, **READ_CSV}
+    jobs = plan_jobs(CompareOptions(seeds=1), load_study(None), values)
+    hostile = {
+        job.arm: [edge.name for edge in Trial(job).federated if isinstance(edge, HostileEdge)]
+        for job in jobs
+    }
+    assert hostile["flat"] == hostile["three-tier"] != hostile["centralised"] == []

@@ -54,17 +54,24 @@ def thinned(counts: NDArray[np.int64], total: int) -> NDArray[np.int64]:
 def refuse_unfit_rules(settings: Settings, edges_under: Mapping[str, int], at_cloud: int) -> None:
     """A rule that has too few children, or that top-k would stall."""
     tiers = [(False, "the cloud", at_cloud)]
-    tiers += [(True, name, settings.drawn_of(edges)) for name, edges in edges_under.items()]
+    tiers += [(True, *min(edges_under.items(), key=lambda site: site[1]))] if edges_under else []
+    faults = []
     for of_edges, parent, children in tiers:
         tier, key = settings.tier(of_edges=of_edges), "gateways" if of_edges else "cloud"
-        if children < (needed := FEWEST_CHILDREN.get(tier.rule, 1)):
-            fitting = "median" if children >= FEWEST_CHILDREN["median"] else "clip"
-            raise InputError(
-                f"{tier.rule} needs {needed} children in a round, and {parent} has {children};"
+        asked = settings.drawn_of(children) if of_edges else children
+        if asked < (needed := FEWEST_CHILDREN.get(tier.rule, 1)):
+            has = f"has {children}" + (
+                f", of which edge_share draws {asked}" if asked < children else ""
+            )
+            fitting = "median" if asked >= FEWEST_CHILDREN["median"] else "clip"
+            faults.append(
+                f"{tier.rule} needs {needed} children in a round, and {parent} {has}:"
                 f" set aggregation.{key} to another rule, such as {fitting}"
             )
-        if tier.up == "top-k" and tier.rule in ("median", "trimmed-mean"):
-            raise InputError(
+        elif tier.up == "top-k" and tier.rule in ("median", "trimmed-mean"):
+            faults.append(
                 f"the {tier.rule} of top-k's sparse updates is mostly zero, so {parent} would learn"
-                f" little; set compress.to_{key} to int8, or aggregation.{key} to clip"
+                f" little: set compress.to_{key} to int8, or aggregation.{key} to clip"
             )
+    if faults:
+        raise InputError("; ".join(faults))

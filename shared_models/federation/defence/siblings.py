@@ -45,7 +45,9 @@ class Siblings:
         if (most := self._most_rows()) is None:
             return self.claimed_rows
         if self._counts_all_rows:
-            self.name(self.claimed_rows > FAR * most, "claims far more rows than the others")
+            self.name(
+                self.claimed_rows > FAR * most, "has, or claims, far more rows than the others"
+            )
         return np.minimum(self.claimed_rows, most) if self.guarded else self.claimed_rows
 
     def name(self, which: np.typing.ArrayLike, how: str) -> None:

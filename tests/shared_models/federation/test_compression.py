@@ -2,6 +2,7 @@ import zlib
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,11 +14,14 @@ from shared_models.federation.apps import client_app
 from shared_models.federation.compression import codecs
 from shared_models.federation.compression.ends import ParentEnd
 from shared_models.federation.compression.parcel import PARCEL, wrap
+from shared_models.federation.compression.replies import pack_reply, unpack_reply
 from shared_models.federation.flower import ConfigRecord, Message, RecordDict, new_context
 from shared_models.federation.grid import NodeGrid, child_names
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import TRAIN
+from shared_models.federation.phases import REFIT, TRAIN
 from shared_models.federation.rounds import run_round
+from shared_models.networks.output_layer import FrozenRows
+from shared_models.settings import Settings
 from simulations.evaluation import evaluate_model
 from tests.support import at_once, make_blueprint, make_flows, train_federation
 
@@ -45,6 +49,21 @@ def test_coded_products_stay_right_in_their_smallest_directions(rows, seed):
     decoded = codecs.decode_products(codecs.encode_products(products, "int8"), (20, 20))
     floor = 1e-5 * products.trace() + 1e-30
     np.testing.assert_allclose(*map(np.linalg.eigvalsh, (decoded, products)), rtol=0.1, atol=floor)
+
+
+@given(st.sampled_from(["fp16", "int8"]), st.floats(-4, 1), st.floats(-1, 1.5), st.integers(0, 999))
+def test_honest_gradients_pass_their_check_after_compression(codec, step, sureness, seed):
+    rng = np.random.default_rng(seed)
+    targets = rng.choice(3, 300, p=rng.dirichlet([0.3] * 3))
+    features = torch.tensor(rng.normal(size=(300, 9)) + 3 * np.eye(9)[targets]).float()
+    rows = FrozenRows(features, torch.tensor(targets), torch.ones(300), torch.zeros(3), 300)
+    steps = 10**step * np.array([0, 0.25, 0.5, 1, 2])[:, None, None] * rng.normal(size=(3, 9))
+    layers = np.float32(10**sureness * np.eye(3, 9) + steps)
+    asked = {"layers": layers, "wants-curvature": np.array([True])}
+    request = Request(Settings(compression=codec), asked)
+    packed = pack_reply(Reply(300, rows.sums(layers, curvature=True)), codec, None)
+    REFIT.check(request, reply := unpack_reply(packed, REFIT, request))
+    assert reply.arrays["gradient"].shape == layers.shape
 
 
 class Hop:

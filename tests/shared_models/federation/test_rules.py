@@ -144,8 +144,11 @@ def test_thinned_counts_keep_their_proportions_and_add_up(counts, share):
     ("settings", "fault"),
     [
         ({"aggregator": "multi-krum"}, "needs 5 children in a round, and the cloud has 4"),
-        ({"aggregation": {"gateways": "multi-krum"}}, "south has 4; set aggregation.gateways"),
-        ({"aggregator": "median", "edge_share": 0.4}, "needs 3 .* north has 2"),
+        ({"aggregation": {"gateways": "multi-krum"}}, "south has 4: set aggregation.gateways"),
+        (
+            {"aggregator": "median", "edge_share": 0.4},
+            "needs 3 .* south has 4, of which edge_share draws 2",
+        ),
         ({"aggregator": "median", "compression": "top-k"}, "mostly zero"),
     ],
 )
