@@ -11,9 +11,9 @@ from statistics import median
 
 from benchmarks.measuring import FEDIDS, measure
 
-TEN_RUNS = """
+MANY_RUNS = """
 import gc, sys, tempfile, psutil, fedids
-for _ in range(10):
+for _ in range(30):
     with tempfile.TemporaryDirectory() as out:
         fedids.simulate(data=sys.argv[1], out=out, max_rows=2000, rounds=1, local_epochs=1)
     print(psutil.Process().memory_info().rss / 1e6)
@@ -41,20 +41,18 @@ def rows(data, folder):
             f"11: {verdict(ratio <= 11)}",
         ]
 
-    def on_edges(edges, gateways):
+    def on_edges(edges, gateways, *flags):
         return simulate(
-            "--partition=iid", "--rounds=3", f"--edges={edges}", f"--gateways={gateways}"
+            "--partition=iid", "--rounds=3", f"--edges={edges}", f"--gateways={gateways}", *flags
         )
 
     few, some, many = on_edges(12, 3), on_edges(100, 20), on_edges(1000, 20)
-    overhead = 1000 * (round_seconds(many) - round_seconds(few)) / (1000 - 12)
     title = "1,000 edges under 20 gateways"
     yield [f"{title}: memory", f"{many.peak:,.0f} MB", f"2 GB: {verdict(many.peak < 2000)}"]
-    yield [
-        f"{title}: overhead",
-        f"{overhead:.1f} ms an edge and round",
-        f"2 ms: {verdict(overhead < 2)}",
-    ]
+    lightest = on_edges(12, 3, "--model=ann"), on_edges(1000, 20, "--model=ann")
+    for what, pair in ((f"{title}: overhead", (few, many)), ("The same with `ann`", lightest)):
+        overhead = 1000 * (round_seconds(pair[1]) - round_seconds(pair[0])) / (1000 - 12)
+        yield [what, f"{overhead:.1f} ms an edge and round", f"2 ms: {verdict(overhead < 2)}"]
     yield tenfold("edges (100 to 1,000), whole run", some.seconds, many.seconds)
     small, large = (
         simulate("--partition=iid", "--rounds=3", f"--max-rows={n}") for n in (12_500, 125_000)
@@ -70,12 +68,12 @@ def rows(data, folder):
         f"Flat: {verdict(late < 1.05 * early)}",
     ]
     sizes = list(
-        map(float, subprocess.check_output([sys.executable, "-c", TEN_RUNS, data]).split())
+        map(float, subprocess.check_output([sys.executable, "-c", MANY_RUNS, data]).split())
     )
     yield [
-        "Memory after 2 and 10 runs in one process",
-        f"{sizes[1]:.0f} and {sizes[-1]:.0f} MB",
-        f"Flat: {verdict(sizes[-1] < 1.05 * sizes[1])}",
+        "Memory after 2, 10, 20 and 30 runs in one process",
+        f"{sizes[1]:.0f}, {sizes[9]:.0f}, {sizes[19]:.0f} and {sizes[29]:.0f} MB",
+        f"Within 5% from 2 to 10: {verdict(sizes[9] < 1.05 * sizes[1])}",
     ]
     seconds = median(
         timeit.repeat(lambda: subprocess.check_output([*FEDIDS, "--help"]), number=1, repeat=9)
