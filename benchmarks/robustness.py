@@ -44,6 +44,7 @@ RULES = {
     "median": {"aggregator": "median"},
     "multi-krum": {"aggregation": {"gateways": "multi-krum"}},
 }
+LARGEST, OF_ONE = {"hostile_placement": "largest"}, {"accuracy": 1, "judged": 3}
 RARE, TINY = "R2L", "U2R"
 
 
@@ -67,10 +68,7 @@ TABLES = {
         Case(rule, f"`{rule}`", settings, "mean", {"judged": 0.5} if rule == "clip" else {})
         for rule, settings in RULES.items()
     ],
-    "one": [
-        Case(f"one-{a}", f"`{a}`", hostile(1, a), most_lost={"accuracy": 1, "judged": 3})
-        for a in ATTACKS
-    ],
+    "one": [Case(f"one-{a}", f"`{a}`", hostile(1, a), most_lost=OF_ONE) for a in ATTACKS],
     "links": [
         Case("top-k", "`top-k`", {"compression": "top-k"}, most_lost={"judged": 1}),
         Case("drop", "30% missing", {"network": {"drop_share": 0.3}}, most_lost={"judged": 2}),
@@ -94,8 +92,22 @@ TABLES = {
     "undefended": [
         Case(f"mean-{a}", f"`{a}`", hostile(1, a, aggregator="mean"), "mean", seeds=1)
         for a in ATTACKS
+    ]
+    + [
+        Case(
+            f"mean-largest-{a}",
+            f"`{a}`, largest",
+            hostile(1, a, aggregator="mean", **LARGEST),
+            "mean",
+            seeds=1,
+        )
+        for a in ATTACKS[:-1]
     ],
 }
+TABLES["one"] += [
+    Case(f"largest-{a}", f"`{a}`, largest", hostile(1, a, **LARGEST), most_lost=OF_ONE)
+    for a in ATTACKS[:-1]
+]
 
 
 def files_with_a_lone_witness(data, folder, seed):
@@ -136,6 +148,12 @@ def figures_of(job):
     named = set(standing_out(progress.stages(History(folder / HISTORY_FILE).read())))
     scenario, costs = lay_out(job.config), outcome.costs
     guilty = set(scenario.hostility.edges)
+    # A gateway stands for its edges if most of them are hostile.
+    taken = [
+        s
+        for name, s in scenario.gateways.items()
+        if name in named and 2 * len(guilty & set(s)) > len(s)
+    ]
     return {
         "accuracy": outcome.scores["accuracy"],
         "all": fmean(f1.values()),
@@ -144,8 +162,9 @@ def figures_of(job):
         "rare_recall": outcome.per_class[RARE].recall,
         "up": costs["bytes_to_gateways"] + costs["bytes_to_cloud"],
         "down": costs["bytes_from_cloud"] + costs["bytes_to_edges"],
+        "share": sum(len(scenario.edges[e]) for e in guilty) / len(scenario.holdout.training),
         "hostile": len(guilty),
-        "caught": len(named & guilty),
+        "caught": len(named.union(*taken) & guilty),
         "wronged": len(named & set(scenario.edges) - guilty),
     }
 
@@ -178,7 +197,7 @@ def row_of(table, case, figures):
         cells += [f"{mean(way) / 1e6:.1f} ({ratio:.1f}x)" for way, ratio in ratios.items()]
         is_met &= case.key != "top-k" or ratios["up"] >= 10
     else:
-        cells += [f"{caught} of {hostile}"] * bool(hostile) + [str(wronged)]
+        cells += [f"{mean('share'):.0%}", f"{caught} of {hostile}"] * bool(hostile) + [str(wronged)]
     return cells + ([] if table == "undefended" else [verdict(is_met) if case.most_lost else ""])
 
 

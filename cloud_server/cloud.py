@@ -53,10 +53,13 @@ class Cloud:
         on_round: Callable[[RoundRecord], None] = lambda record: None,
         blueprint: Blueprint | None = None,
         start_from: Model | None = None,
+        under_attack: bool = False,
     ) -> None:
         """A given ``blueprint`` replaces the survey, so that runs can start from equal weights."""
         self._start_from = start_from
         self._blueprint = blueprint
+        # A researcher's own network, or one that a simulated attack has wrecked, is worth scoring.
+        self._needs_export = settings.model in BUILT_IN_MODELS and not under_attack
         self._settings = settings.shared()
         self._folder = folder
         self._factory = factory
@@ -100,9 +103,9 @@ class Cloud:
         try:
             onnx = export_onnx(network, blueprint)
         except ExportError as error:
-            if blueprint.settings.model in BUILT_IN_MODELS:
+            if self._needs_export:
                 raise
-            onnx = None  # a researcher's own network is still worth its scores
+            onnx = None
             _log.warning("%s; `fedids detect` will not take this model", error)
         Model(
             blueprint,

@@ -95,8 +95,8 @@ class SimulationConfig(Settings, ReadOptions):
     """How many edges make the `attack`."""
     hostile_share: OpenShare = 0
     """The same, as a share of the edges."""
-    hostile_placement: Literal["spread", "together"] = "spread"
-    """`spread` takes the gateways in turn; `together` fills one before the next."""
+    hostile_placement: Literal["spread", "together", "largest"] = "spread"
+    """`spread` takes the gateways in turn, `together` fills one first, `largest` goes by rows."""
     attack: Attack = "label-flip"
     """What they do."""
     attack_strength: Annotated[float, Field(gt=0, le=1e6)] | None = None
@@ -138,6 +138,10 @@ class SimulationConfig(Settings, ReadOptions):
         if (self.partition == "column") != (self.partition_column is not None):
             raise ValueError("--partition column and --set partition_column=NAME go together")
         return self
+
+    @property
+    def is_attacked(self) -> bool:
+        return bool(self.hostile_edges or self.hostile_share)
 
     @property
     def hardships(self) -> list[str]:

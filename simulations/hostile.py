@@ -1,6 +1,6 @@
 """Edges that have been broken into, for measuring defences. They attack in every phase they can."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
@@ -31,18 +31,25 @@ class Hostility:
 
     @classmethod
     def of(
-        cls, config: SimulationConfig, edges: Sequence[str], gateways: Mapping[str, Sequence[str]]
+        cls,
+        config: SimulationConfig,
+        edges: Mapping[str, Sized],
+        gateways: Mapping[str, Sequence[str]],
     ) -> "Hostility":
         count = config.hostile_edges or count_of(config.hostile_share, len(edges))
         if count >= len(edges):
             raise InputError(f"with {count} hostile edges of {len(edges)}, none would be honest")
         rng = derive_rng(config.seed, "hostile")
-        sites = [rng.permutation(site).tolist() for site in list(gateways.values()) or [edges]]
+        sites = [
+            rng.permutation(site).tolist() for site in list(gateways.values()) or [list(edges)]
+        ]
         sites = [sites[at] for at in rng.permutation(len(sites))]
         groups = sites if config.hostile_placement == "together" else zip_longest(*sites)
-        chosen = [edge for group in groups for edge in group if edge][:count]
+        chosen = [edge for group in groups for edge in group if edge]
+        if config.hostile_placement == "largest":
+            chosen.sort(key=lambda edge: (-len(edges[edge]), edge))
         strength = config.attack_strength or _USUAL_STRENGTH.get(config.attack, 1)
-        return cls(tuple(sorted(chosen)), config.attack, strength)
+        return cls(tuple(sorted(chosen[:count])), config.attack, strength)
 
     def edge(self, name: str, flows: Selection, workbench: Workbench, **options: Any) -> Edge:
         if name in self.edges:

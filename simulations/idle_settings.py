@@ -7,10 +7,6 @@ from shared_models.errors import InputError
 from simulations.config import SimulationConfig
 
 
-def _is_attacked(config: SimulationConfig) -> bool:
-    return bool(config.hostile_edges or config.hostile_share)
-
-
 def _has_top_k(config: SimulationConfig) -> bool:
     return any("top-k" in config.tier(of_edges=kind) for kind in (True, False))
 
@@ -23,7 +19,8 @@ _OF_GATEWAYS = (
 )
 _NEEDS: Mapping[str, tuple[str, Callable[[SimulationConfig], bool]]] = {
     **dict.fromkeys(
-        ("attack", "attack_strength", "hostile_placement"), ("--hostile-edges", _is_attacked)
+        ("attack", "attack_strength", "hostile_placement"),
+        ("--hostile-edges", lambda config: config.is_attacked),
     ),
     **dict.fromkeys(_OF_GATEWAYS, ("gateways", lambda config: config.gateways != 0)),
     "compress.top_share": ("--compression top-k", _has_top_k),

@@ -51,7 +51,13 @@ def run_simulation(
                 log(record)
                 observer.round_done(record)
 
-            cloud = Cloud(config, config.out, factory=factory, on_round=on_round)
+            cloud = Cloud(
+                config,
+                config.out,
+                factory=factory,
+                on_round=on_round,
+                under_attack=config.is_attacked,
+            )
             cloud.server_app()(grid, new_context())
         return _test_and_report(scenario, factory)
 

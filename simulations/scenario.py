@@ -76,15 +76,8 @@ def lay_out(config: SimulationConfig, *, progress: bool = False) -> Scenario:
     refuse_unfit_rules(
         config, {name: len(site) for name, site in sites.items()}, len(sites) or edges
     )
-    return Scenario(
-        config=config,
-        holdout=holdout,
-        edges={
-            name: holdout.training.rows[share] for name, share in zip(names, shares, strict=True)
-        },
-        gateways=sites,
-        hostility=Hostility.of(config, names, sites),
-    )
+    rows = {name: holdout.training.rows[share] for name, share in zip(names, shares, strict=True)}
+    return Scenario(config, holdout, rows, sites, Hostility.of(config, rows, sites))
 
 
 def sites_of(edges: list[str], gateways: int | Literal["auto"]) -> dict[str, list[str]]:

@@ -69,7 +69,7 @@ class Trial:
         flows = {n: Selection(self.scenario.table, rows) for n, rows in self.scenario.edges.items()}
         self.edges = [Edge(name, own, workbench) for name, own in flows.items()]
         sites = sites_of(list(flows), config.gateways if job.gateways is None else job.gateways)
-        hostility = Hostility.of(config, list(flows), sites)
+        hostility = Hostility.of(config, flows, sites)
         self.federated = [hostility.edge(*pair, workbench) for pair in flows.items()]
         surveys = [edge.answer(SURVEY, Request(config.shared())).survey for edge in self.edges]
         self.blueprint = Blueprint.from_survey(Survey.total(list(filter(None, surveys))), config)
@@ -140,7 +140,14 @@ class Trial:
             _in_this_process(nodes, self.scenario) as grid,
             tensorboard_log(folder, wanted=config.tensorboard) as log,
         ):
-            cloud = Cloud(config, folder, factory=self.factory, on_round=log, blueprint=blueprint)
+            cloud = Cloud(
+                config,
+                folder,
+                factory=self.factory,
+                on_round=log,
+                blueprint=blueprint,
+                under_attack=config.is_attacked,
+            )
             cloud.server_app()(grid, new_context())
         history = History(folder / HISTORY_FILE).read()
         self.curve = outcome.curve_of(history, config.gateway_rounds)

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 import fedids as api
+from shared_models.networks.export import ExportError
 from simulations.comparison.arms import Trial
 from simulations.comparison.plan import CompareOptions, load_study, plan_jobs
 from simulations.hostile import HostileEdge
@@ -54,6 +55,18 @@ def test_the_study_plots_each_rule_against_the_hostile_share(flows, tmp_path):
     assert scores["clip"] > 0.88
     assert scores["clip"] > scores["mean"] + 0.03
     assert (tmp_path / "out" / "figures" / "sweep.svg").exists()
+
+
+def test_a_model_that_an_attack_has_wrecked_is_scored_even_if_it_cannot_be_exported(
+    flows_csv, tmp_path, monkeypatch
+):
+    def mismatch(network, blueprint):
+        raise ExportError("it gives other scores")
+
+    monkeypatch.setattr("cloud_server.cloud.export_onnx", mismatch)
+    options = {"model": "ann", "edges": 3, "rounds": 1, "hostile_edges": 1, "workers": 1}
+    assert api.simulate(data=flows_csv, out=tmp_path, **options, **READ_CSV).test.rows == 300
+    assert not (tmp_path / "model" / "model.onnx").exists()
 
 
 def test_a_rule_with_too_few_children_is_refused_before_anything_is_written(flows, tmp_path):

@@ -23,6 +23,7 @@ from tests.support import make_blueprint, make_edge, make_flows
 
 EDGES = [f"e{n}" for n in range(10)]
 GATEWAYS = {"north": EDGES[:5], "south": EDGES[5:]}
+ROWS = {name: range(rows) for rows, name in enumerate(EDGES)}
 MEGABIT = {"parameters": np.zeros(1_000_000 // 32, np.float32)}
 
 
@@ -78,11 +79,13 @@ def test_dropouts_are_drawn_anew_by_seed_and_never_cost_the_quorum():
 
 def test_hostile_edges_are_spread_or_together():
     def under_each(**settings):
-        chosen = Hostility.of(config_of(**settings), EDGES, GATEWAYS).edges
+        chosen = Hostility.of(config_of(**settings), ROWS, GATEWAYS).edges
         return sorted(len(set(chosen) & set(site)) for site in GATEWAYS.values())
 
     assert under_each(hostile_edges=4) == [2, 2]
     assert under_each(hostile_share=0.4, hostile_placement="together") == [0, 4]
+    largest = config_of(hostile_edges=2, hostile_placement="largest")
+    assert Hostility.of(largest, ROWS, GATEWAYS).edges == ("e8", "e9")
     with pytest.raises(InputError, match="none would be honest"):
         under_each(hostile_edges=10)
 
@@ -91,7 +94,7 @@ def test_hostile_edges_are_spread_or_together():
 def test_an_attack_changes_both_updates_and_gradients(attack, factor):
     flows = make_flows(300)
     blueprint, honest = make_blueprint(flows, model="ann"), make_edge("e0", flows)
-    hostility = Hostility.of(config_of(hostile_edges=1, attack=attack), EDGES, GATEWAYS)
+    hostility = Hostility.of(config_of(hostile_edges=1, attack=attack), ROWS, GATEWAYS)
     honest.name = hostility.edges[0]
     hostile = hostility.edge(honest.name, flows, honest._workbench)
     weights = read_weights(network := build_network(blueprint))
