@@ -34,6 +34,8 @@ class Siblings:
         self.scale = share / (1 - share) if validating else 1
         """This phase's rows for each training row."""
         self._room = _VALIDATION_ROOM if validating else 1
+        if validating and not request.trip:  # it steers nothing, and should be exact
+            self._room *= FAR
         self.stand_out: dict[str, str] = {}
 
     @cached_property
