@@ -29,7 +29,7 @@ def survey_edges(
         _log.warning("too few edges have these features: %.500s", ", ".join(unused))
 
     sizes = [sum(held.values()) for held in survey.holdings.values()]
-    rules = {settings.tier(of_edges=kind).rule for kind in (True, False)}
+    rules = {tier.rule for tier in settings.tiers}
     share, is_guarded = settings.aggregation.tolerated_share, rules != {"mean"}
     hostile = max(tolerated(rule, share, len(sizes)) for rule in rules)
     most_rows = allowance(sizes, hostile)

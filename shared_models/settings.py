@@ -295,6 +295,10 @@ class Settings(Section):
         usual_down: Codec = "int8" if self.compression == "top-k" else self.compression
         return Tier(of_edges, rule or self.aggregator, up or self.compression, down or usual_down)
 
+    @property
+    def tiers(self) -> tuple[Tier, Tier]:
+        return self.tier(of_edges=True), self.tier(of_edges=False)
+
     def drawn_of(self, edges: int) -> int:
         """How many a gateway asks to train."""
         return max(round(self.edge_share * edges), 1)

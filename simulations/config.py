@@ -147,10 +147,9 @@ class SimulationConfig(Settings, ReadOptions):
     def hardships(self) -> list[str]:
         """What the edges are put through, in words."""
         hostile = self.hostile_edges or (self.hostile_share and f"{self.hostile_share:.0%}")
-        tiers = (self.tier(of_edges=kind) for kind in (True, False))
         found = {
             f"the attack {self.attack} by {hostile} of the edges": hostile,
-            "compression": any(tier.compresses for tier in tiers),
+            "compression": any(tier.compresses for tier in self.tiers),
             "dropouts": self.network.drop_share,
             "a deadline": self.deadline and self.network.is_given,
         }

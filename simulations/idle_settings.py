@@ -8,7 +8,7 @@ from simulations.config import SimulationConfig
 
 
 def _has_top_k(config: SimulationConfig) -> bool:
-    return any("top-k" in config.tier(of_edges=kind) for kind in (True, False))
+    return any("top-k" in (tier.up, tier.down) for tier in config.tiers)
 
 
 _OF_GATEWAYS = (

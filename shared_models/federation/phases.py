@@ -104,7 +104,7 @@ def _check_gradients(request: Request, reply: Reply) -> None:
     slopes = reply.arrays["gradient"].reshape(layers.shape).astype(np.float64)
     rises = slopes[:, None] * (layers - layers[:, None])  # from each candidate, to each other
     rounding = _ROUNDING * (loss + np.abs(rises).sum(axis=2) + reply.rows / 100)
-    if {request.settings.tier(of_edges=kind).up for kind in (True, False)} & {"int8", "top-k"}:
+    if {tier.up for tier in request.settings.tiers} & {"int8", "top-k"}:
         distances = np.linalg.norm(layers - layers[:, None], axis=2)
         rounding += _ROUNDING_TO_BYTES * np.abs(slopes).max() * distances
     if loss.min() < 0 or (loss + rounding < loss[:, None] + rises.sum(axis=2)).any():
