@@ -8,6 +8,10 @@ from shared_models.text import printable
 
 _PACKAGES = ("shared_models", "edge_client", "gateway", "cloud_server", "simulations", "fedids")
 
+LOSSES = logging.getLogger("shared_models.losses")
+"""For data that is lost, or state that was damaged and is rebuilt. A node's status shows these
+for a week, also to its parent, so they may name a file but never quote one."""
+
 
 class _StandardError(logging.Handler):
     """Looks the stream up for each record, since a progress bar replaces it while it shows."""

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 from shared_models.atomic import write_atomically
+from shared_models.deployment.losses import recent_losses, recording_losses
 from shared_models.deployment.model_store import ModelStore
 from shared_models.deployment.node_folder import KEY_FILE, NodeFolder
 from shared_models.deployment.prometheus import StatusCollector
@@ -37,6 +38,7 @@ class Resident:
         self.chores: list[Callable[[], None]] = [
             self._remind,
             self._look_at_models,
+            self._look_at_losses,
             self._write_status,
         ]
         """Run a few times a second, on one thread. None may block."""
@@ -47,6 +49,7 @@ class Resident:
         self._links: object = None
         self._facts: dict[str, object] = {}
         self._problems: dict[str, str] = {}
+        self._losses: list[str] = []
         self._said_once: set[str] = set()
         self._said_at: dict[str, float] = {}
         self._written: NodeStatus | None = None
@@ -71,7 +74,7 @@ class Resident:
 
     def status(self) -> NodeStatus:
         children = self.beneath()
-        problem = "; ".join(self._problems.copy().values())[:LONGEST_PROBLEM]
+        problem = "; ".join([*self._problems.copy().values(), *self._losses])[:LONGEST_PROBLEM]
         rows = min(sum(child.rows or 0 for child in children if child.connected), LARGEST_NUMBER)
         return NodeStatus(name=self.name, role=self.folder.identity.role, connected=True).changed(
             **{"rows": rows, "problem": problem or None, "children": children} | self._facts
@@ -99,12 +102,22 @@ class Resident:
                 )
                 self.on_model(model)
 
+    def _look_at_losses(self) -> None:
+        self._losses = [
+            f"on {datetime.fromtimestamp(at, UTC):%Y-%m-%d}: {text}"
+            for text, at in recent_losses(self.folder.state).items()
+        ]
+
     @contextmanager
     def running(self, metrics: str | None) -> Iterator[None]:
         self._look_at_credentials()
         stopped = threading.Event()
         ticker = threading.Thread(target=self._tick, args=(stopped,), daemon=True)
-        with self.folder.held(), metrics_served(metrics, StatusCollector(self.status, self.gauges)):
+        with (
+            self.folder.held(),
+            recording_losses(self.folder.state),
+            metrics_served(metrics, StatusCollector(self.status, self.gauges)),
+        ):
             ticker.start()
             try:
                 yield

@@ -1,0 +1,56 @@
+"""What a node has lost or had to repair. It recovers by itself, so the status must tell of it."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from shared_models.atomic import folder_lock, write_atomically
+from shared_models.logs import LOSSES
+from shared_models.settings import Section
+
+_FOLDER, _FILE = "losses", "losses.json"
+_SHOWN_SECONDS = 7 * 86_400
+_MOST_KEPT = 20
+
+
+class _Losses(Section):
+    format_version: int = 1
+    times: dict[str, float] = {}
+    """When each was last reported, the latest first."""
+
+
+def recent_losses(state: Path) -> dict[str, float]:
+    """Those of the last week, the latest first, with their times."""
+    with suppress(OSError, ValidationError):  # they are in the log too
+        times = _Losses.model_validate_json((state / _FOLDER / _FILE).read_bytes()).times
+        return {text: at for text, at in times.items() if time.time() - at < _SHOWN_SECONDS}
+    return {}
+
+
+class _Recorder(logging.Handler):
+    def __init__(self, state: Path) -> None:
+        super().__init__()
+        self._state = state
+
+    def emit(self, record: logging.LogRecord) -> None:
+        folder, text = self._state / _FOLDER, record.getMessage()
+        with suppress(OSError):
+            folder.mkdir(exist_ok=True)
+            with folder_lock(folder, wait=True):  # an edge and its detector share the file
+                older = [item for item in recent_losses(self._state).items() if item[0] != text]
+                times = dict([(text, record.created), *older][:_MOST_KEPT])
+                write_atomically(folder / _FILE, _Losses(times=times).model_dump_json())
+
+
+@contextmanager
+def recording_losses(state: Path) -> Iterator[None]:
+    """Keeps what this process reports to `LOSSES` in a node's state."""
+    LOSSES.addHandler(recorder := _Recorder(state))
+    try:
+        yield
+    finally:
+        LOSSES.removeHandler(recorder)
