@@ -8,13 +8,12 @@ from typing import Annotated, Any, Self
 
 import safetensors.numpy
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, ValidationError, field_validator
 
 from shared_models.atomic import write_atomically
 from shared_models.blueprint import Blueprint
-from shared_models.errors import InputError
-from shared_models.settings import Positive, Section
-from shared_models.stored import parse_stored
+from shared_models.settings import Positive, Section, Settings
+from shared_models.stored import DamagedError, parse_stored
 
 CARD_FILE = "model.json"
 MODEL_FOLDER, STATE_FOLDER = "model", "state"
@@ -24,6 +23,7 @@ PROFILE_FILE = "profile.safetensors"
 ONNX_FILE = "model.onnx"
 _FILES = (WEIGHTS_FILE, PROFILE_FILE, ONNX_FILE, CARD_FILE)
 """In the order of writing: a folder that has a card is complete."""
+_FOR_SCORING = ("window", "features", "encoding")
 
 
 class ModelCard(Section):
@@ -35,6 +35,28 @@ class ModelCard(Section):
     threshold: Annotated[float, Field(gt=0, lt=1)] | None
     novelty_threshold: Positive | None = None
     blueprint: Blueprint
+
+    @field_validator("blueprint", mode="before")
+    @classmethod
+    def _with_known_settings(cls, given: Any) -> Any:
+        if isinstance(given, dict) and isinstance(given.get("settings"), dict):
+            return given | {"settings": _known_settings(given["settings"])}
+        return given
+
+
+def _known_settings(given: dict[str, Any]) -> Settings | dict[str, Any]:
+    """A later fedids may have more choices. Those that scoring does not need get their default."""
+    try:
+        return Settings.model_validate(given, extra="ignore")
+    except ValidationError as error:
+        unknown = {problem["loc"][0] for problem in error.errors()}
+    if not unknown.isdisjoint(_FOR_SCORING):
+        return given  # to be refused, by the setting's name
+    settings = _known_settings({key: given[key] for key in given.keys() - unknown})
+    if isinstance(settings, Settings) and "model" in unknown:
+        # The weights must never be loaded into the default network.
+        return settings.model_copy(update={"model": str(given["model"])})
+    return settings
 
 
 def model_folder_in(folder: Path) -> Path:
@@ -58,10 +80,12 @@ class ModelFiles:
 
         def content(name: str) -> bytes:
             if name not in contents:
-                raise InputError(f"{source} is no model or finished run: it has no {name}")
+                raise DamagedError(f"{source} is no model or finished run: it has no {name}")
             return contents[name]
 
-        card = parse_stored(ModelCard, content(CARD_FILE), Path(source, CARD_FILE))
+        card = parse_stored(
+            ModelCard, content(CARD_FILE), Path(source, CARD_FILE), skip_unknown=True
+        )
         digests = zip(
             _FILES, (card.weights_sha256, card.profile_sha256, card.onnx_sha256), strict=False
         )
@@ -70,7 +94,7 @@ class ModelFiles:
             if digest is not None:
                 files[name] = content(name)
                 if _digest(files[name]) != digest:
-                    raise InputError(f"{source}/{name} is damaged, or belongs to another model")
+                    raise DamagedError(f"{source}/{name} is damaged, or belongs to another model")
         files[CARD_FILE] = contents[CARD_FILE]
         return cls(card, files, version=_digest(contents[CARD_FILE])[:12])
 

@@ -14,16 +14,24 @@ _DECLINED = "declined-model"
 _VERSIONS = "models"
 
 
+def intact_model(folder: Path) -> ModelFiles | None:
+    try:
+        return ModelFiles.read(folder)
+    except (InputError, OSError):
+        return None
+
+
 class ModelStore:
     def __init__(self, state: Path) -> None:
         self._state = state
 
     def current(self) -> ModelFiles | None:
         """None also for a damaged model, so that the parent sends it again."""
-        try:
-            return ModelFiles.read(self._state / CURRENT)
-        except InputError:
-            return None
+        return intact_model(self._state / CURRENT)
+
+    def newest_intact(self) -> ModelFiles | None:
+        """The model in use, or the one before it if that is damaged. It writes nothing."""
+        return self.current() or intact_model(self._state / PREVIOUS)
 
     def links(self) -> tuple[str | None, str | None]:
         """The version in use, without reading it, and the one that a rollback declined."""

@@ -20,9 +20,9 @@ def test_the_store_keeps_the_model_before_and_repairs_a_damaged_one(tmp_path):
     assert len(list((tmp_path / "state" / "models").iterdir())) == 2
 
     (tmp_path / "state" / "model" / "weights.safetensors").write_bytes(b"worn-out card")
-    assert store.current() is None
+    assert (store.current(), store.newest_intact()) == (None, models[1])
     store.install(models[-1])
-    assert store.current() == models[-1]
+    assert store.current() == store.newest_intact() == models[-1]
 
 
 def test_a_rollback_lasts_until_a_newer_model_comes_and_can_be_undone(tmp_path):
