@@ -93,8 +93,6 @@ class FileEdge:
                 reading = options.read_options.model_copy(update={"alerts": tuple(alerts)})
                 self._table = read_flows(paths, reading)
             self._edge = self._on(self._table)
-            if recent:
-                recent.keep_attacks_of(self._table)
         self.problem = None
         if len(self._table) and np.all(self._table.label == UNLABELLED):
             self.problem = "its flows have no labels to train on; give --label, --rules or --alerts"

@@ -18,10 +18,11 @@ from shared_models.atomic import write_atomically
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.errors import InputError
 from shared_models.flows.extraction.portable import PORTABLE
-from shared_models.flows.live.bookmark import Bookmark, BookmarkFile, bookmark_file, log_at
+from shared_models.flows.live.bookmark import Bookmark, BookmarkFile, bookmark_file
 from shared_models.flows.live.chunks import Chunk
 from shared_models.flows.live.following import Follower
 from shared_models.flows.live.log_reader import LogReader
+from shared_models.flows.live.names import Log, logs_at
 from shared_models.flows.live.parsing import BadLines
 from shared_models.flows.order import attack_flags
 from shared_models.flows.table import FlowTable
@@ -39,7 +40,7 @@ class _Store:
     """One log's lines, in numbered segments. The oldest go, except a few that hold attacks."""
 
     def __init__(
-        self, log: Path, file: BookmarkFile, most_bytes: int, reader: LogReader | None
+        self, log: Log, file: BookmarkFile, most_bytes: int, reader: LogReader | None
     ) -> None:
         """Without a ``reader`` it keeps Suricata's alerts, and otherwise flows."""
         self.log, self._file, self._most_bytes, self._reader = log, file, most_bytes, reader
@@ -132,8 +133,8 @@ class RecentFlows:
     def __init__(self, state: Path, options: EdgeOptions, stack: ExitStack) -> None:
         """It follows the logs on a thread, until the ``stack`` closes."""
 
-        def store(path: str, *, of_flows: bool) -> _Store:
-            log, schema = log_at(Path(path)), PORTABLE if options.features == "portable" else None
+        def store(log: Log, *, of_flows: bool) -> _Store:
+            schema = PORTABLE if options.features == "portable" else None
             file = stack.enter_context(
                 bookmark_file(state / "recent", log, "flows" if of_flows else "alerts")
             )
@@ -143,8 +144,8 @@ class RecentFlows:
             most_bytes = int(options.keep_megabytes * 1e6)
             return stack.enter_context(closing(_Store(log, file, most_bytes, reader)))
 
-        self._flows = [store(path, of_flows=True) for path in options.follow]
-        self._alerts = [store(path, of_flows=False) for path in options.alerts]
+        self._flows = [store(log, of_flows=True) for log in logs_at(map(Path, options.follow))]
+        self._alerts = [store(log, of_flows=False) for log in logs_at(map(Path, options.alerts))]
         self._lock, stopped = threading.Lock(), threading.Event()
         self.problem: str | None = None
         thread = threading.Thread(target=self._keep_up, args=(stopped,), daemon=True)

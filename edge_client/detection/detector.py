@@ -20,10 +20,12 @@ from edge_client.detection.models import ModelWatch, load_judge
 from edge_client.detection.options import DetectOptions
 from edge_client.detection.pipes import POLL_SECONDS, is_pipe, needs_a_file, read_pipe
 from edge_client.detection.watch import FLUSH_SECONDS, Watch
+from shared_models.deployment.losses import recording_losses
 from shared_models.errors import InputError
-from shared_models.flows.live.bookmark import bookmark_file, log_at
+from shared_models.flows.live.bookmark import bookmark_file
 from shared_models.flows.live.chunks import LineCutter
 from shared_models.flows.live.log_reader import LogReader
+from shared_models.flows.live.names import Log, logs_at
 from shared_models.flows.live.parsing import Parsed
 from shared_models.flows.options import ReadOptions
 from shared_models.model_site import ModelSite
@@ -65,7 +67,7 @@ class Detector:
                     metrics_served(self._options.metrics, DetectorCollector(self.totals))
                 )
             if self._options.follow and not is_pipe(paths[0]):
-                yield from self._follow(list(dict.fromkeys(map(log_at, paths))), stack)
+                yield from self._follow(logs_at(paths), stack)
                 return
             models = ModelWatch(self._site, self._options.threads)
             judge = load_judge(self._site, self._options.threads)
@@ -142,7 +144,7 @@ class Detector:
             last = itertools.chain(reader.read(chunk) if chunk else (), reader.finish())
             yield from (parsed for _, parsed in last)
 
-    def _follow(self, logs: Sequence[Path], stack: ExitStack) -> Batches:
+    def _follow(self, logs: Sequence[Log], stack: ExitStack) -> Batches:
         site, options = self._site, self._options
         root, purpose = options.state, ""
         if root is None and site.state:
@@ -150,6 +152,8 @@ class Detector:
             root = site.state / "detector"
         elif root is None:
             root, purpose = platformdirs.user_state_path("fedids"), str(site.given.absolute())
+        if site.state:
+            stack.enter_context(recording_losses(site.state))
         files = [stack.enter_context(bookmark_file(root, log, purpose)) for log in logs]
         if site.awaits_model:
             _log.warning("waits for the node's first model")

@@ -4,7 +4,7 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import closing
 
 from edge_client.detection.events import Event
 from edge_client.detection.judge import Judge
@@ -13,6 +13,7 @@ from edge_client.detection.options import DetectOptions
 from shared_models.flows.live.bookmark import Bookmark, BookmarkFile
 from shared_models.flows.live.following import Follower
 from shared_models.flows.live.log_reader import LogReader
+from shared_models.flows.live.names import Log
 from shared_models.flows.live.parsing import FlowParser
 from shared_models.flows.options import ReadOptions
 
@@ -28,16 +29,16 @@ _log = logging.getLogger(__name__)
 class Watch:
     def __init__(
         self,
-        path: Path,
+        log: Log,
         file: BookmarkFile,
         judge: Judge,
         options: DetectOptions,
         reading: ReadOptions,
         totals: Totals,
     ) -> None:
-        self._name, self._file, self._options, self._totals = str(path), file, options, totals
+        self._name, self._file, self._options, self._totals = str(log), file, options, totals
         found = file.read()
-        self._follower = Follower(path, found.position if found else None)
+        self._follower = Follower(log, found.position if found else None)
         self._reader = LogReader(
             self._name,
             judge.schema,
@@ -53,14 +54,15 @@ class Watch:
         self._flows = 0
         self._waiting_since = self._saved_at = self._warned_at = -float("inf")
         self.is_busy = False
-        if not path.exists():
-            _log.warning("waits for %s, which does not exist yet", path)
+        if not log.exists():
+            _log.warning("waits for %s, which does not exist yet", log)
 
     @staticmethod
-    def hold_place(path: Path, file: BookmarkFile) -> None:
+    def hold_place(log: Log, file: BookmarkFile) -> None:
         """So that what is rotated away before the first step is still read."""
         if file.read() is None:
-            file.write(Bookmark.of(Follower(path).position, b""))
+            with closing(Follower(log)) as follower:
+                file.write(Bookmark.of(follower.position, b""))
 
     def step(self) -> Iterator[list[Event]]:
         """Reads one chunk. Its events are taken as written once the caller asks for more."""

@@ -38,7 +38,9 @@ def detect(
     rotate_megabytes: Annotated[
         float, option("At this size. Default: 100.", "N")
     ] = _USUAL_MEGABYTES,
-    syslog: Annotated[str | None, option("/dev/log, or host:port for UDP.", "ADDRESS")] = None,
+    syslog: Annotated[
+        str | None, option("/dev/log, host:port for UDP, or tcp://host:port.", "ADDRESS")
+    ] = None,
     group_seconds: Annotated[
         float | None, option("Sum like alerts up over this long. Default: 60; 0 for never.", "S")
     ] = None,
@@ -84,6 +86,7 @@ def detect(
         for events in batches:
             for output in outputs:
                 output.write(events)
+    make_durable()
     totals = detector.totals
     skipped = f", {totals.bad_lines.count:,} bad lines skipped" * bool(totals.bad_lines.count)
     flagged = f"{totals.flagged.total():,} flagged, in {totals.alerts:,} alerts"

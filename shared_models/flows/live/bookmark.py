@@ -9,11 +9,10 @@ from typing import Any, Self
 from shared_models.atomic import folder_lock, write_atomically
 from shared_models.errors import InputError
 from shared_models.flows.live.following import Position
+from shared_models.flows.live.names import Log
 from shared_models.flows.live.rotation import mark
 from shared_models.settings import Section
 from shared_models.stored import parse_stored
-
-_USUAL_LOGS = ("conn.log", "eve.json")
 
 _log = logging.getLogger(__name__)
 
@@ -62,22 +61,10 @@ class BookmarkFile:
             self._is_failing = True
 
 
-def log_at(path: Path) -> Path:
-    """A sensor's folder stands for its log of flows."""
-    path = path.expanduser().absolute()
-    if not path.is_dir():
-        if "*" in str(path) and not path.exists():
-            raise InputError(f"{path}: name each log to follow; its rotated files are found")
-        return path
-    if found := next((path / name for name in _USUAL_LOGS if (path / name).exists()), None):
-        return found
-    raise InputError(f"{path} has no {' or '.join(_USUAL_LOGS)}; name the log to follow")
-
-
 @contextmanager
-def bookmark_file(root: Path, log: Path, purpose: str = "") -> Iterator[BookmarkFile]:
+def bookmark_file(root: Path, log: Log, purpose: str = "") -> Iterator[BookmarkFile]:
     """In a folder of its own under ``root``, which one process holds at a time."""
-    folder = root / f"{log.name}-{mark(f'{log} {purpose}'.encode(errors='replace'))}"
+    folder = root / f"{log.path.name}-{mark(f'{log} {purpose}'.encode(errors='replace'))}"
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
     with folder_lock(folder) as is_ours:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from shared_models.flows.live.chunks import CHUNK_BYTES, Chunk, LineCutter
+from shared_models.flows.live.names import Log
 from shared_models.flows.live.rotation import HEAD_BYTES, UNREADABLE, LogFile, mark, rotated_files
 from shared_models.settings import Section
 
@@ -50,9 +51,9 @@ class _Lingering:
 
 
 class Follower:
-    def __init__(self, path: Path, position: Position | None = None) -> None:
+    def __init__(self, log: Log, position: Position | None = None) -> None:
         """Without a ``position`` it starts at the top of the log, and leaves rotated files be."""
-        self.path = path
+        self.path = path = log.path
         self._file: LogFile | None = None
         self._lingering: _Lingering | None = None
         self._carried = b"" if position is None else position.carried.encode("latin-1")

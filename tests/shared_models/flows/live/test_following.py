@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from shared_models.flows import limits
 from shared_models.flows.live.following import Follower, Position
+from shared_models.flows.live.names import Log
 
 ROTATIONS = ("rename", "rename and write on", "pack", "archive", "copy and truncate")
 STEPS = st.sampled_from(("line", "many lines", "half a line", "read", "restart", *ROTATIONS))
@@ -69,14 +70,14 @@ class Sensor:
 def test_every_line_is_given_once_and_in_order(steps):
     with tempfile.TemporaryDirectory() as folder:
         sensor, found = Sensor(Path(folder)), []
-        follower = Follower(sensor.log)
+        follower = Follower(Log(sensor.log))
         for step in steps:
             if step == "read":
                 found.append(drain(follower))
             elif step == "restart":
                 stored = follower.position.model_dump_json()
                 follower.close()
-                follower = Follower(sensor.log, Position.model_validate_json(stored))
+                follower = Follower(Log(sensor.log), Position.model_validate_json(stored))
             elif step in ROTATIONS:
                 sensor.rotate(step, lambda: found.append(drain(follower)))  # noqa: B023
             else:
@@ -90,7 +91,7 @@ def test_every_line_is_given_once_and_in_order(steps):
 def test_files_rotated_before_the_first_start_are_left_alone(tmp_path):
     (tmp_path / "conn.log.1").write_text("old\n")
     (log := tmp_path / "conn.log").write_text("new\n")
-    follower = Follower(log)
+    follower = Follower(Log(log))
     assert (follower.backlog(), drain(follower)) == (4, b"new\n")
     log.rename(tmp_path / "conn.log.2")
     (tmp_path / "conn-summary.log").write_text("another log\n")
@@ -100,7 +101,7 @@ def test_files_rotated_before_the_first_start_are_left_alone(tmp_path):
 
 def test_a_log_that_is_rewritten_past_its_old_size_is_read_from_the_top(tmp_path):
     (log := tmp_path / "eve.json").write_text("first\n")
-    follower = Follower(log)
+    follower = Follower(Log(log))
     drain(follower)
     log.write_text("a longer second\n")
     assert drain(follower) == b"a longer second\n"
@@ -111,14 +112,14 @@ def test_an_endless_line_and_a_hole_of_zeros_cost_no_other_line(tmp_path):
     (log := tmp_path / "eve.json").write_bytes(
         bytes(len(endless)) + b"one\n" + endless + b"\ntwo\n"
     )
-    lines = drain(Follower(log)).splitlines()
+    lines = drain(Follower(Log(log))).splitlines()
     assert (lines[0], lines[-1]) == (b"one", b"two")
     assert max(map(len, lines)) <= 2 * limits.MAX_LINE_BYTES
 
 
 def test_lines_that_come_late_to_a_rotated_file_are_read(tmp_path):
     (log := tmp_path / "eve.json").write_text("one\n")
-    follower = Follower(log)
+    follower = Follower(Log(log))
     with log.open("a") as second_writer:
         log.rename(tmp_path / "eve.json.1")
         log.write_text("two\n")
