@@ -1,24 +1,31 @@
-"""The tutorials' commands, as they are written, in a shell."""
+"""The tutorials' commands, as they are written today and in the release, in a shell."""
 
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from shared_models.processes import free_ports
+from tests.release.archive import released_text
 
-DOCS = Path(__file__).parents[1] / "docs"
+DEMO = "fedids demo --out runs/demo\n"
 
 
-def blocks_of(tutorial):
-    return re.findall(r"```sh\n(.*?)```", (DOCS / f"{tutorial}-tutorial.md").read_text(), re.DOTALL)
+def todays_text(path):
+    return (Path(__file__).parents[1] / path).read_text()
+
+
+def blocks_of(tutorial, text_of):
+    return tuple(re.findall(r"```sh\n(.*?)```", text_of(f"docs/{tutorial}-tutorial.md"), re.DOTALL))
 
 
 def follow(blocks, folder):
@@ -38,24 +45,35 @@ def follow(blocks, folder):
 
 
 @pytest.fixture(scope="module")
-def after_the_demo(tmp_path_factory):
-    assert blocks_of("researcher")[0] == blocks_of("operator")[0]
-    follow(blocks_of("operator")[:1], folder := tmp_path_factory.mktemp("tutorial"))
-    return folder
+def followed(tmp_path_factory):
+    """Gives a tutorial's folder and what it printed. The same commands are run only once."""
+    follow([DEMO], demo := tmp_path_factory.mktemp("demo"))
+
+    @cache
+    def outcome_of(blocks):
+        folder = tmp_path_factory.mktemp("tutorial")
+        if blocks[0] == DEMO:
+            shutil.copytree(demo / "runs", folder / "runs")
+            blocks = blocks[1:]
+        return folder, follow(blocks, folder)
+
+    return outcome_of
 
 
-def test_the_researchers_tutorial(after_the_demo):
-    printed = follow(blocks_of("researcher")[1:], after_the_demo)
-    metrics = json.loads((after_the_demo / "runs/attacked/metrics.json").read_text())
+@pytest.mark.parametrize("text_of", [todays_text, released_text])
+def test_the_researchers_tutorial(followed, text_of):
+    folder, printed = followed(blocks_of("researcher", text_of))
+    metrics = json.loads((folder / "runs/attacked/metrics.json").read_text())
     assert "centralised training" in printed
     assert f"{metrics['hostile_edges'][0]} stands out" in printed
     assert "would take about" in printed
-    clean = pd.read_csv(after_the_demo / "runs/arms/results.csv").set_index("arm").accuracy
+    clean = pd.read_csv(folder / "runs/arms/results.csv").set_index("arm").accuracy
     assert metrics["test"]["accuracy"] > clean["three-tier"] - 0.05
 
 
-def test_the_operators_tutorial(after_the_demo):
-    printed = follow(blocks_of("operator")[1:], after_the_demo)
+@pytest.mark.parametrize("text_of", [todays_text, released_text])
+def test_the_operators_tutorial(followed, text_of):
+    folder, printed = followed(blocks_of("operator", text_of))
     assert len(re.findall(r"site-\d +connected", printed)) == 3
-    alerts = list(map(json.loads, (after_the_demo / "alerts.json").read_text().splitlines()))
+    alerts = list(map(json.loads, (folder / "alerts.json").read_text().splitlines()))
     assert len({alert["fedids"]["class"] for alert in alerts}) >= 3
