@@ -69,7 +69,7 @@ def main(run, log):
     for frame in pd.read_csv(log, sep="\t", chunksize=CHUNK_FLOWS, **options):
         flows, benign = encoded(frame, encoding), blueprint.classes.benign
         logits = logits_of(network, flows, blueprint.settings.window)
-        frame["class"] = predicted = Verdicts.of(logits, benign, model.threshold).predicted
+        frame["class"] = predicted = Verdicts.at(logits, benign, model.cut).predicted
         is_novel = novelty_scores(model.profile, flows) >= model.novelty_threshold
         for (source, kind), count in (
             frame[~benign[predicted] | is_novel].groupby(["id.orig_h", "class"]).size().items()

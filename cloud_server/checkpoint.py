@@ -14,6 +14,7 @@ from shared_models.blueprint import Blueprint
 from shared_models.errors import InputError
 from shared_models.federation.messages import Arrays
 from shared_models.metrics import Scores
+from shared_models.model_folder import HighCut
 from shared_models.settings import Section
 from shared_models.stored import parse_stored
 
@@ -24,13 +25,15 @@ class Finish(Stage):
     """The refit, the thresholds and the profile, with what they cost."""
 
     threshold: float | None
+    high_cut: HighCut = None
     novelty_threshold: float | None = None
     refit_kept: bool
     macro_f1_before_refit: float | None
 
 
 class Progress(Section):
-    format_version: int = 1
+    format_version: int = 2
+    """As in a model's card, it is written as 1 unless there is a ``high_cut``."""
     blueprint: Blueprint
     holdings: dict[str, dict[str, int]]
     """For each surveyed edge, its training rows in each class."""

@@ -32,6 +32,7 @@ from shared_models.networks.building import build_network, pretraining_rounds
 from shared_models.networks.export import ExportError, export_onnx
 from shared_models.networks.weights import read_tensors, read_weights, write_weights
 from shared_models.settings import BUILT_IN_MODELS, FREE_ON_RESUMING, Settings
+from shared_models.verdicts import why_rate_is_unmet
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 HISTORY_FILE = "history.jsonl"
@@ -99,6 +100,9 @@ class Cloud:
     def _save_model(self, state: Checkpoint, network: Network) -> None:
         blueprint, finished = state.progress.blueprint, state.progress.finish
         assert finished is not None
+        alert, validation = blueprint.settings.alert, state.progress.validation
+        if unmet := why_rate_is_unmet(alert, blueprint.classes, validation):
+            _log.warning("%s", unmet)
         write_weights(network, state.weights)
         try:
             onnx = export_onnx(network, blueprint)
@@ -114,6 +118,7 @@ class Cloud:
             state.profile,
             finished.novelty_threshold,
             onnx,
+            finished.high_cut,
         ).save(self._folder / MODEL_FOLDER)
 
     def _resumed(self, state: Checkpoint) -> Checkpoint:
@@ -135,7 +140,11 @@ class Cloud:
         )
         benign = tuple(sorted(survey.benign))
         progress = Progress(
-            blueprint=blueprint, holdings=survey.holdings, benign=benign, survey=meter.stage()
+            format_version=1,
+            blueprint=blueprint,
+            holdings=survey.holdings,
+            benign=benign,
+            survey=meter.stage(),
         )
         return Checkpoint(progress, weights, {})
 

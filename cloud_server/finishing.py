@@ -4,6 +4,7 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cloud_server.checkpoint import Checkpoint, Finish
 from cloud_server.profiling import profile_flows
@@ -16,7 +17,7 @@ from shared_models.metrics import Scores
 from shared_models.networks.base import Network
 from shared_models.networks.output_layer import read_layer, write_layer
 from shared_models.networks.weights import read_weights, write_weights
-from shared_models.verdicts import choose_threshold, errs_far_more, merit
+from shared_models.verdicts import CUTS, Cuts, as_stored, choose_threshold, errs_far_more, merit
 
 _MOST_CURVATURE = 8_000_000
 """With more values than this a reply would not fit the link, and there is no refit."""
@@ -36,15 +37,17 @@ def finish(state: Checkpoint, network: Network, meter: Meter) -> Checkpoint:
             reply = reply_to(VALIDATE, weights)
             confusion = reply.arrays["confusion"]
             return None, Scores.of(confusion, classes.names, classes.benign) if reply.rows else None
-        if not (reply := reply_to(HISTOGRAM, weights)).rows:
-            return None, None
-        return choose_threshold(
-            reply.arrays["histogram"], classes, settings.alert.false_positive_rate
-        )
 
-    weights, threshold, scores, kept = state.weights, None, state.progress.validation, False
+        def histogram_at(cuts: Cuts) -> NDArray[np.int64]:
+            named = {} if cuts is CUTS else {"cuts": cuts}
+            return reply_to(HISTOGRAM, weights | named).arrays["histogram"]
+
+        rate = settings.alert.false_positive_rate
+        return choose_threshold(histogram_at, classes, rate) or (None, None)
+
+    weights, cut, scores, kept = state.weights, None, state.progress.validation, False
     if scores:  # the rounds' own validation is unguarded, and may be of a compressed view
-        threshold, scores = judged(weights)
+        cut, scores = judged(weights)
     before, layer = scores, network.output_layer()
     fits = layer is not None and len(classes) * (layer.in_features + 1) ** 2 <= _MOST_CURVATURE
     if before and layer is not None and fits and settings.refit.round_trips:
@@ -56,20 +59,24 @@ def finish(state: Checkpoint, network: Network, meter: Meter) -> Checkpoint:
         )
         write_layer(layer, matrix)
         refitted = read_weights(network)
-        its_threshold, after = judged(refitted)
+        its_cut, after = judged(refitted)
         if after and merit(after) > merit(before) and not errs_far_more(after, before):
             kept = True
-            weights, threshold, scores = refitted, its_threshold, after
+            weights, cut, scores = refitted, its_cut, after
 
     profile, novelty_threshold = profile_flows(blueprint, reply_to)
+    threshold, high_cut = as_stored(cut)
     record = Finish(
         threshold=threshold,
+        high_cut=high_cut,
         novelty_threshold=novelty_threshold,
         refit_kept=kept,
         macro_f1_before_refit=before.macro_f1 if before else None,
         **meter.stage().model_dump(),
     )
-    progress = state.progress.model_copy(update={"finish": record, "validation": scores})
+    progress = state.progress.model_copy(
+        update={"finish": record, "validation": scores, "format_version": 2 if high_cut else 1}
+    )
     return replace(state, progress=progress, weights=weights, profile=profile)
 
 
@@ -80,6 +87,7 @@ def _doubting(layer: Matrix, classes: ClassList) -> Matrix:
     that the others know, keeps a loss far above theirs, and so keeps little say.
     """
     layer[:, -1] -= [
-        np.log(m.training_rows / m.vouched_rows) if m.vouched_rows else 0 for m in classes.members
+        np.log(max(m.training_rows / m.vouched_rows, 1)) if m.vouched_rows else 0
+        for m in classes.members
     ]
     return layer

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_client.checking import count_verdicts
 from edge_client.profiling import benign_novelty, profile_sums
 from edge_client.workbench import Workbench
 from shared_models.blueprint import Blueprint
 from shared_models.errors import RunError
 from shared_models.federation.messages import Reply, Request, Totals
 from shared_models.federation.phases import (
+    CHECK,
     HISTOGRAM,
     NOVELTY,
     PROFILE,
@@ -20,6 +22,7 @@ from shared_models.federation.phases import (
     TRAIN,
     VALIDATE,
     Phase,
+    cuts_of,
 )
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import hold_out_validation, validation_split
@@ -60,6 +63,7 @@ class Edge:
             VALIDATE: self._validate,
             REFIT: self._refit,
             HISTOGRAM: self._histogram,
+            CHECK: self._check,
             PROFILE: self._profile,
             NOVELTY: self._novelty,
         }
@@ -115,8 +119,15 @@ class Edge:
 
     def _histogram(self, request: Request, shares: Shares) -> Reply:
         logits, targets = self._score(request, shares.validation)
-        histogram = score_histogram(logits, targets, request.blueprint.classes.benign)
+        histogram = score_histogram(
+            logits, targets, request.blueprint.classes.benign, cuts_of(request)
+        )
         return Reply(int(histogram.sum()) // 2, {"histogram": histogram}, Totals(edges=1))
+
+    def _check(self, request: Request, shares: Shares) -> Reply:
+        network = self._workbench.mount(request).network
+        counts = count_verdicts(network, request, shares.training, shares.validation)
+        return Reply(int(counts.sum()), {"counts": counts}, Totals(edges=1))
 
     def _score(
         self, request: Request, flows: Selection

@@ -14,6 +14,7 @@ from shared_models.atomic import write_atomically
 from shared_models.blueprint import Blueprint
 from shared_models.settings import Positive, Section, Settings
 from shared_models.stored import DamagedError, parse_stored
+from shared_models.verdicts import log_odds_of
 
 CARD_FILE = "model.json"
 MODEL_FOLDER, STATE_FOLDER = "model", "state"
@@ -26,15 +27,26 @@ _FILES = (WEIGHTS_FILE, PROFILE_FILE, ONNX_FILE, CARD_FILE)
 _FOR_SCORING = ("window", "features", "encoding")
 
 
+HighCut = Annotated[Positive | None, Field(exclude_if=lambda cut: cut is None)]
+"""The threshold as log-odds, where it is too high for a score."""
+
+
 class ModelCard(Section):
-    format_version: int = 1
+    format_version: int = 2
+    """Only a model with a ``high_cut`` needs 2. Any other is written as 1, for older detectors."""
     weights_sha256: str
     profile_sha256: str | None = None
     onnx_sha256: str | None = None
     """None for a network that could not be exported."""
     threshold: Annotated[float, Field(gt=0, lt=1)] | None
+    high_cut: HighCut = None
     novelty_threshold: Positive | None = None
     blueprint: Blueprint
+
+    @property
+    def cut(self) -> float | None:
+        """The log-odds from which a flow is an alarm."""
+        return self.high_cut or log_odds_of(self.threshold)
 
     @field_validator("blueprint", mode="before")
     @classmethod
@@ -120,6 +132,11 @@ class Model:
     """The counts of `profile.py`, and the fitted arrays of `novelty.py`."""
     novelty_threshold: float | None = None
     onnx: bytes | None = None
+    high_cut: HighCut = None
+
+    @property
+    def cut(self) -> float | None:
+        return self.high_cut or log_odds_of(self.threshold)
 
     @property
     def scores_novelty(self) -> bool:
@@ -131,10 +148,12 @@ class Model:
         contents |= {ONNX_FILE: self.onnx} if self.onnx else {}
         digests = {name: _digest(content) for name, content in contents.items()}
         card = ModelCard(
+            format_version=2 if self.high_cut else 1,
             weights_sha256=digests[WEIGHTS_FILE],
             profile_sha256=digests.get(PROFILE_FILE),
             onnx_sha256=digests.get(ONNX_FILE),
             threshold=self.threshold,
+            high_cut=self.high_cut,
             novelty_threshold=self.novelty_threshold,
             blueprint=self.blueprint,
         )
@@ -155,6 +174,7 @@ class Model:
             safetensors.numpy.load(profile) if profile else {},
             card.novelty_threshold,
             files.contents.get(ONNX_FILE),
+            card.high_cut,
         )
 
 

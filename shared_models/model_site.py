@@ -18,7 +18,6 @@ from shared_models.model_folder import (
 )
 from shared_models.settings import Section, Share
 from shared_models.stored import parse_stored
-from shared_models.verdicts import log_odds_of
 
 CALIBRATION_FILE = "calibration.json"
 _MODELS_REMEMBERED = 4
@@ -33,7 +32,7 @@ class Thresholds(Section):
 
     @classmethod
     def of_run(cls, model: Model | ModelCard) -> Self:
-        return cls(log_odds=log_odds_of(model.threshold), novelty=model.novelty_threshold)
+        return cls(log_odds=model.cut, novelty=model.novelty_threshold)
 
 
 class StoredCalibration(Section):

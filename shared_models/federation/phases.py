@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from shared_models import novelty
+from shared_models.federation.check_request import true_classes_of
 from shared_models.federation.messages import Arrays, Reply, Request
 from shared_models.flows.survey import EDGE_TALLIES
 from shared_models.profile import COUNTS, counts_shape
-from shared_models.verdicts import CUTS
+from shared_models.verdicts import CUTS, Cuts
 
 _ROUNDING = 5e-3
 """Room for sums in float32, and for gradients that came as fp16."""
@@ -71,6 +72,16 @@ def _check_survey(request: Request, reply: Reply) -> None:
     votes = [count for field in EDGE_TALLIES for count in getattr(survey, field).values()]
     if max(survey.edges, sum(survey.edges_of_width.values()), *votes) > len(survey.holdings):
         raise ValueError("a survey that counts more than its edges")
+
+
+def cuts_of(request: Request) -> Cuts:
+    """A request for a histogram may name higher cuts than the usual ones."""
+    return request.arrays.get("cuts", CUTS)
+
+
+def _checked(request: Request) -> Arrays:
+    shape = len(true_classes_of(request)), len(request.blueprint.classes)
+    return {"counts": np.empty(shape, np.int64)}
 
 
 def _by_classes(name: str, *more: int) -> Callable[[Request], Arrays]:
@@ -143,10 +154,11 @@ REFIT = Phase("train.refit", _gradients, _check_gradients)
 HISTOGRAM = Phase(
     "evaluate.histogram", _by_classes("histogram", len(CUTS) + 1), _adds_up("histogram", 2)
 )
+CHECK = Phase("evaluate.check", _checked, _adds_up("counts"))
 PROFILE = Phase("query.profile", _profile, _check_profile)
 NOVELTY = Phase(
     "evaluate.novelty",
     lambda request: {"histogram": np.empty(len(novelty.CUTS) + 1, np.int64)},
     _adds_up("histogram"),
 )
-PHASES = (SURVEY, TRAIN, VALIDATE, REFIT, HISTOGRAM, PROFILE, NOVELTY)
+PHASES = (SURVEY, TRAIN, VALIDATE, REFIT, HISTOGRAM, CHECK, PROFILE, NOVELTY)

@@ -107,7 +107,7 @@ class ClassList(Section):
         """With the classes that only an earlier model has, which now have no rows."""
         keys = set(map(spelling_key, self.names))
         gone = [
-            member.model_copy(update={"training_rows": 0})
+            member.model_copy(update={"training_rows": 0, "vouched_rows": None})
             for member in earlier.members
             if spelling_key(member.name) not in keys
         ]

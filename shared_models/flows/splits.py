@@ -10,6 +10,7 @@ from shared_models.flows.selection import Selection
 
 Mask = NDArray[np.bool_]
 SplitKind = Literal["time", "grouped", "random"]
+_ENOUGH_TO_CHECK = 30
 
 
 def hold_out(flows: Selection, kind: SplitKind, share: float, rng: np.random.Generator) -> Mask:
@@ -37,18 +38,29 @@ def hold_out_validation(
 ) -> Mask:
     """Like ``hold_out``, but a cut by time keeps every class on both sides, where it can.
 
-    It moves later rather than take a class out of training, and a class that ended before it
-    gives its own latest rows.
+    An attack that was marked just now lies beyond the cut, and would never be learned. So the time
+    that such a class needs stays in training. A class with no row beyond it gives its own latest.
     """
     held = hold_out(flows, kind, share, rng)
     if kind != "time" or not held.any():
         return held
-    held, classes = after_first_of_each_class(flows, held), class_codes(flows)
+    clock, classes = clock_of(flows), class_codes(flows)
+    late = np.flatnonzero(2 * np.bincount(classes, held) > np.bincount(classes))
+    for code in late:
+        own = clock[classes == code]
+        held &= (clock < own.min()) | (clock > np.quantile(own, 1 - share, method="lower"))
     for code in np.setdiff1d(classes, classes[held]):
         members = classes == code
         if share * members.sum() >= 1:
             held[members] = hold_out(flows.where(members), kind, share, rng)
     return held
+
+
+def rows_to_check(flows: Selection, validation: Mask) -> Mask:
+    """The validation rows, and every row of a class that has too few of those to judge it by."""
+    classes = class_codes(flows)
+    is_scarce: Mask = (np.bincount(classes, validation) < _ENOUGH_TO_CHECK)[classes]
+    return validation | is_scarce
 
 
 def after_first_of_each_class(flows: Selection, held: Mask) -> Mask:

@@ -30,7 +30,6 @@ from shared_models.model_site import Thresholds
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.devices import choose_device
 from shared_models.settings import Settings
-from shared_models.verdicts import log_odds_of
 from simulations.comparison import outcome
 from simulations.comparison.outcome import OUTCOME_FILE, Figures, Outcome, Point
 from simulations.comparison.plan import FEDERATED, Job, is_classical
@@ -163,7 +162,7 @@ class Trial:
         seconds = time.monotonic() - began
         test = self.scenario.holdout.test
         logits = fitted.logits(test.with_host_counts(blueprint.encoder.host_seconds))
-        thresholds = Thresholds(log_odds=log_odds_of(fitted.threshold), novelty=None)
+        thresholds = Thresholds(log_odds=fitted.cut, novelty=None)
         return evaluate_logits(logits, thresholds, blueprint, test), {"seconds": seconds}
 
     def _holding(self, edge: Edge) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import lightgbm
@@ -43,7 +44,7 @@ class Fitted:
     def __init__(self, learner: str, blueprint: Blueprint, training: Selection) -> None:
         self.kind = learner.removesuffix(WITH_TRANSFORM)
         self.estimator: Any = None
-        self.threshold: float | None = None
+        self.cut: float | None = None
         self._blueprint = blueprint
         self._transform = _trained_transform(blueprint, training) if learner != self.kind else None
 
@@ -98,17 +99,18 @@ def fit_classical(learner: str, blueprint: Blueprint, shares: Shares) -> Fitted:
             fitted.estimator = estimator
             if not len(targets):
                 return fitted
-            logits, threshold = fitted.logits_of(matrix), None
+            logits, chosen = fitted.logits_of(matrix), None
             if settings.alert.threshold and classes.can_take_a_threshold:
-                histogram = score_histogram(logits, targets, classes.benign)
-                rate = settings.alert.false_positive_rate
-                threshold, scores = choose_threshold(histogram, classes, rate)
+                histogram_at = partial(score_histogram, logits, targets, classes.benign)
+                chosen = choose_threshold(histogram_at, classes, settings.alert.false_positive_rate)
+            if chosen:
+                scores = chosen.scores
             else:
                 confusion = count_confusion(targets, logits.argmax(axis=1), len(classes))
                 scores = Scores.of(confusion, classes.names, classes.benign)
             if merit(scores) > best[0]:
-                best = (merit(scores), fitted.estimator, threshold)
-    _, fitted.estimator, fitted.threshold = best
+                best = (merit(scores), fitted.estimator, chosen.cut if chosen else None)
+    _, fitted.estimator, fitted.cut = best
     return fitted
 
 

@@ -1,6 +1,7 @@
 """The refit of the output layer, and the alert threshold."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
 from cloud_server.refit import refit_layer
 from shared_models.federation.messages import Reply
-from shared_models.federation.phases import REFIT
+from shared_models.federation.phases import REFIT, TRAIN
 from shared_models.flows.selection import Selection
 from shared_models.networks.output_layer import FrozenRows
 from shared_models.settings import RefitSettings, Settings
@@ -103,6 +104,32 @@ def test_summed_histograms_give_the_scores_of_the_pooled_validation_rows(tmp_pat
         lower = replace(model, threshold=expit(logit(model.threshold) - 0.25))
         laxer = evaluate_model(lower, Selection.joined(held), "cpu", None).scores
         assert scores.false_positive_rate <= rate < laxer.false_positive_rate
+
+
+def test_a_rate_is_met_by_a_stored_model_whose_scores_round_to_one(tmp_path):
+    def sure(answer, phase, request):
+        reply = answer(phase, request)
+        if phase is TRAIN:
+            reply.arrays["parameters"] *= 8
+        return reply
+
+    edges = {name: make_edge(name, make_flows(1500, seed=seed)) for seed, name in enumerate("ab")}
+    model, _ = train_federation(
+        tmp_path,
+        {name: deliver_to(partial(sure, edge.answer)) for name, edge in edges.items()},
+        {"g": list(edges)},
+        rounds=1,
+        model="ann",
+        compression="fp16",
+        refit={"round_trips": 0},
+        alert={"false_positive_rate": 0.01, "novelty": False},
+    )
+    assert model.cut > 40
+    held = [edge.shares(Settings()).validation for edge in edges.values()]
+    confusion = sum(np.array(evaluate_model(model, h, "cpu", None).scores.confusion) for h in held)
+    assert confusion.tolist() == progress_of(tmp_path).validation.confusion
+    assert confusion[0, 1:].sum() <= 0.01 * confusion[0].sum()
+    assert confusion[1:, 1:].any()
 
 
 @pytest.mark.parametrize(("last", "refits"), [(torch.nn.Identity, True), (torch.nn.Tanh, False)])

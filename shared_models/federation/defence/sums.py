@@ -9,12 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shared_models.federation.defence.limits import Sizes, thinned, vouched
+from shared_models.federation.defence.limits import Sizes, allowance, thinned, vouched
 from shared_models.federation.defence.rules import weighted_sum
 from shared_models.federation.defence.siblings import Siblings
 from shared_models.federation.messages import Arrays
-from shared_models.federation.phases import HISTOGRAM, NOVELTY, REFIT, VALIDATE, Phase
-from shared_models.verdicts import CUTS, confusions_of
+from shared_models.federation.phases import (
+    CHECK,
+    HISTOGRAM,
+    NOVELTY,
+    REFIT,
+    VALIDATE,
+    Phase,
+    cuts_of,
+)
+from shared_models.verdicts import confusions_of
 
 _TIMES_THE_REST = 3
 _FREE_ERRORS, _FREE_ALARMS, _FREE_LOSS = 0.02, 0.0025, 0.01
@@ -22,6 +30,7 @@ _FREE_ERRORS, _FREE_ALARMS, _FREE_LOSS = 0.02, 0.0025, 0.01
 _FREE_ROWS = 10
 _NAMED_BELOW, _KEPT_IN_A_TIE, _NEARLY_ALL = 0.25, 0.1, 0.8
 _MOST_LOSS = 100
+_FREE_ROWS_OF_A_CLASS = 100
 
 
 class Claim(NamedTuple):
@@ -34,6 +43,8 @@ class Claim(NamedTuple):
 
 
 def merge_sums(phase: Phase, siblings: Siblings) -> tuple[int, Arrays]:
+    if phase is CHECK:
+        return _merge_checks(siblings)
     shares = siblings.rows / siblings.claimed_rows
     # A round's own validation steers nothing, and so is reported as it is.
     steers = siblings.guarded and siblings.request.trip > 0
@@ -52,6 +63,19 @@ def merge_sums(phase: Phase, siblings: Siblings) -> tuple[int, Arrays]:
             parts = (thinned(a, per_row * int(n)) for a, n in zip(arrays, rows, strict=True))
             merged[name] = sum(parts, np.zeros_like(like))
     return int(rows.sum()), merged
+
+
+def _merge_checks(siblings: Siblings) -> tuple[int, Arrays]:
+    """Limits each class's rows, and not the errors: both models must count on the same rows.
+
+    An attack that one edge holds is lost on that edge alone, and a limit on errors would hide it.
+    """
+    counts = np.array([reply.arrays["counts"] for reply in siblings.replies])
+    merged = counts.sum(axis=0)
+    for index, of_class in enumerate(counts.swapaxes(0, 1)):
+        if siblings.guarded and (most := allowance(of_class.sum(axis=1), siblings.hostile)):
+            merged[index] = sum(thinned(own, max(most, _FREE_ROWS_OF_A_CLASS)) for own in of_class)
+    return int(merged.sum()), {"counts": merged}
 
 
 def _kept(siblings: Siblings, claim: Claim, shares: Sizes) -> Sizes:
@@ -97,7 +121,8 @@ def _of_confusions(siblings: Siblings) -> Iterator[Claim]:
 
 
 def _of_histograms(siblings: Siblings) -> Iterator[Claim]:
-    benign, even_odds = siblings.request.blueprint.classes.benign, len(CUTS) // 2
+    benign = siblings.request.blueprint.classes.benign
+    even_odds = np.searchsorted(cuts_of(siblings.request), 0)
     at_even_odds, alarms = [], []
     for reply in siblings.replies:
         confusions = confusions_of(reply.arrays["histogram"], benign)[even_odds:]

@@ -44,9 +44,10 @@ def test_a_time_split_needs_a_clock():
         hold_out(make_flows(10), "time", 0.2, rng())
 
 
-def test_validation_by_time_takes_no_class_out_of_training():
-    flows = make_flows(100, label=[0] * 94 + [1] * 6, ordered=True)
+def test_validation_by_time_leaves_most_of_a_late_class_in_training():
+    flows = make_flows(100, label=[2] * 20 + [0] * 74 + [1] * 6, ordered=True)
     assert np.flatnonzero(hold_out_validation(flows, "time", 0.1, rng())).tolist() == [
-        *range(84, 94),  # the class that ended before the cut gives its own latest rows
-        *range(95, 100),
+        *range(18, 20),  # the class that ended before the cut gives its own latest rows
+        *range(90, 94),
+        99,
     ]
