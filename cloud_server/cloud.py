@@ -19,8 +19,9 @@ from cloud_server.surveying import survey_edges
 from shared_models.blueprint import Blueprint
 from shared_models.federation.compression.ends import ParentEnd
 from shared_models.federation.compression.memory import MEMORY_FOLDER
+from shared_models.federation.drawing import EdgeDraw
 from shared_models.federation.flower import Context, Grid, ServerApp
-from shared_models.federation.grid import NOT_CONNECTED, NodeGrid, child_names
+from shared_models.federation.grid import NOT_CONNECTED, NodeGrid, child_names, has_gateways
 from shared_models.federation.messages import Request, Totals
 from shared_models.federation.phases import SURVEY, TRAIN, VALIDATE, Phase
 from shared_models.federation.rounds import RoundResult, run_round
@@ -67,6 +68,7 @@ class Cloud:
         self._on_round = on_round
         self._history = History(folder / HISTORY_FILE)
         self._end = ParentEnd(folder / MEMORY_FOLDER)
+        self._draw = EdgeDraw("cloud")
         self._left_out: dict[str, str] = {}
 
     def server_app(self) -> ServerApp:
@@ -189,11 +191,14 @@ class Cloud:
         return Meter(partial(self.ask, grid), estimate)
 
     def ask(self, grid: Grid, phase: Phase, request: Request) -> RoundResult:
-        deadline = self._settings.deadline
-        if deadline is not None:
+        deadline, is_flat = self._settings.deadline, not has_gateways(grid)
+        if deadline is not None and not is_flat:
             deadline *= _GATEWAY_FACTOR * (self._settings.gateway_rounds if phase is TRAIN else 1)
             deadline += _GATEWAY_SECONDS
-        result = run_round(grid, child_names(grid), phase, request, deadline, end=self._end)
+        run = partial(
+            run_round, grid, phase=phase, request=request, deadline=deadline, end=self._end
+        )
+        result = self._draw.ask(grid, phase, request, run) if is_flat else run(child_names(grid))
         stage = "the survey" if phase is SURVEY else f"round {request.cloud_round}"
         stage = "after the rounds" if request.trip else stage
         is_simulated = isinstance(grid, NodeGrid) and grid.estimated_time() is not None

@@ -2,11 +2,13 @@
 
 import logging
 import time
+from operator import attrgetter
 from pathlib import Path
 
 from cloud_server.cloud import Cloud
 from cloud_server.history import RoundRecord
 from cloud_server.runs import current_run
+from cloud_server.supernodes import AdmittedSuperNodes
 from shared_models.config_files import checked, parse_assignments, read_yaml
 from shared_models.deployment.node_config import USUAL_DEADLINE
 from shared_models.errors import InputError
@@ -14,7 +16,7 @@ from shared_models.federation.defence.limits import refuse_unfit_rules
 from shared_models.federation.flower import Context, Grid, ServerApp
 from shared_models.model_folder import MODEL_FOLDER
 from shared_models.presets import overlay
-from shared_models.settings import Settings
+from shared_models.settings import OF_GATEWAYS, Settings
 
 _REMIND_SECONDS = 30
 
@@ -31,14 +33,30 @@ def main(grid: Grid, context: Context) -> None:
         raise InputError(
             'give --run-config out="FOLDER", an absolute path on the SuperLink\'s host'
         )
-    from_file = read_yaml(Path(str(given["settings"]))) if given["settings"] else {}
-    assigned = parse_assignments(str(given["set"]).split())
-    settings = checked(Settings, overlay({"deadline": USUAL_DEADLINE}, from_file, assigned))
+    settings = _settings(str(given["settings"]), str(given["set"]))
     refuse_unfit_rules(settings, {}, int(given["nodes"]))
-    _wait_for_nodes(grid, int(given["nodes"]))
+    edges = AdmittedSuperNodes(grid, settings)
+    _wait_for_nodes(edges, int(given["nodes"]))
     run = current_run(out, settings)
-    Cloud(settings, run, on_round=_tell).server_app()(grid, context)
+    Cloud(settings, run, on_round=_tell).server_app()(edges, context)
     _log.info("the model is in %s", run / MODEL_FOLDER)
+
+
+def _settings(file: str, assignments: str) -> Settings:
+    """A file may serve a deployment too, so only `set` is refused for what needs gateways."""
+    from_file = read_yaml(Path(file)) if file else {}
+    assigned = parse_assignments(assignments.split())
+    settings = checked(Settings, overlay({"deadline": USUAL_DEADLINE}, from_file, assigned))
+    for key in ("gateway_rounds", *OF_GATEWAYS):
+        if attrgetter(key)(settings) != attrgetter(key)(Settings()):
+            fault = f"{key} does nothing under `flwr run`, which has no gateways"
+            section, _, name = key.rpartition(".")
+            if name in (assigned.get(section, {}) if section else assigned):
+                raise InputError(
+                    f"{fault}; take it out of `set`, or deploy with `fedids provision`"
+                )
+            _log.warning("%s", fault)
+    return settings
 
 
 def _wait_for_nodes(grid: Grid, wanted: int) -> None:

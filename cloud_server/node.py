@@ -43,7 +43,7 @@ class CloudNode:
         self._config = folder.config(CloudConfig)
         self._node = Resident(folder)
         self._family = Family(self._node, self._config, "gateway")
-        self.grid = NodeGrid(self._family.children)
+        self.grid = NodeGrid(self._family.children, of_gateways=True)
         self._pause = 1
 
     @contextmanager

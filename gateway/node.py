@@ -33,7 +33,7 @@ def run_gateway(folder: NodeFolder, door: Door | None = None) -> None:
     family = Family(node, config, "edge")
     admission = Admission(node.name, family.children, config.features)
     memory = folder.state / MEMORY_FOLDER
-    gateway = Gateway(node.name, NodeGrid(family.children), memory)
+    gateway = Gateway(node.name, NodeGrid(family.children, away=family.children.away), memory)
 
     def answer(phase: Phase, request: Request) -> Reply:
         node.note(round=request.cloud_round)

@@ -15,6 +15,7 @@ from shared_models.deployment.flower_site import HELLO
 from shared_models.deployment.identity import key_id
 from shared_models.deployment.status import LONGEST_PROBLEM
 from shared_models.federation.flower import Grid, Message, RecordDict, as_reply_to
+from shared_models.federation.greeting import check_greeting
 from shared_models.federation.link.admission import Admission, RefusedError
 
 _POLL_SECONDS = 0.25
@@ -123,11 +124,7 @@ class _Post:
 
     def _admit(self, node: _SuperNode, reply: Message) -> None:
         try:
-            if reply.has_error():
-                raise RefusedError(f"{node.name}: {reply.error.reason}")
-            record = reply.content.config_records.get("hello")
-            text = record.get("json") if record else ""
-            hello = self._admission.check_hello(node.name, str(text))
+            hello = check_greeting(self._admission, node.name, reply)
         except RefusedError as refusal:
             _log.warning("refused %s: %s", node.name, refusal)
             self._children.note(node.name, problem=str(refusal)[:LONGEST_PROBLEM])

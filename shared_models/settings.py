@@ -28,6 +28,8 @@ CLASSICAL_MODELS = ("svm", "knn", "lr", "rf", "nb", "mlp", "gbt")
 """These cannot federate."""
 FREE_ON_RESUMING = {"deadline", "quorum"}
 """Settings that may change in the middle of a run."""
+OF_GATEWAYS = ("aggregation.gateways", "compress.to_gateways", "compress.to_edges")
+"""Settings that do nothing in a flat federation."""
 
 
 class Section(BaseModel):
@@ -187,7 +189,8 @@ class Tier(NamedTuple):
     """What holds between a parent and its children."""
 
     of_edges: bool
-    """True of a gateway. The cloud cannot tell a gateway from an edge."""
+    """True of a gateway, and of a cloud that has no gateways."""
+    at_cloud: bool
     rule: Rule
     up: Codec
     down: Codec
@@ -245,7 +248,7 @@ class Settings(Section):
     gateway_rounds: Count = 1
     """Gateway rounds in each cloud round."""
     edge_share: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Share of its edges that a gateway draws for each training round."""
+    """Share of its edges that a gateway, or a cloud without any, draws for each training round."""
     local_epochs: Count | Literal["auto"] = "auto"
     """Passes that an edge makes in a round. `auto` is 1, and up to 5 for small federations."""
     batch_size: Count = 128
@@ -293,14 +296,20 @@ class Settings(Section):
             else (rules.cloud, hops.to_cloud, hops.from_cloud)
         )
         usual_down: Codec = "int8" if self.compression == "top-k" else self.compression
-        return Tier(of_edges, rule or self.aggregator, up or self.compression, down or usual_down)
+        rule, up, down = rule or self.aggregator, up or self.compression, down or usual_down
+        return Tier(of_edges, not of_edges, rule, up, down)
+
+    @property
+    def flat_tier(self) -> Tier:
+        """That of a cloud whose children are edges."""
+        return self.tier(of_edges=False)._replace(of_edges=True)
 
     @property
     def tiers(self) -> tuple[Tier, Tier]:
         return self.tier(of_edges=True), self.tier(of_edges=False)
 
     def drawn_of(self, edges: int) -> int:
-        """How many a gateway asks to train."""
+        """How many of its edges a parent asks to train."""
         return max(round(self.edge_share * edges), 1)
 
     def needed_of(self, children: int) -> int:

@@ -127,8 +127,8 @@ class SimulationConfig(Settings, ReadOptions):
     def _fits_together(self) -> Self:
         if self.edges != "auto" and self.gateways != "auto" and self.gateways > self.edges:
             raise ValueError(f"{self.gateways} gateways need as many edges, not {self.edges}")
-        if self.gateways == 0 and (self.gateway_rounds > 1 or self.edge_share < 1):
-            raise ValueError("gateway_rounds and edge_share need at least one gateway")
+        if self.gateways == 0 and self.gateway_rounds > 1:
+            raise ValueError("gateway_rounds needs at least one gateway")
         if self.gateways == 0 and self.engine == "deployed":
             raise ValueError("a deployment needs at least one gateway")
         if self.engine == "deployed" and self.network.is_given:

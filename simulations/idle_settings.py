@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from shared_models.errors import InputError
+from shared_models.settings import OF_GATEWAYS
 from simulations.config import SimulationConfig
 
 
@@ -11,12 +12,7 @@ def _has_top_k(config: SimulationConfig) -> bool:
     return any("top-k" in (tier.up, tier.down) for tier in config.tiers)
 
 
-_OF_GATEWAYS = (
-    "aggregation.gateways",
-    "compress.to_gateways",
-    "compress.to_edges",
-    "network.gateway",
-)
+_OF_GATEWAYS = (*OF_GATEWAYS, "network.gateway")
 _NEEDS: Mapping[str, tuple[str, Callable[[SimulationConfig], bool]]] = {
     **dict.fromkeys(
         ("attack", "attack_strength", "hostile_placement"),

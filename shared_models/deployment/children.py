@@ -86,6 +86,11 @@ class Children(Mapping[str, Deliver]):
         with self._lock:
             return tuple(child.status for _, child in sorted(self._children.items()))
 
+    def away(self) -> set[str]:
+        """Those whose grace has run out."""
+        with self._lock:
+            return {name for name, child in self._children.items() if self._is_lost(child)}
+
     def enrol(self, keys: Mapping[str, str]) -> None:
         """Make these the children. Any other is cut off at once."""
         with self._lock:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, wait
 
 from shared_models.abandonment import stop_if_abandoned
@@ -27,10 +27,20 @@ def node_id(name: str) -> int:
 
 
 class NodeGrid(Grid):
-    """``nodes`` may gain and lose members while the Grid is in use."""
+    """``nodes`` may gain and lose members while the Grid is in use.
 
-    def __init__(self, nodes: Mapping[str, Deliver]) -> None:
-        self._nodes = nodes
+    They are held to the limits of edges, unless the Grid is ``of_gateways``. ``away`` gives those
+    that a message would not wait for.
+    """
+
+    def __init__(
+        self,
+        nodes: Mapping[str, Deliver],
+        *,
+        of_gateways: bool = False,
+        away: Callable[[], Collection[str]] = tuple,
+    ) -> None:
+        self._nodes, self.of_gateways, self.away = nodes, of_gateways, away
         self._run = Run.create_empty(0)
         self._pending: dict[str, tuple[Message, Future[Message]]] = {}
 
@@ -97,8 +107,16 @@ def child_names(grid: Grid) -> dict[int, str]:
     if isinstance(grid, NodeGrid):
         names = grid.node_names()
     else:
-        names = {node: f"node-{node}" for node in grid.get_node_ids()}
+        names = {node: name_by_id(node) for node in grid.get_node_ids()}
     return dict(sorted(names.items(), key=lambda item: item[1]))
+
+
+def name_by_id(node: int) -> str:
+    return f"node-{node}"
+
+
+def has_gateways(grid: Grid) -> bool:
+    return isinstance(grid, NodeGrid) and grid.of_gateways
 
 
 def _unreachable(message: Message) -> Future[Message]:

@@ -53,7 +53,8 @@ class Phase:
 def check_edge(name: str, reply: Reply) -> None:
     """An edge speaks only of itself."""
     totals, holders = reply.totals, reply.survey.holdings.keys() if reply.survey else set()
-    if holders - {name} or totals.left_out or totals.stand_out or totals.edges > 1:
+    of_others = (totals.left_out, totals.stand_out, totals.bytes_to_edges, totals.bytes_from_edges)
+    if holders - {name} or any(of_others) or totals.edges > 1:
         raise ValueError("figures under another node's name")
     counts = (reply.rows, totals.rows_trained, *totals.unknown_classes.values())
     if max(counts) > _MOST_OF_AN_EDGE or totals.loss_sum > _LARGEST_VALUE:

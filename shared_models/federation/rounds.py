@@ -1,7 +1,7 @@
 """The round, for gateway and cloud alike: send, wait, validate, reduce."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
@@ -12,7 +12,7 @@ from shared_models.federation.compression.parcel import PARCEL
 from shared_models.federation.compression.replies import unpack_reply
 from shared_models.federation.defence.merging import merge
 from shared_models.federation.flower import Grid, Message, encoded_size
-from shared_models.federation.grid import NOT_CONNECTED
+from shared_models.federation.grid import NOT_CONNECTED, has_gateways, name_by_id
 from shared_models.federation.link.frames import on_the_wire
 from shared_models.federation.messages import LONGEST_REASON, Reply, Request
 from shared_models.federation.phases import Phase, check_edge
@@ -26,6 +26,10 @@ _NODES_NAMED = 3
 
 class QuorumError(RunError):
     """Too few children gave a valid reply."""
+
+    def __init__(self, message: str, left_out: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.left_out = left_out
 
 
 @dataclass(frozen=True)
@@ -42,19 +46,17 @@ def run_round(
     request: Request,
     deadline: float | None,
     *,
-    of_edges: bool = False,
+    at_gateway: bool = False,
     end: ParentEnd | None = None,
 ) -> RoundResult:
     """Ask the children (names by node id), and merge their valid replies in the order given.
 
     Waits until all have answered or ``deadline`` seconds have passed. Children left out are named
-    in the result's totals. In a round ``of_edges``, a child may speak only of itself.
+    in the result's totals. Only a gateway may speak of other nodes than itself.
     """
-    tier, end, began = (
-        request.settings.tier(of_edges=of_edges),
-        end or ParentEnd(),
-        time.monotonic(),
-    )
+    settings, end, began = request.settings, end or ParentEnd(), time.monotonic()
+    is_flat = not at_gateway and not has_gateways(grid)
+    tier = settings.flat_tier if is_flat else settings.tier(of_edges=at_gateway)
     content_for = end.offer(phase, request, tier)
     group = f"{request.cloud_round}.{request.gateway_round}.{request.trip}"
     answers: dict[str, Message | None] = {}
@@ -91,20 +93,21 @@ def run_round(
         ask(restarted, left)
 
     replies, left_out = {}, {}
-    for name in children.values():
-        outcome = _read(answers.pop(name), phase, request, name if of_edges else None)
+    for node, name in children.items():
+        outcome = _read(answers.pop(name), phase, request, (node, name) if tier.of_edges else None)
         if isinstance(outcome, Reply):
             replies[name] = outcome
             end.taken_by(name)
         else:
             left_out[name] = outcome[:LONGEST_REASON]
 
-    needed = request.settings.needed_of(len(children))
+    needed = settings.needed_of(len(children))
     if len(replies) < needed:
         named = [f"{name}: {why}" for name, why in list(left_out.items())[:_NODES_NAMED]]
         raise QuorumError(
             f"{len(replies)} of {len(children)} nodes answered well, and {needed} must"
-            + (f" ({'; '.join(named)})" if named else "")
+            + (f" ({'; '.join(named)})" if named else ""),
+            left_out.keys(),
         )
     merged = merge(phase, request, tier, replies)
     totals = merged.totals.model_copy(update={"left_out": merged.totals.left_out | left_out})
@@ -119,7 +122,17 @@ def _error_of(answer: Message | None) -> str | None:
     return (answer.error.reason or "an error") if answer and answer.has_error() else None
 
 
-def _read(answer: Message | None, phase: Phase, request: Request, edge: str | None) -> Reply | str:
+def _under_name(name: str, reply: Reply) -> Reply:
+    """A stock SuperNode does not know what its parent calls it, and may choose a peer's name."""
+    if reply.survey is None or len(reply.survey.holdings) != 1:
+        return reply
+    [held] = reply.survey.holdings.values()
+    return replace(reply, survey=reply.survey.model_copy(update={"holdings": {name: held}}))
+
+
+def _read(
+    answer: Message | None, phase: Phase, request: Request, edge: tuple[int, str] | None
+) -> Reply | str:
     """The reply, or the reason why it cannot be used."""
     if answer is None:
         return "no reply before the deadline"
@@ -131,7 +144,9 @@ def _read(answer: Message | None, phase: Phase, request: Request, edge: str | No
         else:
             reply = Reply.from_content(answer.content)
         if edge is not None:
-            check_edge(edge, reply)
+            node, name = edge
+            reply = _under_name(name, reply) if name == name_by_id(node) else reply
+            check_edge(name, reply)
         phase.check(request, reply)
     except ValidationError as invalid:
         problem = invalid.errors()[0]

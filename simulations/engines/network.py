@@ -31,8 +31,10 @@ class Network:
         self.missing = lru_cache(maxsize=4)(self._draw_missing)
         self.missing("a trial")
 
-    def grid(self, nodes: Mapping[str, Deliver]) -> NodeGrid:
-        return _TimedGrid(nodes, self) if self._links.is_given else NodeGrid(nodes)
+    def grid(self, nodes: Mapping[str, Deliver], *, of_gateways: bool = False) -> NodeGrid:
+        if self._links.is_given:
+            return _TimedGrid(nodes, self, of_gateways=of_gateways)
+        return NodeGrid(nodes, of_gateways=of_gateways)
 
     def seconds(self, node: str, message: Message, reply: Message) -> float:
         """From sending the message to having the reply."""
@@ -65,8 +67,10 @@ class Network:
 class _TimedGrid(NodeGrid):
     """A deadline is on the clock. In real time, edges only wait their turn for a core."""
 
-    def __init__(self, nodes: Mapping[str, Deliver], network: Network) -> None:
-        super().__init__(nodes)
+    def __init__(
+        self, nodes: Mapping[str, Deliver], network: Network, *, of_gateways: bool
+    ) -> None:
+        super().__init__(nodes, of_gateways=of_gateways)
         self._network, self._waited = network, 0.0
 
     def estimated_time(self) -> float:

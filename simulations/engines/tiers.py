@@ -87,7 +87,7 @@ def cloud_grid(
             children[name] = on_thread(
                 app, thread, partial(worked.__setitem__, name), grid.estimated_time
             )
-        top = grid_of(children or ends)
+        top = grid_of(children or ends, of_gateways=bool(children))
         try:
             yield top
         except QuorumError as error:

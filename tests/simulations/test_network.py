@@ -77,6 +77,12 @@ def test_dropouts_are_drawn_anew_by_seed_and_never_cost_the_quorum():
         one_round(network={"drop_share": 0.8})
 
 
+def test_dropouts_among_the_drawn_edges_do_not_cost_the_quorum():
+    settings = {"rounds": 12, "edge_share": 0.2, "network": {"drop_share": 0.4}}
+    for number in range(1, 13):
+        assert not one_round(number, **settings)[0].left_out.keys() & GATEWAYS.keys()
+
+
 def test_hostile_edges_are_spread_or_together():
     def under_each(**settings):
         chosen = Hostility.of(config_of(**settings), ROWS, GATEWAYS).edges

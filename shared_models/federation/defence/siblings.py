@@ -21,7 +21,7 @@ class Siblings:
     def __init__(
         self, phase: Phase, request: Request, tier: Tier, replies: Mapping[str, Reply]
     ) -> None:
-        self.request, self.rule, self.of_edges = request, tier.rule, tier.of_edges
+        self.request, self.rule, self.tier = request, tier.rule, tier
         self.names, self.replies = list(replies), list(replies.values())
         self.guarded = tier.rule != "mean"
         """If not, the limits only name those that are far over them."""
@@ -57,10 +57,11 @@ class Siblings:
             self.stand_out.setdefault(self.names[index], how)
 
     def _most_rows(self) -> int | None:
-        if not self.of_edges:
-            most = allowance([reply.rows for reply in self.replies], self.hostile)
-            return most and most * self._room
-        # A gateway's few edges say little about what is large, so it goes by the whole federation.
-        plan = self.request.plan
-        most = plan.most_rows if isinstance(plan, Blueprint) else None
-        return most and int(np.ceil(most * self.scale * self._room))
+        limits, plan = [], self.request.plan
+        claims = [reply.rows for reply in self.replies]
+        if self.tier.at_cloud and (most := allowance(claims, self.hostile)):
+            limits.append(most * self._room)
+        # A round's few edges say little about what is large, so this goes by the whole federation.
+        if self.tier.of_edges and isinstance(plan, Blueprint) and plan.most_rows:
+            limits.append(int(np.ceil(plan.most_rows * self.scale * self._room)))
+        return min(limits, default=None)

@@ -93,7 +93,8 @@ def _kept(siblings: Siblings, claim: Claim, shares: Sizes) -> Sizes:
     siblings.name(is_far, f"claims far more {claim.what} than the others")
     if not has_majority:
         # Either of two may be the liar, so when they disagree the other gateways decide.
-        has_others = siblings.of_edges and rows.sum() < _NEARLY_ALL * _federation_rows(siblings)
+        is_part = rows.sum() < _NEARLY_ALL * _federation_rows(siblings)
+        has_others = is_part and not siblings.tier.at_cloud
         kept = np.full(len(kept), max(kept.min(), _KEPT_IN_A_TIE) if has_others else 1)
     return kept.clip(max=possible**2)
 
