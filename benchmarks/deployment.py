@@ -105,7 +105,7 @@ def echo_federation(folder, tree, edges_per_process):
         for first in range(0, len(edges), edges_per_process):
             command = [sys.executable, "-m", __spec__.name, "--echo"]
             stack.enter_context(started(command + edges[first:][:edges_per_process], {}, log))
-        wait_for(lambda: not cloud.absent(), 300)
+        wait_for(lambda: not cloud.fleet.absent(), 300)
         request = Request(Settings(quorum=1), {"parameters": np.ones(PARAMETERS, np.float32)}, 1)
 
         def time_round():

@@ -11,12 +11,11 @@ from safetensors import SafetensorError, safe_open
 from cloud_server.stages import Stage
 from shared_models.atomic import write_atomically
 from shared_models.blueprint import Blueprint
-from shared_models.errors import InputError
 from shared_models.federation.messages import Arrays
 from shared_models.metrics import Scores
 from shared_models.model_folder import HighCut
 from shared_models.settings import Section
-from shared_models.stored import parse_stored
+from shared_models.stored import DamagedError, parse_stored
 
 _PARTS = ("weights", "optimiser", "profile")
 
@@ -70,5 +69,5 @@ class Checkpoint:
                     part, name = key.split("/")
                     parts[part][name] = file.get_tensor(key)
         except (SafetensorError, KeyError) as error:
-            raise InputError(f"{path} is damaged: {error}") from error
+            raise DamagedError(f"{path} is damaged: {error}") from error
         return cls(progress, **parts)

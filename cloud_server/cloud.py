@@ -33,6 +33,7 @@ from shared_models.networks.building import build_network, pretraining_rounds
 from shared_models.networks.export import ExportError, export_onnx
 from shared_models.networks.weights import read_tensors, read_weights, write_weights
 from shared_models.settings import BUILT_IN_MODELS, FREE_ON_RESUMING, Settings
+from shared_models.stored import DamagedError
 from shared_models.verdicts import why_rate_is_unmet
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -56,8 +57,12 @@ class Cloud:
         blueprint: Blueprint | None = None,
         start_from: Model | None = None,
         under_attack: bool = False,
+        deployed: bool = False,
     ) -> None:
         """A given ``blueprint`` replaces the survey, so that runs can start from equal weights."""
+        self.progress: Progress | None = None
+        """Of the run, once it has been surveyed."""
+        self._deployed = deployed
         self._start_from = start_from
         self._blueprint = blueprint
         # A researcher's own network, or one that a simulated attack has wrecked, is worth scoring.
@@ -84,7 +89,8 @@ class Cloud:
 
     def _run(self, grid: Grid) -> None:
         path = self._folder / CHECKPOINT_FILE
-        state = self._resumed(Checkpoint.load(path)) if path.exists() else self._survey(grid)
+        state = self._resumed(path) if path.exists() else self._survey(grid)
+        self.progress = state.progress
         self._history.cut_to(state.progress.rounds_done)
         while state.progress.rounds_done < state.progress.blueprint.rounds:
             state, record = self._train_round(grid, state)
@@ -95,6 +101,7 @@ class Cloud:
         if state.progress.finish is None:
             state = finish(state, network, self._meter(grid))
             state.save(path)
+        self.progress = state.progress
         shutil.rmtree(self._folder / MEMORY_FOLDER, ignore_errors=True)
         if not (self._folder / MODEL_FOLDER / CARD_FILE).exists():
             self._save_model(state, network)
@@ -123,7 +130,16 @@ class Cloud:
             finished.high_cut,
         ).save(self._folder / MODEL_FOLDER)
 
-    def _resumed(self, state: Checkpoint) -> Checkpoint:
+    def holdings_now(self, grid: Grid) -> dict[str, dict[str, int]]:
+        """What a run that began now would train on. Raises InputError if none could."""
+        survey, _ = survey_edges(self._settings, self._meter(grid).ask, deployed=self._deployed)
+        return survey.holdings
+
+    def _resumed(self, path: Path) -> Checkpoint:
+        try:
+            state = Checkpoint.load(path)
+        except DamagedError as error:
+            raise DamagedError(f"{error}; delete it, and the run starts from round 1") from None
         blueprint = state.progress.blueprint
         free = self._settings.model_dump(include=FREE_ON_RESUMING)
         blueprint = blueprint.model_copy(
@@ -134,7 +150,7 @@ class Cloud:
     def _survey(self, grid: Grid) -> Checkpoint:
         survey, blueprint, meter = Survey(), self._blueprint, self._meter(grid)
         if blueprint is None:
-            survey, blueprint = survey_edges(self._settings, meter.ask)
+            survey, blueprint = survey_edges(self._settings, meter.ask, deployed=self._deployed)
         start = self._start_from and carried_on(self._start_from, blueprint, self._factory)
         blueprint, weights = start or (
             blueprint,

@@ -38,7 +38,7 @@ def main(grid: Grid, context: Context) -> None:
     edges = AdmittedSuperNodes(grid, settings)
     _wait_for_nodes(edges, int(given["nodes"]))
     run = current_run(out, settings)
-    Cloud(settings, run, on_round=_tell).server_app()(edges, context)
+    Cloud(settings, run, on_round=_tell, deployed=True).server_app()(edges, context)
     _log.info("the model is in %s", run / MODEL_FOLDER)
 
 

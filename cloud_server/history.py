@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from cloud_server.stages import Stage
 from shared_models.atomic import write_atomically
-from shared_models.errors import InputError
+from shared_models.logs import LOSSES
 
 
 class ValidationScores(BaseModel):
@@ -42,13 +42,28 @@ class History:
             os.fsync(file.fileno())
 
     def cut_to(self, rounds: int) -> None:
-        write_atomically(self._path, b"".join(self._lines()[:rounds]))
+        """Also drops damaged lines. The run needs none of them."""
+        lines = self._lines()
+        kept = [line for line in lines if (r := _parsed(line)) and r.round <= rounds]
+        if len(kept) < rounds:
+            LOSSES.warning(
+                "run %s has a damaged %s, which lacks some rounds; the model is not affected",
+                self._path.parent.name,
+                self._path.name,
+            )
+        if kept != lines or not self._path.exists():
+            write_atomically(self._path, b"".join(kept))
 
     def read(self) -> list[RoundRecord]:
-        try:
-            return [RoundRecord.model_validate_json(line) for line in self._lines()]
-        except ValidationError as error:
-            raise InputError(f"{self._path} is damaged: {error.errors()[0]['msg']}") from error
+        """The rounds whose lines are intact."""
+        return list(filter(None, map(_parsed, self._lines())))
 
     def _lines(self) -> list[bytes]:
         return self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
+
+
+def _parsed(line: bytes) -> RoundRecord | None:
+    try:
+        return RoundRecord.model_validate_json(line) if line.endswith(b"\n") else None
+    except ValidationError:
+        return None

@@ -3,36 +3,38 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
+from cloud_server import runs
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
+from cloud_server.failures import ChangeWatch, may_pass, with_remedy
+from cloud_server.fleet import Fleet, named
 from cloud_server.history import History, RoundRecord
-from cloud_server.runs import Verdict, current_run, starting_model
+from cloud_server.publish_check import InUse, PublishCheck
 from cloud_server.stages import standing_out
-from cloud_server.succession import validate_both
+from cloud_server.surveying import NO_BENIGN
+from cloud_server.verdict import Verdict, outline
 from shared_models.deployment.node_config import CloudConfig
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.parenting import Family
 from shared_models.deployment.resident import Resident
-from shared_models.deployment.status import NodeStatus
 from shared_models.errors import InputError, RunError
 from shared_models.federation.flower import new_context
 from shared_models.federation.grid import NodeGrid
 from shared_models.federation.link.admission import Admission
 from shared_models.federation.link.parent import listening
-from shared_models.metrics import Scores
-from shared_models.model_folder import Model, ModelFiles
+from shared_models.model_folder import MODEL_FOLDER, Model, ModelFiles
 from shared_models.networks.base import NetworkFactory
-from shared_models.verdicts import errs_far_more, merit
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.5
 _LONGEST_PAUSE = 60
-_NODES_NAMED = 8
+_MOST_TRIES = 3
+"""Of a round that fails although its nodes are there."""
 _Result = TypeVar("_Result")
 
 _log = logging.getLogger(__name__)
@@ -41,10 +43,15 @@ _log = logging.getLogger(__name__)
 class CloudNode:
     def __init__(self, folder: NodeFolder) -> None:
         self._config = folder.config(CloudConfig)
+        self._runs = folder.state / "runs"
         self._node = Resident(folder)
+        self._node.copy_of_model = partial(runs.copy_of_model, self._runs)
         self._family = Family(self._node, self._config, "gateway")
         self.grid = NodeGrid(self._family.children, of_gateways=True)
-        self._pause = 1
+        self.fleet = Fleet(self._node, self._config)
+        self._pause, self._tries = 1, 0
+        self._failure: type[Exception] = RunError
+        """What kind the last one was, for the exit status."""
 
     @contextmanager
     def open(self) -> Iterator[Self]:
@@ -56,24 +63,18 @@ class CloudNode:
 
     def lead(self, factory: NetworkFactory | None, *, new_run: bool, then_exit: bool) -> None:
         """Stays after a run, to give the model to nodes that were away, and to begin the next."""
-        runs, config = self._node.folder.state / "runs", self._config
-        run = current_run(runs, config.training, new=new_run)
-        self._node.note(rounds=config.training.rounds)
+        self._node.note(rounds=self._config.training.rounds)
+        run = self._insist(partial(self._first_run, new=new_run), gives_up=then_exit)
         while True:
             verdict = self._insist(partial(self._finish, run, factory), gives_up=then_exit)
-            _log.info("the run in %s is finished", run)
-            hours = None if then_exit else config.retrain_hours
-            due = min(verdict.finished, time.time()) + 3600 * hours if hours else math.inf
-            self._hand_out_model(until=due)
             if then_exit:
+                if verdict.failed:
+                    raise self._failure(verdict.notice(run))
+                while not self._all_have_the_model():
+                    time.sleep(_POLL_SECONDS)
                 return
-            while (left := due - time.time()) > 0:
-                time.sleep(min(left, _LONGEST_PAUSE))
-            start = self._node.models.current()
-            run = self._insist(
-                partial(current_run, runs, config.training, new=True, start_from=start)
-            )
-            self._node.note(round=0)
+            self._wait_for_next_run(run, verdict)
+            run = self._insist(partial(self._run_after, run, verdict))
 
     def publish(self, run: Path) -> None:
         self._node.install(ModelFiles.read(run))
@@ -86,134 +87,160 @@ class CloudNode:
             except (RunError, OSError, InputError) as error:
                 if gives_up and isinstance(error, InputError):
                     raise
-                self._node.problem("run", f"the run is held up, and will try again: {error}")
+                notice = f"the run is held up, and will try again: {with_remedy(error)}"
+                self._node.problem("run", notice)
                 time.sleep(self._pause)
                 self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             else:
                 self._node.problem("run", None)
+                self._pause, self._tries = 1, 0
                 return result
 
+    def _first_run(self, *, new: bool) -> Path:
+        run = runs.current_run(self._runs, self._config.training, new=new)
+        verdict = runs.intact_verdict(run)
+        return self._run_after(run, verdict) if verdict and verdict.failed else run
+
+    def _run_after(self, run: Path, verdict: Verdict) -> Path:
+        """After a start from the model in use has gone wrong, the same start would do so again."""
+        went_wrong = verdict.failed or not (verdict.published or verdict.lacked)
+        afresh = went_wrong and (run / runs.START_FOLDER).exists()
+        start = None if afresh else self._node.models.newest_intact()
+        self._node.note(round=0)
+        return runs.current_run(self._runs, self._config.training, new=True, start_from=start)
+
     def _finish(self, run: Path, factory: NetworkFactory | None) -> Verdict:
-        if (verdict := Verdict.of(run)) is None:
-            if not (run / CHECKPOINT_FILE).exists():
-                self._wait_for_start()
-            start, settings = starting_model(run), self._config.training
-            cloud = Cloud(
-                settings,
-                run,
-                factory=factory,
-                on_round=partial(self._round_done, run),
-                start_from=start,
-            )
-            cloud.server_app()(self.grid, new_context())
-            verdict = self._judge(cloud, ModelFiles.read(run), factory)
+        runs.set_damage_aside(run)
+        verdict = Verdict.of(run)
+        if verdict is None or not (verdict.failed or (run / MODEL_FOLDER).exists()):
+            verdict = self._train_and_judge(run, factory, verdict)
             verdict.save(run)
-        self._mark_nodes(run)
-        notice = None
-        if verdict.published or self._config.publish == "always":
-            self.publish(run)
-        elif verdict.current and verdict.candidate:
-            notice = (
-                f"the model of run {run.name} validates worse than the one in use, and is not"
-                f" published: {_brief(verdict.candidate)} against {_brief(verdict.current)}"
-            )
-        self._node.problem("verdict", notice, once=True)
-        self._node.note(round=self._config.training.rounds)
+        if not verdict.failed:
+            verdict = self._publish_if_allowed(run, verdict)
+            self._mark_nodes(run)
+            _log.info("the run in %s is finished", run)
+        self._node.problem("verdict", verdict.notice(run), once=True)
+        self._node.note(round=0 if verdict.failed else self._config.training.rounds)
+        runs.delete_old_runs(self._runs, self._node.models.versions())
         return verdict
 
-    def _judge(self, cloud: Cloud, new: ModelFiles, factory: NetworkFactory | None) -> Verdict:
-        scores, current = None, self._node.models.current()
-        if current and current.version != new.version and self._config.publish != "always":
-            scores = validate_both(
-                Model.of(current),
-                Model.of(new),
-                lambda phase, request: cloud.ask(self.grid, phase, request).reply,
-                factory,
-            )
-            if scores is None:
-                _log.warning(
-                    "the new model cannot be compared with the one in use, and replaces it"
-                )
-        if scores is None:
-            return Verdict(published=True, finished=time.time())
-        is_no_worse = merit(scores[1]) >= merit(scores[0]) and not errs_far_more(
-            scores[1], scores[0]
+    def _train_and_judge(
+        self, run: Path, factory: NetworkFactory | None, verdict: Verdict | None
+    ) -> Verdict:
+        """A run that has a ``verdict`` already only has its model made again."""
+        start = None
+        if not (run / CHECKPOINT_FILE).exists():
+            self.fleet.wait_for_start()
+            start = runs.starting_model(run, self._node.models.newest_intact())
+        cloud = Cloud(
+            self._config.training,
+            run,
+            factory=factory,
+            on_round=partial(self._round_done, run),
+            start_from=start,
+            deployed=True,
         )
-        return Verdict(
-            published=is_no_worse, finished=time.time(), current=scores[0], candidate=scores[1]
-        )
-
-    def _hand_out_model(self, *, until: float) -> None:
-        while (lacking := self.without_model()) and time.time() < until:
-            self._node.problem("model", f"the model has yet to reach {_named(lacking)}", once=True)
-            time.sleep(10 * _POLL_SECONDS)
-        self._node.problem("model", None)
-        if not lacking:
-            _log.info("every edge has the model")
-
-    def absent(self) -> list[str]:
-        return [node.name for node in self._node.status().walk() if not node.connected]
-
-    def without_model(self) -> list[str]:
-        """Beneath a node that is rolled back, the model to have is that node's."""
-
-        def lacking(parent: NodeStatus, version: str | None) -> Iterator[str]:
-            for child in parent.children:
-                if version and child.wants(version):
-                    yield child.name
-                yield from lacking(child, child.model if child.declined == version else version)
-
-        return list(lacking(tree := self._node.status(), tree.model))
-
-    def _wait_for_start(self) -> None:
-        """The survey fixes the classes, so it is worth waiting for every edge, for a while."""
-        latest = math.inf
         try:
-            while absent := self.absent():
-                ready = [g for g in self._node.beneath() if self._is_quorum(g.children, g.children)]
-                if self._is_quorum(ready, self._node.beneath()):
-                    latest = min(latest, time.monotonic() + self._config.start_wait)
-                    if time.monotonic() >= latest:
-                        _log.warning("starts without %s", _named(absent))
-                        return
-                    then = f"; it starts without them in at most {self._config.start_wait:g} s"
-                else:
-                    latest, then = math.inf, ""
-                self._node.problem("start", f"the run waits for {_named(absent)}{then}")
-                time.sleep(_POLL_SECONDS)
-        finally:
-            self._node.problem("start", None)
+            cloud.server_app()(self.grid, new_context())
+            return verdict or self._judge(cloud, ModelFiles.read(run), factory)
+        except Exception as error:  # whatever it is, a restart must not run into it again
+            self._tries = 0 if may_pass(error, self.fleet) else self._tries + 1
+            if isinstance(error, RunError | OSError) and self._tries < _MOST_TRIES:
+                raise
+            if not isinstance(error, RunError | InputError):
+                _log.exception("run %s failed", run.name)
+            self._failure = InputError if isinstance(error, InputError) else RunError
+            last = runs.last_verdict(self._runs)
+            return Verdict(
+                published=False,
+                failed=True,
+                reasons=(with_remedy(error),),
+                attacks=last.attacks if last else None,
+                lacked=outline(cloud.progress.holdings if cloud.progress else {}),
+            )
 
-    def _is_quorum(self, some: Sequence[NodeStatus], of: Sequence[NodeStatus]) -> bool:
-        return sum(node.connected for node in some) >= self._config.training.needed_of(len(of))
+    def _judge(self, cloud: Cloud, new: ModelFiles, factory: NetworkFactory | None) -> Verdict:
+        assert cloud.progress is not None
+        self._node.look_at_models(surely=True)
+        is_settled = self._config.publish == "always" or self._node.status().model == new.version
+        check = PublishCheck(
+            cloud.progress,
+            InUse() if is_settled else self._in_use(),
+            lambda phase, request: cloud.ask(self.grid, phase, request).reply,
+            factory,
+            self.fleet.edges_under,
+        )
+        return check.verdict_on(Model.of(new))
+
+    def _in_use(self) -> InUse:
+        models, last = self._node.models, runs.last_verdict(self._runs)
+        intact, version = models.newest_intact(), models.links()[0]
+        # Release 0.1 could publish a model of attacks alone, whose recall means nothing.
+        if version is None or (intact and not intact.card.blueprint.classes.has_benign_rows):
+            return InUse()
+        is_damaged = intact is None or intact.version != version
+        return InUse(Model.of(intact) if intact else None, last.attacks if last else None, is_damaged)
+
+    def _publish_if_allowed(self, run: Path, verdict: Verdict) -> Verdict:
+        model = ModelFiles.read(run)
+        if not model.card.blueprint.classes.has_benign_rows:  # from a run of release 0.1
+            return Verdict(published=False, failed=True, reasons=(NO_BENIGN,), lacked=outline({}))
+        if not verdict.published and self._config.publish == "always":
+            accepted = {"published": True, "reasons": (), "attacks": None, "lacked": None}
+            verdict = Verdict(**verdict.model_dump(exclude={"format_version"}) | accepted)
+            verdict.save(run)
+        if verdict.published:
+            self._node.install(model)
+        return verdict
+
+    def _wait_for_next_run(self, run: Path, verdict: Verdict) -> None:
+        hours, watch = self._config.retrain_hours, None
+        due = min(verdict.finished, time.time()) + 3600 * hours if hours else math.inf
+        if verdict.lacked and not (hours and self._node.models.current()):
+            cloud = Cloud(self._config.training, run, deployed=True)
+            watch = ChangeWatch(verdict.lacked, self.fleet, partial(cloud.holdings_now, self.grid))
+        is_delivered = False
+        while (left := due - time.time()) > 0:
+            is_delivered = is_delivered or self._all_have_the_model()
+            try:
+                if watch and watch.has_changed():
+                    break
+            except InputError as error:  # labels may have come, and still not the right ones
+                if verdict.failed:
+                    notice = verdict.model_copy(update={"reasons": (str(error),)}).notice(run)
+                    self._node.problem("verdict", notice, once=True)
+            time.sleep(min(left, _POLL_SECONDS))
+        self._node.problem("model", None)
+
+    def _all_have_the_model(self) -> bool:
+        lacking = self.fleet.without_model()
+        notice = f"the model has yet to reach {named(lacking)}" if lacking else None
+        self._node.problem("model", notice, once=True)
+        if not lacking and self._node.status().model:
+            _log.info("every edge has the model")
+        return not lacking
 
     def _mark_nodes(self, run: Path) -> None:
-        progress = Checkpoint.load(run / CHECKPOINT_FILE).progress
-        self._family.stand_out = standing_out(progress.stages(History(run / HISTORY_FILE).read()))
+        with suppress(FileNotFoundError):  # a damaged checkpoint has been set aside
+            progress = Checkpoint.load(run / CHECKPOINT_FILE).progress
+            history = History(run / HISTORY_FILE)
+            history.cut_to(progress.rounds_done)
+            self._family.stand_out = standing_out(progress.stages(history.read()))
 
     def _round_done(self, run: Path, record: RoundRecord) -> None:
         if standing_out([record]) or self._family.stand_out or record.round == 1:
             self._mark_nodes(run)
-        node, self._pause = self._node, 1
+        node, rounds = self._node, self._config.training.rounds
+        self._pause, self._tries = 1, 0
         node.problem("run", None)
-        node.note(round=record.round)
+        node.note(round=min(record.round, rounds - 1))  # the last one shows as "finished"
         node.gauges["round_seconds"] = ("How long the last round took.", record.seconds)
         node.gauges["edges_trained"] = ("Edges that counted in the last round.", record.edges)
         score = "no validation rows"
         if record.validation:
             score = f"validation macro-F1 {record.validation.macro_f1:.2%}"
             node.gauges["validation_macro_f1"] = ("Of the last round.", record.validation.macro_f1)
-        rounds = self._config.training.rounds
         _log.info("round %d/%d: %d edges, %s", record.round, rounds, record.edges, score)
-        unknown = _named([f"{name} ({n} rows)" for name, n in record.unknown_classes.items()])
+        unknown = named([f"{name} ({n} rows)" for name, n in record.unknown_classes.items()])
         notice = f"the run does not know the class {unknown}, which waits for the next run"
         node.problem("classes", notice if unknown else None, once=True)
-
-
-def _named(nodes: Sequence[str]) -> str:
-    more = len(nodes) - _NODES_NAMED
-    return ", ".join(nodes[:_NODES_NAMED]) + (f" and {more} more" if more > 0 else "")
-
-
-def _brief(scores: Scores) -> str:
-    return f"macro-F1 {scores.macro_f1:.2%} and accuracy {scores.accuracy:.2%}"

@@ -4,24 +4,35 @@ import logging
 from collections.abc import Callable
 
 from shared_models.blueprint import Blueprint
+from shared_models.errors import InputError
 from shared_models.federation.defence.limits import allowance, tolerated
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import SURVEY, Phase
 from shared_models.flows.survey import Survey
 from shared_models.settings import Settings
 
+_BENIGN_RULE = "give the edges a rule for benign flows, in the file that `rules` names"
+NO_BENIGN = f"no edge has flows labelled benign, so a model would alert on all; {_BENIGN_RULE}"
+
 _log = logging.getLogger(__name__)
 
 
 def survey_edges(
-    settings: Settings, ask: Callable[[Phase, Request], Reply]
+    settings: Settings, ask: Callable[[Phase, Request], Reply], *, deployed: bool = False
 ) -> tuple[Survey, Blueprint]:
-    """Asks again if some edge must count for less in the statistics, or not at all."""
+    """Asks again if some edge must count for less in the statistics, or not at all.
+
+    A ``deployed`` model must know benign flows. A simulation may tell attacks apart and no more.
+    """
 
     def surveyed(plan: Settings | Blueprint) -> Survey:
         return ask(SURVEY, Request(plan)).survey or Survey()
 
     survey = surveyed(settings)
+    if deployed and not survey.class_rows:
+        raise InputError(f"no edge has enough labelled flows to train on; {_BENIGN_RULE}")
+    if deployed and not survey.benign:
+        raise InputError(NO_BENIGN)
     if any(survey.edges_with[name] < survey.edges for name in survey.common_features):
         # Edges that lack a feature cannot train, so they must not shape the run either.
         survey = surveyed(Blueprint.from_survey(survey, settings))
@@ -37,4 +48,6 @@ def survey_edges(
     if is_guarded and most_rows and max(sizes) > most_rows:
         survey = surveyed(blueprint)
         blueprint = Blueprint.from_survey(survey, settings, most_rows, hostile)
+    if deployed and not blueprint.classes.has_benign_rows:
+        raise InputError("`classes` permits no benign class; add the one that the edges have")
     return survey, blueprint

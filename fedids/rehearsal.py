@@ -51,10 +51,10 @@ def deployed_grid(scenario: Scenario, factory: NetworkFactory | None) -> Iterato
         for node in nodes.values():
             stack.callback(node.terminate)  # all of them, before waiting for any
         with _stopping_if_one_dies(nodes, root):
-            _wait_for_none(cloud.absent, "did not join")
+            _wait_for_none(cloud.fleet.absent, "did not join")
             yield cloud.grid
             cloud.publish(scenario.config.out)
-            _wait_for_none(cloud.without_model, "did not get the model")
+            _wait_for_none(cloud.fleet.without_model, "did not get the model")
 
 
 def _refuse_what_cannot_run(scenario: Scenario) -> None:

@@ -179,15 +179,6 @@ def _benign_rows(scores: Scores, classes: ClassList) -> int:
     return int(np.array(scores.confusion)[classes.benign].sum())
 
 
-def confusion_at(
-    histogram: NDArray[np.int64], benign: NDArray[np.bool_], threshold: float
-) -> Confusion:
-    nearest: Confusion = confusions_of(histogram, benign)[
-        np.abs(score_of(CUTS) - threshold).argmin()
-    ]
-    return nearest
-
-
 def confusions_of(histogram: NDArray[np.int64], benign: NDArray[np.bool_]) -> Confusion:
     """One for each cut."""
     below = np.moveaxis(histogram.cumsum(axis=2), 2, 0)

@@ -120,7 +120,7 @@ class Federation(Section):
     retrain_hours: Hours | None = None
     """Hours from the end of a run to the next, which starts from the model in use."""
     publish: Publishing = "if-no-worse"
-    """`if-no-worse` holds back a model that validates worse than the one in use; or `always`."""
+    """`if-no-worse` holds back a model that fails the publish check; or `always`."""
     certificate_days: Annotated[int, Field(ge=1, le=3650)] = 730
     """How long a node's certificate is valid."""
     install: Install = Install()

@@ -37,6 +37,24 @@ class ModelStore:
         """The version in use, without reading it, and the one that a rollback declined."""
         return self._target(CURRENT), self.declined()
 
+    def versions(self) -> list[str]:
+        """Of the model in use and the one before it."""
+        return list(filter(None, map(self._target, (CURRENT, PREVIOUS))))
+
+    def stamp(self) -> object:
+        """Changes with the links, and with any write to the files of the model in use."""
+        with suppress(OSError):
+            files = sorted((self._state / CURRENT).iterdir())
+            return self.links(), [(s.st_size, s.st_ctime_ns) for s in map(Path.stat, files)]
+        return self.links()
+
+    def mend(self, model: ModelFiles) -> None:
+        """Writes a model's files again, and leaves the links as they are."""
+        versions = self._state / _VERSIONS
+        versions.mkdir(parents=True, exist_ok=True)
+        with folder_lock(versions, wait=True):
+            model.write(versions / model.version)
+
     def declined(self) -> str | None:
         return self._target(_DECLINED)
 
@@ -55,7 +73,7 @@ class ModelStore:
             self._point(CURRENT, model.version)
             (self._state / _DECLINED).unlink(missing_ok=True)
             for folder in versions.iterdir():
-                if folder.name not in map(self._target, (CURRENT, PREVIOUS)):
+                if folder.name not in self.versions():
                     shutil.rmtree(folder, ignore_errors=True)
 
     def roll_back(self) -> str:

@@ -19,6 +19,7 @@ from shared_models.deployment.status import (
     NodeStatus,
     read_status,
 )
+from shared_models.logs import LOSSES
 from shared_models.model_folder import ModelFiles
 from shared_models.prometheus import metrics_served
 
@@ -37,7 +38,7 @@ class Resident:
         self.last_known = read_status(folder)
         self.chores: list[Callable[[], None]] = [
             self._remind,
-            self._look_at_models,
+            self.look_at_models,
             self._look_at_losses,
             self._write_status,
         ]
@@ -46,7 +47,11 @@ class Resident:
         self.beneath: Callable[[], tuple[NodeStatus, ...]] = tuple
         self.on_model: Callable[[ModelFiles | None], None] = lambda model: None
         """Told of the model in use whenever that changes."""
-        self._links: object = None
+        self.copy_of_model: Callable[[str], ModelFiles | None] = lambda version: None
+        """Finds a version elsewhere on this node, to mend the model in use with."""
+        self._model: ModelFiles | None = None
+        self._stamp: object = None
+        self._damaged: str | None = None
         self._facts: dict[str, object] = {}
         self._problems: dict[str, str] = {}
         self._losses: list[str] = []
@@ -55,7 +60,7 @@ class Resident:
         self._written: NodeStatus | None = None
         self._reminded = time.monotonic()
         self._lock = threading.RLock()
-        self._look_at_models()
+        self._take_up(self.models.current())
 
     def note(self, **facts: object) -> None:
         with self._lock:
@@ -87,20 +92,38 @@ class Resident:
             self.problem("disk", f"cannot store the model: {error.strerror}")
             raise
         self.problem("disk", None)
-        self._look_at_models(surely=True)
+        self.look_at_models(surely=True)
         if self._facts["model"] == model.version:
             _log.info("model %s is in place", model.version)
 
-    def _look_at_models(self, *, surely: bool = False) -> None:
-        """`fedids rollback` changes them from another process."""
+    def look_at_models(self, *, surely: bool = False) -> None:
+        """`fedids rollback` changes them from another process, and a worn disk damages them."""
         with self._lock:
-            if (links := self.models.links()) != self._links or surely:
-                self._links, model, declined = links, self.models.current(), links[1]
-                self.note(model=model and model.version, declined=declined)
-                self.problem(
-                    "rollback", declined and f"is rolled back from model {declined}", once=True
-                )
-                self.on_model(model)
+            if (stamp := self.models.stamp()) != self._stamp or surely:
+                self._stamp, (version, _) = stamp, self.models.links()
+                model = self.models.current()
+                if model is None and version is not None:
+                    model = self._mended(version)
+                self._take_up(model)
+
+    def _mended(self, version: str) -> ModelFiles | None:
+        """From memory or another copy. Failing that the status has no model, so one is sent."""
+        is_in_memory = self._model is not None and self._model.version == version
+        if copy := self._model if is_in_memory else self.copy_of_model(version):
+            with suppress(OSError):
+                self.models.mend(copy)
+                LOSSES.warning("model %s was damaged, and is restored from a copy", version)
+                return copy
+        if self._damaged != version:
+            self._damaged = version
+            LOSSES.warning("model %s was damaged, and had to be replaced", version)
+        return None
+
+    def _take_up(self, model: ModelFiles | None) -> None:
+        self._model, declined = model, self.models.declined()
+        self.note(model=model and model.version, declined=declined)
+        self.problem("rollback", declined and f"is rolled back from model {declined}", once=True)
+        self.on_model(model)
 
     def _look_at_losses(self) -> None:
         self._losses = [
@@ -118,6 +141,7 @@ class Resident:
             recording_losses(self.folder.state),
             metrics_served(metrics, StatusCollector(self.status, self.gauges)),
         ):
+            self.look_at_models()
             ticker.start()
             try:
                 yield
@@ -144,6 +168,7 @@ class Resident:
                 _log.warning("still: %s", text)
         if now - self._reminded >= _REMIND_SECONDS:
             self._reminded = now
+            self.look_at_models(surely=True)  # a failing disk changes no file's times
             with suppress(ValueError, OSError):  # files that are being copied show next time
                 self._look_at_expiry(NodeFolder(self.folder.path))
 

@@ -99,6 +99,10 @@ class ClassList(Section):
         return np.array([member.benign for member in self.members])
 
     @property
+    def has_benign_rows(self) -> bool:
+        return any(member.benign and member.training_rows for member in self.members)
+
+    @property
     def can_take_a_threshold(self) -> bool:
         """With more classes, the histograms that set it would not fit a message."""
         return 0 < int(self.benign.sum()) < len(self) <= _MOST_FOR_A_THRESHOLD
@@ -140,7 +144,10 @@ class ClassList(Section):
         return _targets_by_label(self, flows.table.labels)[flows.label]
 
     def permits(self, label: Label) -> bool:
-        return self.permitted is None or spelling_key(label.class_name) in self.permitted
+        return self.permits_name(label.class_name)
+
+    def permits_name(self, name: str) -> bool:
+        return self.permitted is None or spelling_key(name) in self.permitted
 
 
 @lru_cache(maxsize=2)

@@ -66,7 +66,7 @@ def test_damaged_and_newer_files_are_refused_by_name(tmp_path):
     with pytest.raises(InputError, match="newer fedids"):
         Model.load(tmp_path)
     (tmp_path / CHECKPOINT_FILE).write_bytes(b"half a checkpoint")
-    with pytest.raises(InputError, match=r"checkpoint\.safetensors is damaged"):
+    with pytest.raises(InputError, match=r"checkpoint\.safetensors is damaged.*delete it"):
         train_federation(tmp_path, EDGES)
 
 

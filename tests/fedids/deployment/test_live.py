@@ -98,7 +98,7 @@ def test_a_worse_model_is_held_back_and_a_rollback_reaches_the_edges(tmp_path):
         run_with(
             training={"rounds": 1, "train": {"learning_rate": 1e-9}, "refit": {"round_trips": 0}}
         )
-        wait_for(lambda: "validates worse" in deployment.problem("cloud"))
+        wait_for(lambda: "held back" in deployment.problem("cloud"))
         assert deployment.weights("cloud") == good
 
         deployment.kill("cloud")

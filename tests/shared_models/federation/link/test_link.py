@@ -127,7 +127,7 @@ def test_an_edge_cannot_pose_as_a_gateway_to_the_cloud(site):
     cloud = site.enter_context(CloudNode(NodeFolder(site.nodes / "cloud")).open())
     parent = NodeFolder(site.nodes / "north").config(GatewayConfig).parent
     assert "cloud takes only gateways" in site.complaint("edge-1", parent=parent)
-    assert cloud.absent() == ["north", "south"]
+    assert cloud.fleet.absent() == ["north", "south"]
 
 
 @pytest.mark.parametrize("impostor", ["south", "edge-2"])

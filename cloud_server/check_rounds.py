@@ -1,0 +1,93 @@
+"""The rounds of the publish check: the edges score each model on the same rows and classes."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from cloud_server.checkpoint import Progress
+from cloud_server.succession import weights_of
+from shared_models.blueprint import Blueprint
+from shared_models.errors import RunError
+from shared_models.federation.check_request import check_arrays
+from shared_models.federation.messages import Reply, Request
+from shared_models.federation.phases import CHECK, Phase
+from shared_models.flows.classes import ClassList, FlowClass
+from shared_models.flows.spelling import spelling_key
+from shared_models.flows.survey import add_counts
+from shared_models.metrics import Confusion
+from shared_models.model_folder import Model
+from shared_models.networks.base import NetworkFactory
+from shared_models.settings import BUILT_IN_MODELS
+
+_OF_THE_CHECK = (
+    *("seed", "split", "validation_share", "survey_min_rows", "deadline", "quorum"),
+    *("aggregator", "aggregation", "compression", "compress"),
+)
+"""Settings that decide which rows count. Both models get those of the new run."""
+
+
+def can_be_scored(old: Model, new: Blueprint, factory: NetworkFactory | None) -> bool:
+    """The edges must still have the old model's features, and its code if that is a user's."""
+    settings = old.blueprint.settings
+    needed, there = old.blueprint.encoder.source_schema, new.encoder.source_schema
+    return (
+        settings.features == new.settings.features
+        and set(needed.numeric) <= set(there.numeric)
+        and set(needed.categorical) <= set(there.categorical)
+        and settings.model in (*BUILT_IN_MODELS, new.settings.model)
+        and weights_of(old, factory) is not None
+    )
+
+
+def true_classes(run: Progress, earlier_attacks: Iterable[str]) -> ClassList:
+    """The run's classes and the earlier attacks. A binary model is judged on each attack, too."""
+    classes = run.blueprint.classes
+
+    def listing(members: Iterable[FlowClass]) -> ClassList:
+        once = {spelling_key(member.name): member for member in members}
+        return classes.model_copy(update={"task": "multiclass", "members": tuple(once.values())})
+
+    if classes.task == "binary":
+        classes = listing(
+            FlowClass(name=name, benign=name in run.benign, training_rows=rows)
+            for name, rows in add_counts(run.holdings.values()).items()
+        )
+    return classes.including(
+        listing(FlowClass(name=name, benign=False, training_rows=0) for name in earlier_attacks)
+    )
+
+
+def score_on_edges(
+    models: Sequence[Model],
+    run: Blueprint,
+    classes: ClassList,
+    ask: Callable[[Phase, Request], Reply],
+    factory: NetworkFactory | None,
+) -> tuple[list[Confusion], set[str]]:
+    """Each model's confusion over ``classes``, and the nodes that did not answer."""
+    shared = {key: getattr(run.settings, key) for key in _OF_THE_CHECK}
+    confusions, answers = [], set()
+    for model in models:
+        settings = model.blueprint.settings.model_copy(update=shared)
+        blueprint = model.blueprint.model_copy(update={"settings": settings})
+        arrays = (weights_of(model, factory) or {}) | check_arrays(classes, model.cut)
+        reply = ask(CHECK, Request(blueprint, arrays, settings.rounds, trip=1))
+        counts = reply.arrays["counts"]
+        confusions.append(_as_confusion(counts, blueprint.classes, classes))
+        answers.add((frozenset(reply.totals.left_out), tuple(counts.sum(axis=1))))
+    if len(answers) > 1:
+        raise RunError("the edges did not score the old and the new model on the same rows")
+    return confusions, set(answers.pop()[0])
+
+
+def _as_confusion(counts: Confusion, predicted: ClassList, true: ClassList) -> Confusion:
+    """A name that ``true`` lacks, such as a binary model's, is right for any row of its kind."""
+    keys, rows = list(map(spelling_key, true.names)), np.arange(len(true))
+    confusion = np.zeros((len(true), len(true)), np.int64)
+    for column, member in zip(counts.T, predicted.members, strict=True):
+        is_alike, key = true.benign == member.benign, spelling_key(member.name)
+        if predicted.task == "multiclass" and key in keys and is_alike[keys.index(key)]:
+            confusion[:, keys.index(key)] += column
+        else:
+            confusion[rows, np.where(is_alike, rows, is_alike.argmax())] += column
+    return confusion

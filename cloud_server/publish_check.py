@@ -1,0 +1,188 @@
+"""Whether a finished run's model may replace the one in use."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from cloud_server import regressions
+from cloud_server.check_rounds import can_be_scored, score_on_edges, true_classes
+from cloud_server.checkpoint import Progress
+from cloud_server.fleet import named
+from cloud_server.surveying import NO_BENIGN
+from cloud_server.verdict import KnownAttack, Verdict, outline
+from shared_models.errors import InputError
+from shared_models.federation.messages import Reply, Request
+from shared_models.federation.phases import Phase
+from shared_models.flows.classes import ClassList
+from shared_models.flows.spelling import spelling_key
+from shared_models.metrics import Confusion, Scores
+from shared_models.model_folder import Model
+from shared_models.networks.base import NetworkFactory
+from shared_models.verdicts import why_rate_is_unmet
+
+_NEARLY_ALL = 0.8
+_OVERRIDE = "set `publish: always` for one run"
+
+
+@dataclass(frozen=True)
+class InUse:
+    """What a new model must live up to. By default, nothing."""
+
+    model: Model | None = None
+    attacks: Mapping[str, KnownAttack] | None = None
+    is_damaged: bool = False
+    """Then ``model`` is the one before it, if that is intact."""
+
+    def attack_names(self) -> list[str]:
+        """Without those that an operator has given up, which are classes with no rows."""
+        recorded = list(self.attacks or ())
+        if self.model is None or self.model.blueprint.classes.task == "binary":
+            return recorded
+        keys = set(map(spelling_key, recorded))
+        return [
+            member.name
+            for member in self.model.blueprint.classes.members
+            if not member.benign and (member.training_rows or spelling_key(member.name) in keys)
+        ] + (recorded if self.is_damaged else [])
+
+
+@dataclass(frozen=True)
+class PublishCheck:
+    run: Progress
+    in_use: InUse
+    ask: Callable[[Phase, Request], Reply]
+    factory: NetworkFactory | None = None
+    edges_under: Callable[[], Mapping[str, list[str]]] = dict
+    """By gateway."""
+
+    def verdict_on(self, new: Model) -> Verdict:
+        blueprint, old = self.run.blueprint, self.in_use.model
+        if not blueprint.classes.has_benign_rows:
+            raise InputError(NO_BENIGN)
+        if why := self._why_incomparable():
+            reason = f"it cannot be compared with the one in use, {why}; to publish it, {_OVERRIDE}"
+            return Verdict(published=False, reasons=(reason,), attacks=self._attacks_in_use())
+        classes = true_classes(self.run, self.in_use.attack_names())
+        if classes.benign.all():
+            return Verdict(published=True, attacks={})
+
+        models = [old, new] if old else [new]
+        confusions, silent = score_on_edges(models, blueprint, classes, self.ask, self.factory)
+        before, after = confusions[0] if old else None, confusions[-1]
+        away = silent.union(*(self.edges_under().get(node, ()) for node in silent))
+        is_first = old is None and not self.in_use.is_damaged
+        unchecked = [] if is_first else self._unchecked(after, classes, away)
+        reasons = self._regressions(before, after, classes) + unchecked
+        return Verdict(
+            published=not reasons,
+            reasons=tuple(reasons),
+            warnings=tuple(self._warnings(after, classes)),
+            current=_scores(before, classes),
+            candidate=_scores(after, classes),
+            attacks=self._attacks_in_use() if reasons else self._attacks(before, after, classes),
+            lacked=outline(self.run.holdings) if unchecked or (reasons and away) else None,
+        )
+
+    def _why_incomparable(self) -> str | None:
+        old = self.in_use.model
+        if old and not can_be_scored(old, self.run.blueprint, self.factory):
+            return "whose features or network the edges no longer have"
+        if self.in_use.is_damaged and self.in_use.attacks is None and old is None:
+            return "which is damaged"
+        return None
+
+    def _unchecked(self, new: Confusion, classes: ClassList, away: set[str]) -> list[str]:
+        reasons = []
+        if not new[classes.benign].any():
+            reasons.append("false alarms cannot be checked: no edge with benign flows answered")
+        needed, recalls = self._known(classes), regressions.recalls_in(new, classes)
+        missing, awaited = [], set[str]()
+        for member in classes.members:
+            is_permitted = classes.permits_name(member.name)
+            if (
+                is_permitted
+                and not member.benign
+                and (member.training_rows or member.name in needed)
+            ):
+                holders = self._holders(member.name)
+                absent = sum(rows for edge, rows in holders.items() if edge in away)
+                if member.name not in recalls or absent > _NEARLY_ALL * sum(holders.values()) > 0:
+                    missing.append(member.name)
+                    awaited |= holders.keys() or away
+        if missing:
+            reasons.append(
+                f"{named(missing)} cannot be checked without the flows of"
+                f" {named(sorted(awaited)) or 'that class'}. Publishing resumes when they are back;"
+                f" if they are gone for good, give another edge such flows, or {_OVERRIDE}"
+            )
+        return reasons
+
+    def _regressions(self, old: Confusion | None, new: Confusion, classes: ClassList) -> list[str]:
+        now = regressions.recalls_in(new, classes)
+        then = {} if old is None else regressions.recalls_in(old, classes)
+        to_keep = dict(then)
+        for name in now:
+            if (known := self._record_of(name)) is None:
+                continue
+            if self.in_use.is_damaged:
+                to_keep[name] = max(then.get(name, 0), known.recall)
+            elif now[name] < then.get(name, 0):  # so that small losses cannot add up
+                to_keep[name] = min(then[name] + known.slipped, 1)
+        reasons = regressions.lost_attacks(new, classes, to_keep)
+        if old is not None:
+            rate = self.run.blueprint.settings.alert.false_positive_rate
+            reasons += regressions.more_false_alarms(old, new, classes, rate)
+            if self.in_use.model and self.in_use.model.blueprint.classes.task == "multiclass":
+                reasons += regressions.more_wrong_names(old, new, classes, self._known(classes))
+        return reasons
+
+    def _warnings(self, new: Confusion, classes: ClassList) -> list[str]:
+        counts, blueprint = regressions.alarms_in(new, classes), self.run.blueprint
+        unlearned = [
+            "{} (finds {} of {} flows)".format(name, *counts[name])
+            for name, recall in regressions.recalls_in(new, classes).items()
+            if recall < regressions.LEARNED
+        ]
+        advice = "mark more of its flows, and see that no benign rule covers the like"
+        warnings = [f"it has not learned {named(unlearned)}: {advice}"] if unlearned else []
+        unmet = why_rate_is_unmet(blueprint.settings.alert, blueprint.classes, self.run.validation)
+        return [*warnings, unmet] if unmet else warnings
+
+    def _attacks(
+        self, old: Confusion | None, new: Confusion, classes: ClassList
+    ) -> dict[str, KnownAttack]:
+        then = {} if old is None else regressions.recalls_in(old, classes)
+        attacks = {}
+        for name, recall in regressions.recalls_in(new, classes).items():
+            known = self._record_of(name)
+            slipped = max((known.slipped if known else 0) + then.get(name, 0) - recall, 0)
+            attacks[name] = KnownAttack(recall=recall, slipped=slipped, holders=self._holders(name))
+        return attacks
+
+    def _attacks_in_use(self) -> dict[str, KnownAttack] | None:
+        return None if self.in_use.attacks is None else dict(self.in_use.attacks)
+
+    def _known(self, classes: ClassList) -> set[str]:
+        """The attacks of the model in use, as ``classes`` spells them."""
+        keys = set(map(spelling_key, self.in_use.attack_names()))
+        return {name for name in classes.names if spelling_key(name) in keys}
+
+    def _record_of(self, name: str) -> KnownAttack | None:
+        known = (self.in_use.attacks or {}).items()
+        return next((record for n, record in known if spelling_key(n) == spelling_key(name)), None)
+
+    def _holders(self, name: str) -> dict[str, int]:
+        """An edge that this run's survey missed is taken to have what it had."""
+        known, key = self._record_of(name), spelling_key(name)
+        earlier = known.holders if known else {}
+        enrolled = {edge for edges in self.edges_under().values() for edge in edges}
+        holders = {e: n for e, n in earlier.items() if e in enrolled - self.run.holdings.keys()}
+        for edge, held in self.run.holdings.items():
+            if rows := sum(n for its_name, n in held.items() if spelling_key(its_name) == key):
+                holders[edge] = rows
+        return holders or dict.fromkeys(earlier, 0)
+
+
+def _scores(confusion: Confusion | None, classes: ClassList) -> Scores | None:
+    if confusion is None or not confusion.any():
+        return None
+    return Scores.of(confusion, classes.names, classes.benign)
