@@ -120,7 +120,7 @@ def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
         raise InputError(f"{gateways} gateways need as many edges, and there are {edges}")
     precision = config.train.precision
     if precision == "auto":
-        precision = precision_on(choose_device(config.own_device), config)
+        precision = precision_on(choose_device(config.own_device, worker=0), config)
     return config.model_copy(
         update={
             "train": config.train.model_copy(update={"precision": precision}),

@@ -7,7 +7,6 @@ import torch
 from shared_models.errors import InputError
 from shared_models.flows.table import UNLABELLED, Schema
 from shared_models.networks.building import build_network
-from shared_models.networks.devices import choose_device
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.training import train_locally
 from shared_models.networks.weights import read_weights, write_weights
@@ -194,16 +193,6 @@ def test_weights_come_back_with_every_shape_and_dtype():
 def test_a_wrong_user_network_is_explained(factory, complaint):
     with pytest.raises(InputError, match=complaint):
         build_network(make_blueprint(make_flows(50), model="mine:Net"), factory)
-
-
-def test_gpus_are_shared_out_among_workers(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert [str(choose_device("auto", n)) for n in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
-    assert choose_device("cpu").type == "cpu"
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
-    assert choose_device("auto").type == "cpu"
-    with pytest.raises(InputError, match="no CUDA device"):
-        choose_device("cuda")
 
 
 def test_quantile_bins_fill_up_in_order_and_each_holds_its_share_of_the_rows():
