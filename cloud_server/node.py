@@ -179,7 +179,9 @@ class CloudNode:
         if version is None or (intact and not intact.card.blueprint.classes.has_benign_rows):
             return InUse()
         is_damaged = intact is None or intact.version != version
-        return InUse(Model.of(intact) if intact else None, last.attacks if last else None, is_damaged)
+        return InUse(
+            Model.of(intact) if intact else None, last.attacks if last else None, is_damaged
+        )
 
     def _publish_if_allowed(self, run: Path, verdict: Verdict) -> Verdict:
         model = ModelFiles.read(run)
