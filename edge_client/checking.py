@@ -14,11 +14,13 @@ from shared_models.verdicts import Verdicts
 
 
 def count_verdicts(
-    network: Network, request: Request, training: Selection, validation: Selection
+    network: Network, request: Request, flows: Selection, validation: Selection
 ) -> Confusion:
-    """True classes by the model's own. The rows depend on the split, and never on the model."""
+    """True classes by the model's own. The rows depend on the split, and never on the model.
+
+    ``flows`` are those of both shares, so that windows are the detector's.
+    """
     classes, true_classes = request.blueprint.classes, true_classes_of(request)
-    flows = Selection.joined([training, validation])  # so that windows are the detector's
     targets = true_classes.targets(flows)
     wanted = rows_to_check(flows, np.isin(flows.rows, validation.rows)) & (targets != UNLABELLED)
     logits = score_flows(network, request.blueprint, flows, wanted)

@@ -1,17 +1,17 @@
 """An edge: answers each phase from its own flows, which never leave it."""
 
 import hashlib
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_client.checking import count_verdicts
-from edge_client.profiling import benign_novelty, profile_sums
+from edge_client.floor import Floor, Shares
+from edge_client.profiling import benign_novelty, hold_out_benign, profile_sums
 from edge_client.workbench import Workbench
 from shared_models.blueprint import Blueprint
 from shared_models.errors import RunError
-from shared_models.federation.messages import Reply, Request, Totals
+from shared_models.federation.messages import Arrays, Reply, Request, Totals
 from shared_models.federation.phases import (
     CHECK,
     HISTOGRAM,
@@ -33,28 +33,23 @@ from shared_models.networks.devices import explaining_memory
 from shared_models.networks.output_layer import FrozenRows
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.training import train_locally
+from shared_models.novelty_votes import cast_vote
 from shared_models.seeds import derive_rng, derive_seed
 from shared_models.settings import Settings
 from shared_models.verdicts import score_histogram
 
 
-@dataclass(frozen=True)
-class Shares:
-    training: Selection
-    validation: Selection
-
-
 class Edge:
     def __init__(
-        self, name: str, flows: Selection, workbench: Workbench, *, fewest_rows: int = 0
+        self, name: str, flows: Selection, workbench: Workbench, *, fewest_rows: int = 1
     ) -> None:
-        """``fewest_rows`` is the edge's own floor for statistics, which no parent can lower."""
+        """``fewest_rows`` is the edge's own floor, which no parent can lower."""
         self.name = name
-        self._fewest_rows = fewest_rows
+        self._floor = Floor(fewest_rows)
         self._flows = flows
         self._workbench = workbench
         self._shares: dict[tuple[object, ...], Shares] = {}
-        self._frozen: tuple[bytes, FrozenRows] | None = None
+        self._frozen: tuple[tuple[bytes, Blueprint], FrozenRows] | None = None
 
     def answer(self, phase: Phase, request: Request) -> Reply:
         handlers = {
@@ -71,6 +66,7 @@ class Edge:
             return handlers[phase](request, self.shares(request.settings))
 
     def shares(self, settings: Settings) -> Shares:
+        """Every reply draws on these alone, which is how the floor holds in every phase."""
         host_seconds = settings.encoding.host_seconds
         key = (settings.seed, settings.split, settings.validation_share, host_seconds)
         if key not in self._shares:
@@ -81,22 +77,24 @@ class Edge:
                 settings.validation_share,
                 derive_rng(settings.seed, self.name, "validation"),
             )
-            self._shares = {key: Shares(flows.where(~held), flows.where(held))}
+            self._shares = {key: self._floor.divide(flows, held)}
         return self._shares[key]
 
     def _survey(self, request: Request, shares: Shares) -> Reply:
         if isinstance(request.plan, Blueprint):
             request.plan.encoder.bind(shares.training)  # refuses flows that lack its features
-        enough = np.count_nonzero(shares.training.label != UNLABELLED) >= self._floor(request)
+        enough = _is_surveyed(request, shares.training)
         survey = Survey.of(shares.training, self.name) if enough else Survey()
         return Reply(rows=survey.rows, totals=Totals(edges=1), survey=survey)
 
     def _train(self, request: Request, shares: Shares) -> Reply:
         settings = request.settings
         mounted = self._workbench.mount(request, to_train=True)
+        # With a strong pull or decay, the weights would show little but the last batch.
+        batches = {"batch_size": max(settings.batch_size, self._floor.smallest_batch_size)}
         training = train_locally(
             mounted.network,
-            request.blueprint,
+            request.blueprint.model_copy(update={"settings": settings.model_copy(update=batches)}),
             shares.training,
             stepper=mounted.stepper,
             progress=request.progress,
@@ -126,7 +124,7 @@ class Edge:
 
     def _check(self, request: Request, shares: Shares) -> Reply:
         network = self._workbench.mount(request).network
-        counts = count_verdicts(network, request, shares.training, shares.validation)
+        counts = count_verdicts(network, request, shares.whole, shares.validation)
         return Reply(int(counts.sum()), {"counts": counts}, Totals(edges=1))
 
     def _score(
@@ -142,31 +140,38 @@ class Edge:
 
     def _refit(self, request: Request, shares: Shares) -> Reply:
         """The features are the same in every round trip, so they are kept for the next."""
-        key = hashlib.sha256(request.arrays["parameters"].tobytes()).digest()
+        key = hashlib.sha256(request.arrays["parameters"].tobytes()).digest(), request.blueprint
         if self._frozen is None or self._frozen[0] != key:
             flows = shares.training
-            # The curvature would show the features of so few rows.
-            if np.count_nonzero(flows.label != UNLABELLED) < self._floor(request):
+            if not _is_surveyed(request, flows):
                 flows = flows.where(np.zeros(len(flows), np.bool_))
             rng = derive_rng(request.settings.seed, self.name, "refit")
             network = self._workbench.mount(request).network
-            self._frozen = (key, FrozenRows.of(network, request.blueprint, flows, rng))
+            fewest = self._floor.fewest_rows
+            self._frozen = (key, FrozenRows.of(network, request.blueprint, flows, rng, fewest))
         frozen, curvature = self._frozen[1], bool(request.arrays["wants-curvature"])
         sums = frozen.sums(request.arrays["layers"], curvature=curvature)
         return Reply(frozen.rows, sums, Totals(edges=1))
 
     def _profile(self, request: Request, shares: Shares) -> Reply:
-        rows, sums = profile_sums(
-            request.blueprint, request.arrays, shares.training, self._floor(request)
-        )
+        fitted_to = self._novelty_shares(request, shares).training
+        rows, sums = profile_sums(request.blueprint, request.arrays, fitted_to)
         return Reply(rows, sums, Totals(edges=1))
 
     def _novelty(self, request: Request, shares: Shares) -> Reply:
-        histogram = benign_novelty(request.blueprint, request.arrays, shares.validation)
-        return Reply(int(histogram.sum()), {"histogram": histogram}, Totals(edges=1))
+        held = self._novelty_shares(request, shares).validation
+        scores = benign_novelty(request.blueprint, request.arrays, held)
+        votes, chance = cast_vote(scores, request.settings.alert.novelty_rate)
+        arrays: Arrays = {"votes": votes, "chances": np.array([chance])}
+        return Reply(int(votes.sum()), arrays, Totals(edges=1))
 
-    def _floor(self, request: Request) -> int:
-        return max(request.settings.survey_min_rows, self._fewest_rows)
+    def _novelty_shares(self, request: Request, shares: Shares) -> Shares:
+        flows, rng = shares.whole, derive_rng(request.settings.seed, self.name, "novelty")
+        return self._floor.divide(flows, hold_out_benign(request.blueprint, flows, rng))
+
+
+def _is_surveyed(request: Request, flows: Selection) -> bool:
+    return bool(np.count_nonzero(flows.label != UNLABELLED) >= request.settings.survey_min_rows)
 
 
 def _unknown_classes(blueprint: Blueprint, flows: Selection) -> dict[str, int]:

@@ -11,6 +11,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from edge_client.edge import Edge
+from edge_client.floor import Floor
 from edge_client.recent import RecentFlows
 from edge_client.workbench import Workbench
 from shared_models.blueprint import Blueprint
@@ -96,6 +97,12 @@ class FileEdge:
         self.problem = None
         if len(self._table) and np.all(self._table.label == UNLABELLED):
             self.problem = "its flows have no labels to train on; give --label, --rules or --alerts"
+        elif few := Floor(options.fewest_rows).withheld_classes(Selection.whole(self._table)):
+            _log.warning("too few flows to teach these classes: %s", ", ".join(few))
+            self.problem = (  # it goes to the parent, and so names none
+                "teaches no class that has fewer flows than fewest_rows, and has some (see its"
+                " log); label more of their flows, or lower fewest_rows"
+            )
 
     def _on(self, table: FlowTable) -> Edge:
         flows = Selection.whole(table)

@@ -8,17 +8,29 @@ from shared_models.abandonment import stop_if_abandoned
 from shared_models.blueprint import Blueprint
 from shared_models.federation.messages import Arrays
 from shared_models.flows.selection import Selection
+from shared_models.flows.splits import Mask, hold_out
 from shared_models.flows.table import UNLABELLED, Rows
 from shared_models.profile import COUNTS, cells_of, count_cells, counts_shape
 
+_HELD_OUT = 0.25
+"""A threshold is far out in the tail, so it needs more rows than validation does."""
 
-def profile_sums(
-    blueprint: Blueprint, basis: Arrays, flows: Selection, fewest_rows: int
-) -> tuple[int, Arrays]:
-    """The rows counted, and their sums. A class of few rows would show them, and is left out."""
+
+def hold_out_benign(blueprint: Blueprint, flows: Selection, rng: np.random.Generator) -> Mask:
+    """The rows for the edge's vote on the threshold. All others go into the profile.
+
+    They are drawn at random whatever the split: a cut by time would never learn a new device.
+    """
+    return _is_benign(blueprint, blueprint.classes.targets(flows)) & hold_out(
+        flows, "random", _HELD_OUT, rng
+    )
+
+
+def profile_sums(blueprint: Blueprint, basis: Arrays, flows: Selection) -> tuple[int, Arrays]:
+    """The rows counted, and their sums. A class of few rows says little, and is left out."""
     targets, shape = blueprint.classes.targets(flows), counts_shape(blueprint)
     sizes = np.bincount(targets[targets != UNLABELLED], minlength=shape[0])
-    counted = np.flatnonzero(np.append(sizes >= fewest_rows, False)[targets])
+    counted = np.flatnonzero(np.append(sizes >= blueprint.settings.survey_min_rows, False)[targets])
     counts, moments = (
         np.zeros(shape, np.int64),
         np.zeros(novelty.moments_shape(basis) if basis else 0),
@@ -33,12 +45,10 @@ def profile_sums(
     )
 
 
-def benign_novelty(blueprint: Blueprint, fitted: Arrays, flows: Selection) -> NDArray[np.int64]:
-    """A histogram of the benign flows' scores."""
+def benign_novelty(blueprint: Blueprint, fitted: Arrays, flows: Selection) -> NDArray[np.float32]:
     benign = np.flatnonzero(_is_benign(blueprint, blueprint.classes.targets(flows)))
     parts = blueprint.encoder.in_parts(flows, benign)
-    scores = np.concatenate([novelty.novelty_scores(fitted, part) for _, part in parts])
-    return novelty.novelty_histogram(scores)
+    return np.concatenate([novelty.novelty_scores(fitted, part) for _, part in parts])
 
 
 def _is_benign(blueprint: Blueprint, targets: Rows) -> NDArray[np.bool_]:

@@ -80,7 +80,8 @@ def _federation(scenario: Scenario, flows: Path) -> Federation:
         name: server() | {"edges": {edge: {"data": str(flows / edge)} for edge in edges}}
         for name, edges in scenario.gateways.items()
     }
-    edges = {"metrics": None, "device": config.device, "fewest_rows": config.survey_min_rows}
+    # A simulated edge has no floor of its own, on any engine.
+    edges = {"metrics": None, "device": config.device, "fewest_rows": 1}
     training = config.shared().model_dump()
     return checked(
         Federation,

@@ -16,8 +16,6 @@ from shared_models.seeds import derive_rng
 
 Arrays = Mapping[str, NDArray[Any]]
 
-CUTS = 2.0 ** np.arange(-8, 16, 1 / 16)
-"""The thresholds that a run can choose."""
 _RIDGE = 3e-4
 _NARROW, _WIDE, _WIDE_FROM = 64, 128, 20
 """Frequencies, and the number of features from which it takes more. Cost is their square."""
@@ -78,18 +76,6 @@ def novelty_scores(fitted: Arrays, flows: Encoded) -> NDArray[np.float32]:
     whitened = (features @ fitted["whitening"] for features in _features(fitted, flows))
     scores = [np.einsum("ij,ij->i", part, part) for part in whitened]
     return np.concatenate([np.empty(0, np.float32), *scores])
-
-
-def novelty_histogram(scores: NDArray[np.float32]) -> NDArray[np.int64]:
-    return np.bincount(np.searchsorted(CUTS, scores, side="right"), minlength=len(CUTS) + 1)
-
-
-def choose_novelty_threshold(histogram: NDArray[np.int64], rate: float) -> float | None:
-    """The lowest cut that at most this share of the benign flows reaches."""
-    if (rows := histogram.sum()) < _FEWEST_ROWS:
-        return None
-    fits = rows - histogram.cumsum()[:-1] <= rate * rows
-    return float(CUTS[fits.argmax() if fits.any() else -1])
 
 
 def _features(basis: Arrays, flows: Encoded) -> Iterator[NDArray[np.float32]]:

@@ -217,7 +217,7 @@ class AlertSettings(Section):
     novelty: bool = True
     """Also fit a novelty score to the benign rows, for attacks that no edge has a label for."""
     novelty_rate: Share = 0.005
-    """Share of the benign validation rows that may count as novel."""
+    """Share of a typical edge's benign flows that count as novel."""
 
 
 class Settings(Section):

@@ -110,10 +110,11 @@ class HostileEdge(Edge):
         if phase is SURVEY:
             survey = self._forged_survey(reply.survey or Survey(), times)
             return replace(reply, rows=survey.rows, survey=survey)
+        if phase is NOVELTY:  # more than one vote would be refused
+            highest = np.zeros_like(reply.arrays["votes"])
+            highest[-1] = reply.rows
+            return replace(reply, arrays=reply.arrays | {"votes": highest})
         arrays: Arrays = {n: a if phase is TRAIN else a * times for n, a in reply.arrays.items()}
-        if phase is NOVELTY:
-            arrays["histogram"] = np.zeros_like(arrays["histogram"])
-            arrays["histogram"][-1] = reply.rows * times
         return replace(reply, rows=reply.rows * times, arrays=arrays)
 
     def _forged_survey(self, survey: Survey, times: int) -> Survey:

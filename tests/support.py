@@ -63,9 +63,15 @@ def write_csv(path, rows, **options):
 
 
 def read_edges(files):
-    """Each edge's flows, from its own CSV file."""
-    options = ReadOptions(**READ_CSV)
-    return {name: Selection.whole(read_flows([path], options)) for name, path in files.items()}
+    """Edges as deployed ones are, each on its own CSV file."""
+    from shared_models.deployment.node_config import EdgeOptions
+
+    options, floor = ReadOptions(**READ_CSV), EdgeOptions().fewest_rows
+    flows = {name: Selection.whole(read_flows([path], options)) for name, path in files.items()}
+    return {
+        name: deliver_to(make_edge(name, own, fewest_rows=floor).answer)
+        for name, own in flows.items()
+    }
 
 
 def make_blueprint(flows, **settings):
@@ -78,14 +84,14 @@ def make_blueprint(flows, **settings):
     )
 
 
-def make_edge(name, flows, factory=None):
+def make_edge(name, flows, factory=None, **options):
     import torch
 
     from edge_client.edge import Edge
     from edge_client.workbench import Workbench
 
     torch.set_num_threads(1)  # as on every engine
-    return Edge(name, flows, Workbench(torch.device("cpu"), factory))
+    return Edge(name, flows, Workbench(torch.device("cpu"), factory), **options)
 
 
 def at_once(reply):

@@ -67,7 +67,7 @@ class EdgeOptions(ReadOptions):
     model: str | None = None
     """`package.module:Name` of your own network. A parent can never name code."""
     fewest_rows: Count = 10
-    """With fewer training rows the edge sends no statistics, whatever its parent asks."""
+    """A class or a category value with fewer flows is in no reply, whatever the parent asks."""
 
     @field_validator("data", "follow", mode="before")
     @classmethod

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shared_models import novelty
+from shared_models import novelty, novelty_votes
 from shared_models.federation.check_request import true_classes_of
 from shared_models.federation.messages import Arrays, Reply, Request
 from shared_models.flows.survey import EDGE_TALLIES
@@ -148,6 +148,18 @@ def _check_profile(request: Request, reply: Reply) -> None:
         raise ValueError("moments that do not fit its rows")
 
 
+def _votes(request: Request) -> Arrays:
+    return {"votes": np.empty(len(novelty_votes.CUTS), np.int64), "chances": np.empty(1)}
+
+
+def _check_votes(request: Request, reply: Reply) -> None:
+    """Its rows are its votes."""
+    _adds_up("votes")(request, reply)
+    most_chances = (novelty_votes.EVEN_CHANCE + _ROUNDING) * reply.rows
+    if reply.rows > reply.totals.edges or not 0 <= reply.arrays["chances"][0] <= most_chances:
+        raise ValueError("more than one vote for each edge on the novelty threshold")
+
+
 SURVEY = Phase("query.survey", lambda request: {}, _check_survey)
 TRAIN = Phase("train.default", lambda request: request.arrays)
 VALIDATE = Phase("evaluate.default", _by_classes("confusion"), _adds_up("confusion"))
@@ -157,9 +169,5 @@ HISTOGRAM = Phase(
 )
 CHECK = Phase("evaluate.check", _checked, _adds_up("counts"))
 PROFILE = Phase("query.profile", _profile, _check_profile)
-NOVELTY = Phase(
-    "evaluate.novelty",
-    lambda request: {"histogram": np.empty(len(novelty.CUTS) + 1, np.int64)},
-    _adds_up("histogram"),
-)
+NOVELTY = Phase("evaluate.novelty", _votes, _check_votes)
 PHASES = (SURVEY, TRAIN, VALIDATE, REFIT, HISTOGRAM, CHECK, PROFILE, NOVELTY)

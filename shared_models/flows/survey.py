@@ -2,7 +2,7 @@
 
 Numbers are counted on one fixed grid: a float32 rounded to five bits of mantissa, so cells are
 about 3% wide at every scale and whole numbers up to 64 are exact. Categories are counted under
-a short hash, so their text stays on the edge.
+a short hash, which saves room and hides nothing: a list of likely values undoes it.
 """
 
 import zlib
@@ -23,6 +23,8 @@ _CELLS = 1 << (32 - _DROPPED_BITS)
 CELLS_PER_DOUBLING = 1 << (23 - _DROPPED_BITS)
 _CELL_OF_ONE, _INFINITY, _SIGN = 127 * CELLS_PER_DOUBLING, 255 * CELLS_PER_DOUBLING, _CELLS // 2
 _CATEGORY_KEYS = 1 << 24
+WITHHELD_CATEGORY = "\0withheld"
+"""Stands for the values that an edge keeps to itself. It is not counted, and so is unknown."""
 _ROWS_IN_CACHE, _ROWS_COUNTED = 1 << 10, 1 << 16
 
 Name = Annotated[str, Field(max_length=200)]
@@ -206,7 +208,9 @@ def _category_histograms(flows: Selection) -> dict[str, dict[int, int]]:
         counts = _nonzero(np.bincount(table.codes[flows.rows, column]))
         categories = table.categories[column]
         histograms[name] = add_counts(
-            {category_key(categories[code]): count} for code, count in counts.items()
+            {category_key(categories[code]): count}
+            for code, count in counts.items()
+            if categories[code] != WITHHELD_CATEGORY
         )
     return histograms
 

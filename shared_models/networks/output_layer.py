@@ -61,13 +61,19 @@ class FrozenRows:
 
     @classmethod
     def of(
-        cls, network: Network, blueprint: Blueprint, flows: Selection, rng: np.random.Generator
+        cls,
+        network: Network,
+        blueprint: Blueprint,
+        flows: Selection,
+        rng: np.random.Generator,
+        fewest_rows: int = 1,
     ) -> Self:
+        """A class's sample is never of fewer than ``fewest_rows``."""
         targets = blueprint.classes.targets(flows)
         weights = np.zeros(len(flows), np.float32)
         for target in np.setdiff1d(targets, [UNLABELLED]):
             members = np.flatnonzero(targets == target)
-            kept = rng.permutation(members)[:_MOST_ROWS_OF_A_CLASS]
+            kept = rng.permutation(members)[: max(_MOST_ROWS_OF_A_CLASS, fewest_rows)]
             weights[kept] = len(members) / len(kept)
         wanted = weights > 0
         features = torch.from_numpy(features_of(network, blueprint, flows, wanted))

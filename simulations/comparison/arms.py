@@ -15,7 +15,8 @@ from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
 from cloud_server.history import History
 from cloud_server.stages import Traffic
-from edge_client.edge import Edge, Shares
+from edge_client.edge import Edge
+from edge_client.floor import Shares
 from edge_client.workbench import Workbench
 from shared_models.atomic import write_atomically
 from shared_models.blueprint import Blueprint

@@ -18,7 +18,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
-from edge_client.edge import Shares
+from edge_client.floor import Shares
 from shared_models.blueprint import Blueprint
 from shared_models.flows.selection import Selection
 from shared_models.metrics import Scores, count_confusion

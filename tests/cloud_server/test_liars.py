@@ -163,9 +163,13 @@ def test_false_alarms_cannot_push_a_calibrated_threshold_out_of_reach(tmp_path, 
 
 
 def test_no_edge_can_switch_the_novelty_score_off_or_make_all_flows_novel(tmp_path, honest):
-    model, _, named = run(tmp_path / "off", NOVELTY, all_in("histogram", -1))
+    model, _, named = run(
+        tmp_path / "off",
+        NOVELTY,
+        lambda reply: replace(with_arrays(votes=lambda a: MANY * a)(reply), rows=MANY),
+    )
     assert model.novelty_threshold < 2 * honest[0].novelty_threshold
-    assert "novel" in named["e0"]
+    assert "vote" in named["e0"]
     for factor in (-5, MANY):
         _, scores, named = run(
             tmp_path / str(factor), PROFILE, with_arrays(moments=lambda a, f=factor: f * a)

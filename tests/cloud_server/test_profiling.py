@@ -1,8 +1,10 @@
 import numpy as np
 
+from edge_client.profiling import hold_out_benign
 from shared_models.novelty import draw_basis, fit_whitening, moments, novelty_scores
 from shared_models.profile import COUNTS
-from tests.support import make_edge, make_flows, train_federation
+from shared_models.seeds import derive_rng
+from tests.support import make_flows, train_federation
 
 
 def test_novelty_from_summed_statistics_is_that_of_the_pooled_benign_rows(tmp_path):
@@ -16,7 +18,8 @@ def test_novelty_from_summed_statistics_is_that_of_the_pooled_benign_rows(tmp_pa
         return blueprint.encoder.bind(flows)(np.flatnonzero(flows.label == label))
 
     training = [
-        make_edge(n, flows).shares(blueprint.settings).training for n, flows in edges.items()
+        flows.where(~hold_out_benign(blueprint, flows, derive_rng(0, name, "novelty")))
+        for name, flows in edges.items()
     ]
     basis = draw_basis(blueprint)
     pooled = basis | {
@@ -27,7 +30,7 @@ def test_novelty_from_summed_statistics_is_that_of_the_pooled_benign_rows(tmp_pa
     np.testing.assert_allclose(benign, novelty_scores(pooled, encoded(fresh, 0)), rtol=1e-2)
     assert (benign >= model.novelty_threshold).mean() < 0.02
     assert np.median(flood) > 2 * np.median(benign)
-    sizes = [member.training_rows for member in blueprint.classes.members]
+    sizes = np.bincount(np.concatenate([flows.label for flows in training])).tolist()
     assert model.profile[COUNTS][:, 0].sum(axis=1).tolist() == sizes
 
 

@@ -102,6 +102,8 @@ def store_nodes(folder):
     log, rules = folder / "conn.log", sensors.write_rules(folder / "rules.yaml")
     append(log, zeek_header() + zeek_lines(scan(60, gap=0.5) + benign(300, START + 30)))
     edge = {"follow": str(log), "rules": str(rules), "keep_megabytes": 0.2, "label": None}
+    # The release trained on rare category values too. With no floor, the losses stay comparable.
+    edge["fewest_rows"] = 1
     federation = describe(
         {"site": ["edge"]}, training=TRAINING, publish="always", edge_defaults=edge
     )

@@ -8,7 +8,15 @@ import numpy as np
 from shared_models.blueprint import Blueprint
 from shared_models.federation.defence.limits import Sizes, allowance, tolerated
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import HISTOGRAM, NOVELTY, SURVEY, TRAIN, VALIDATE, Phase
+from shared_models.federation.phases import (
+    HISTOGRAM,
+    NOVELTY,
+    PROFILE,
+    SURVEY,
+    TRAIN,
+    VALIDATE,
+    Phase,
+)
 from shared_models.settings import Tier
 
 FAR = 3
@@ -23,13 +31,13 @@ class Siblings:
     ) -> None:
         self.request, self.rule, self.tier = request, tier.rule, tier
         self.names, self.replies = list(replies), list(replies.values())
-        self.guarded = tier.rule != "mean"
-        """If not, the limits only name those that are far over them."""
+        self.guarded = tier.rule != "mean" or phase in (PROFILE, NOVELTY)
+        """If not, the limits only name those far over them. Novelty is no part of plain FedAvg."""
         self.hostile = tolerated(
             tier.rule, request.settings.aggregation.tolerated_share, len(replies)
         )
         self._counts_all_rows = phase in (SURVEY, TRAIN)
-        validating = phase in (VALIDATE, HISTOGRAM, NOVELTY)
+        validating = phase in (VALIDATE, HISTOGRAM)
         share = request.settings.validation_share
         self.scale = share / (1 - share) if validating else 1
         """This phase's rows for each training row."""

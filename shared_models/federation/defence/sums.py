@@ -16,7 +16,6 @@ from shared_models.federation.messages import Arrays
 from shared_models.federation.phases import (
     CHECK,
     HISTOGRAM,
-    NOVELTY,
     REFIT,
     VALIDATE,
     Phase,
@@ -134,11 +133,6 @@ def _of_histograms(siblings: Siblings) -> Iterator[Claim]:
         yield Claim("false alarms", np.array(alarms), _free(siblings, _FREE_ALARMS, of_benign=True))
 
 
-def _of_novelty(siblings: Siblings) -> Iterator[Claim]:
-    tails = _stacked(siblings, "histogram")[:, ::-1].cumsum(axis=1)
-    yield Claim("novel flows", tails, _free(siblings, _FREE_ALARMS, of_benign=True))
-
-
 def _of_gradients(siblings: Siblings) -> Iterator[Claim]:
     """A row's gradient is at most its loss times its features' length, and its curvature alike."""
     free = _free(siblings, _FREE_LOSS)
@@ -156,6 +150,5 @@ def _of_gradients(siblings: Siblings) -> Iterator[Claim]:
 _CLAIMS: Mapping[Phase, Callable[[Siblings], Iterator[Claim]]] = {
     VALIDATE: _of_confusions,
     HISTOGRAM: _of_histograms,
-    NOVELTY: _of_novelty,
     REFIT: _of_gradients,
 }
