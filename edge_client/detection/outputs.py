@@ -4,14 +4,14 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from logging.handlers import RotatingFileHandler, SysLogHandler
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
 from pydantic_core import to_json
 
 from edge_client.detection.events import Event
-from shared_models.addresses import split_address
-from shared_models.errors import InputError, RunError
+from edge_client.detection.syslog import Syslog
+from shared_models.errors import InputError
 
 _OLD_FILES = 5
 _EVENTS_IN_A_WRITE, _LARGE_EVENT = 256, 2000
@@ -76,33 +76,19 @@ class FileOutput(Output):
         return self._handler.stream.fileno()
 
 
-class _StrictSyslogHandler(SysLogHandler):
-    ident = "fedids: "
-    append_nul = False
-
-    def handleError(self, record: logging.LogRecord) -> None:
-        raise RunError(f"cannot write to syslog at {self.address}: {sys.exc_info()[1]}")
-
-
 class SyslogOutput(Output):
     def __init__(self, address: str) -> None:
-        """A socket's path, or `host:port` for UDP."""
-        if "/" in address and not Path(address).is_socket():
-            raise InputError(f"no syslog listens on {address}")
-        try:
-            target = address if "/" in address else split_address(address)
-            self._handler = _StrictSyslogHandler(target, SysLogHandler.LOG_LOCAL5)
-        except (ValueError, OSError) as error:
-            raise InputError(f"--syslog {address}: {error}") from error
+        self._syslog = Syslog(address)
 
     def write(self, events: Sequence[Event]) -> None:
         for event in events:
-            level = "WARNING" if "alert" in event else "INFO"
-            text = to_json(event, ensure_ascii=True).decode()
-            self._handler.emit(logging.makeLogRecord({"msg": text, "levelname": level}))
+            self._syslog.send(to_json(event, ensure_ascii=True), is_alert="alert" in event)
+
+    def make_durable(self) -> None:
+        self._syslog.confirm()
 
     def close(self) -> None:
-        self._handler.close()
+        self._syslog.close()
 
 
 def _lines(events: Sequence[Event]) -> bytes:

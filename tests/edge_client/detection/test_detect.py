@@ -168,8 +168,8 @@ def test_alerts_go_to_a_rotated_file_and_to_syslog(trained, tmp_path):
         command(
             "detect", trained, log, "--syslog", "{}:{}".format(*server.getsockname()), check=True
         )
-        head, _, body = server.recv(65_536).partition(b" ")
-    assert head == b"<172>fedids:"
+        head, _, body = server.recv(65_536).partition(b" - ")
+    assert head.startswith(b"<172>1 ")
     assert json.loads(body)["alert"]["signature"] == "FEDIDS Scan"
 
 
