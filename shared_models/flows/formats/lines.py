@@ -20,7 +20,11 @@ from shared_models.flows.table import Rows
 BLOCK_BYTES = 8 << 20
 HEAD_BYTES = 2 * limits.MAX_LINE_BYTES
 NEWLINE, RETURN = b"\n\r"
+TOO_LONG = b"\x15(a line past the limit)"
+"""Stands for such a line, so that it is counted once and takes no memory. Its first byte is
+rare, and quick to look for."""
 
+OnBad = Callable[[BadLinesError], None]
 _Result = TypeVar("_Result")
 _PIECE_BYTES = 1 << 17
 _STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
@@ -55,23 +59,34 @@ class TextSource(Source):
             open_ended = not block.endswith((b"\n", b"}", b'"'))
             yield replace(batch, open_ended=open_ended, position=stream.position())
 
-    def blocks(self, stream: Stream, repairs: Repairs, size: int) -> Iterator[tuple[bytes, int]]:
-        """Whole rows of about ``size`` bytes, each block with the number of its first line."""
-        rest = stream.read(len(codecs.BOM_UTF8))
-        if rest == codecs.BOM_UTF8:
-            rest = b""
-            repairs["byte-order marks removed"] += 1
-        line, finished = 1, False
+    def blocks(
+        self, stream: Stream, repairs: Repairs, size: int, on_bad: OnBad | None = None
+    ) -> Iterator[tuple[bytes, int]]:
+        """Whole rows of about ``size`` bytes, each block with the number of its first line.
+
+        With ``on_bad``, a line past the limit is reported there and skipped.
+        """
+        chunks = short_lines(stream, size) if on_bad else iter(lambda: stream.read(size), b"")
+        rest, line, finished = b"", 1, False
         while not finished:
-            chunk = stream.read(size)
-            finished = not chunk
+            finished = not (chunk := next(chunks, b""))
+            if line == 1 and not rest and chunk.startswith(codecs.BOM_UTF8):
+                chunk = chunk.removeprefix(codecs.BOM_UTF8)
+                repairs["byte-order marks removed"] += 1
             text = with_newlines(rest + chunk, finished=finished)
+            if on_bad:
+                text = without_long_lines(self.name, text, line, on_bad)
             ends = positions(text, NEWLINE)
             check_line_lengths(self.name, ends, len(text), line)
             skipped = min(max(self.skipped_lines + 1 - line, 0), len(ends))
             start = int(ends[skipped - 1]) + 1 if skipped else 0
             line += skipped
-            whole = self._whole_rows(text, start, ends[skipped:], line)
+            try:
+                whole = self._whole_rows(text, start, ends[skipped:], line)
+            except BadLinesError:
+                if on_bad is None:
+                    raise
+                whole = len(ends) - skipped  # the parser skips the line whose quote is open
             end = int(ends[skipped + whole - 1]) + 1 if whole else start
             if finished and line > self.skipped_lines:
                 end = len(text)
@@ -169,18 +184,57 @@ def with_newlines(text: bytes, *, finished: bool) -> bytes:
 def check_line_lengths(name: str, ends: Rows, size: int, first_line: int) -> None:
     too_long = np.flatnonzero(np.diff(ends, prepend=0, append=size) > limits.MAX_LINE_BYTES)
     if len(too_long):
-        raise BadLinesError(
-            f"{name}, line {first_line + too_long[0]}: longer than the limit of "
-            f"{limits.MAX_LINE_BYTES:,} bytes",
-            first_line + too_long,
-        )
+        raise _too_long(name, first_line + too_long)
+
+
+def _too_long(name: str, lines: Rows) -> BadLinesError:
+    return BadLinesError(
+        f"{name}, line {lines[0]}: longer than the limit of {limits.MAX_LINE_BYTES:,} bytes", lines
+    )
+
+
+def cut_lines(rest: bytes, data: bytes, ends: bytes = b"\n") -> tuple[bytes, bytes]:
+    """The whole lines, with TOO_LONG for one past the limit, and the new rest.
+
+    ``data`` is itself within the limit, so only the line that ``rest`` begins can pass it.
+    """
+    last = max(map(data.rfind, ends)) + 1
+    if not last:
+        return b"", (rest + data)[: limits.MAX_LINE_BYTES]
+    first = min(at for at in map(data.find, ends) if at >= 0)
+    if len(rest) + first + len(b"\r\n") > limits.MAX_LINE_BYTES:
+        return TOO_LONG + data[first:last], data[last:]
+    return rest + memoryview(data)[:last], data[last:]
+
+
+def short_lines(stream: Stream, size: int) -> Iterator[bytes]:
+    """A stream in pieces that end with a line, and have TOO_LONG for one past the limit."""
+    rest = b""
+    while data := stream.read(min(size, limits.MAX_LINE_BYTES)):
+        lines, rest = cut_lines(rest, data, b"\r\n")
+        if lines:
+            yield lines
+    if rest:
+        yield TOO_LONG + b"\n" if len(rest) >= limits.MAX_LINE_BYTES else rest
+
+
+def without_long_lines(name: str, text: bytes, first_line: int, on_bad: OnBad) -> bytes:
+    """Blanks each TOO_LONG, which keeps the other lines' numbers."""
+    if TOO_LONG[:1] not in text:
+        return text
+    lines = text.split(b"\n")
+    if places := [at for at, line in enumerate(lines) if line.rstrip(b"\r") == TOO_LONG]:
+        on_bad(_too_long(name, first_line + np.array(places)))
+    for at in places:
+        lines[at] = b""
+    return b"\n".join(lines)
 
 
 def around_bad_lines(
     attempt: Callable[[bytes], _Result],
     text: bytes,
     first_line: int,
-    on_bad: Callable[[BadLinesError], None] | None = None,
+    on_bad: OnBad | None = None,
 ) -> _Result:
     """Blanks the lines that ``attempt`` refuses, which keeps the others' numbers."""
     while True:

@@ -6,7 +6,14 @@ from shared_models.errors import InputError
 from shared_models.flows.formats import headers, pcap
 from shared_models.flows.formats.containers import Member
 from shared_models.flows.formats.json_lines import JsonLinesSource
-from shared_models.flows.formats.lines import HEAD_BYTES, TextSource, around_bad_lines, head_lines
+from shared_models.flows.formats.lines import (
+    HEAD_BYTES,
+    TOO_LONG,
+    TextSource,
+    around_bad_lines,
+    head_lines,
+    short_lines,
+)
 from shared_models.flows.formats.source import NotATableError, Source
 
 QUICK_HEAD_BYTES = 1 << 17
@@ -27,7 +34,20 @@ def open_source(
         return pcap.PcapSource(member.name)
     if head.startswith(_OTHER_ARCHIVES) or head[257:262] == b"ustar":
         raise InputError(f"{member.name}: only gzip and one level of zip are read; unpack it first")
-    return (as_text or open_text)(member.name, head)
+    if as_text is None:
+        return open_text(member.name, head)
+    return as_text(member.name, _head_without_long_lines(member) or head)
+
+
+def _head_without_long_lines(member: Member) -> bytes:
+    """Nothing if the file has no other lines."""
+    head = b""
+    with member.open() as stream:
+        for lines in short_lines(stream, QUICK_HEAD_BYTES):
+            head += lines.replace(TOO_LONG, b"")
+            if len(head) > QUICK_HEAD_BYTES:
+                break
+    return head if head.strip() else b""
 
 
 def open_text(name: str, head: bytes) -> TextSource:

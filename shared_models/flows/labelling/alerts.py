@@ -31,16 +31,22 @@ class Alerts:
         nothing = Batch(
             pl.DataFrame(schema=dict.fromkeys(_FIELDS, pl.String)), np.empty(0, np.int64), ""
         )
-        parts = [_alerts_in(batch, book) for batch in chain([nothing], _batches(files))]
-        self._alerts = pl.concat(parts).sort("time", maintain_order=True)
+        parts = [
+            _alerts_in(batch, book).with_columns(file=pl.lit(number, pl.Int64))
+            for number, batch in chain([(0, nothing)], _batches(files))
+        ]
+        self._alerts = pl.concat(parts).sort("time", maintain_order=True).with_row_index("alert")
 
     def __len__(self) -> int:
         return len(self._alerts)
 
-    def names(
+    def first(
         self, flows: pl.DataFrame, starts: NDArray[np.float64], ends: NDArray[np.float64]
-    ) -> pl.Series:
-        """Each flow's first alert: by Suricata's flow id, or else by 5-tuple and time."""
+    ) -> pl.DataFrame:
+        """Each flow's first alert, by Suricata's flow id or else by 5-tuple and time.
+
+        It has a `name`, and stands in this `file` and `line`.
+        """
         keyed = pl.DataFrame(
             {
                 "key": _keys(flows),
@@ -50,13 +56,13 @@ class Alerts:
             }
         ).with_row_index()
         by_id = self._alerts.unique(["flow_id", "key"], keep="first").select(
-            "flow_id", "key", exact="name"
+            "flow_id", "key", exact="alert"
         )
         joined = (
             keyed.join(by_id, ["flow_id", "key"], "left")
             .sort("from")
             .join_asof(
-                self._alerts.select("key", "time", "name", other_id="flow_id"),
+                self._alerts.select("key", "time", "alert", other_id="flow_id"),
                 left_on="from",
                 right_on="time",
                 by="key",
@@ -67,17 +73,19 @@ class Alerts:
         )
         is_near = pl.col("time") <= pl.col("end") + _SLACK_SECONDS
         lacks_id = pl.col("flow_id").is_null() | pl.col("other_id").is_null()
-        return joined.select(
-            pl.coalesce("exact", pl.when(is_near & lacks_id).then("name"))
-        ).to_series()
+        found = joined.select(pl.coalesce("exact", pl.when(is_near & lacks_id).then("alert")))
+        return self._alerts.select(pl.col("name", "file", "line").gather(found.to_series()))
 
 
-def _batches(files: Sequence[InputFile]) -> Iterator[Batch]:
+def _batches(files: Sequence[InputFile]) -> Iterator[tuple[int, Batch]]:
+    """Each with the number of its file."""
     bad = BadLines()
-    for member in (member for file in files if file.size for member in members_of(file)):
+    members = ((n, one) for n, file in enumerate(files) if file.size for one in members_of(file))
+    for number, member in members:
         source = open_source(member, open_around_bad_lines)
         if isinstance(source, JsonLinesSource) and "event_type" in source.columns:
-            yield from lenient_batches(source, member, Wanted(texts=frozenset(_FIELDS)), bad)
+            for batch in lenient_batches(source, member, Wanted(texts=frozenset(_FIELDS)), bad):
+                yield number, batch
         elif member.named:
             raise InputError(f"{member.name}: --alerts takes Suricata's eve.json, and this is none")
 
@@ -98,7 +106,13 @@ def _alerts_in(batch: Batch, book: RuleBook) -> pl.DataFrame:
     alerts = batch.filter(wanted := wanted.fill_null(False))
     who = endpoints_in(alerts.cells, {})
     times = Clock(None).read(alerts, "timestamp", ".", Repairs())
-    return who.select("flow_id", key=_keys(who), name=names.filter(wanted), time=pl.Series(times))
+    return who.select(
+        "flow_id",
+        key=_keys(who),
+        name=names.filter(wanted),
+        time=pl.Series(times),
+        line=pl.Series(alerts.lines),
+    )
 
 
 def _keys(flows: pl.DataFrame) -> pl.Series:

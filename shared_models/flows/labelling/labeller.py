@@ -1,6 +1,7 @@
 """Labels the flows that their file leaves unlabelled. What nothing fits stays unlabelled."""
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from shared_models.errors import InputError
@@ -36,7 +37,7 @@ class Labeller:
         """A rule for an attack wins over an alert, and an alert over a rule for benign flows."""
         self._check(flows, layout)
         who = endpoints(flows, layout)
-        starts = extractor.times(flows, Repairs(), "start" if "start" in layout.roles else "time")
+        starts = _starts(flows, layout, extractor)
 
         def give(name: str, fits: NDArray[np.bool_], *, may_be_benign: bool) -> None:
             if count := int((fits := fits & (label == UNLABELLED)).sum()):
@@ -49,15 +50,22 @@ class Labeller:
             if not labels.is_benign(rule.label, layout):
                 give(rule.label, fits, may_be_benign=False)
         if self._alerts:
-            codes, names = distinct(
-                self._alerts.names(who, starts, _ends(flows, layout, extractor, starts))
-            )
+            found = self._alerts.first(who, starts, _ends(flows, layout, extractor, starts))
+            codes, names = distinct(found["name"])
             for code, name in enumerate(names):
                 if name:
                     self._alerted += int((codes == code).sum())
                     give(name, codes == code, may_be_benign=False)
         for rule, fits in rules:
             give(rule.label, fits, may_be_benign=True)
+
+    def alerts_of(self, flows: Batch, layout: Layout, extractor: Extractor) -> pl.DataFrame | None:
+        """The alert that labels each flow, as `Alerts.first` gives it."""
+        if not self._alerts:
+            return None
+        starts = _starts(flows, layout, extractor)
+        ends = _ends(flows, layout, extractor, starts)
+        return self._alerts.first(endpoints(flows, layout), starts, ends)
 
     def notes(self) -> list[str]:
         notes = [f"Rule {at + 1} fits no flow." for at in np.flatnonzero(self._fitted == 0)]
@@ -82,6 +90,10 @@ class Labeller:
                 f"{flows.where(0)}: labelling needs each flow's {lacking[0].replace('_', ' ')},"
                 " which this file lacks"
             )
+
+
+def _starts(flows: Batch, layout: Layout, extractor: Extractor) -> NDArray[np.float64]:
+    return extractor.times(flows, Repairs(), "start" if "start" in layout.roles else "time")
 
 
 def _ends(

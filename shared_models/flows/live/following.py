@@ -1,241 +1,150 @@
-"""Follows a log through rotation, truncation and our own restarts, giving each line once.
+"""Follows a log through rotation, truncation and our own restarts, giving each line once."""
 
-A file is known by its first bytes and by those before our place in it, never by its name or
-inode: rotation changes the one, and packing or copying the other.
-"""
-
-import logging
-import os
 import time
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import suppress
 
-from shared_models.flows.live.chunks import CHUNK_BYTES, Chunk, LineCutter
+from shared_models.flows.live.chunks import CHUNK_BYTES, Chunk
+from shared_models.flows.live.finding import Finder
 from shared_models.flows.live.names import Log
-from shared_models.flows.live.rotation import HEAD_BYTES, UNREADABLE, LogFile, mark, rotated_files
-from shared_models.settings import Section
+from shared_models.flows.live.places import STARTS_A_FILE, Position, Reading
+from shared_models.flows.live.rotation import UNREADABLE
+from shared_models.logs import LOSSES
 
-_TAIL_BYTES = 256
 _FILES_REMEMBERED = 32
-_CLOCK_SLACK = 2 * 10**9
-"""File times are coarse, and a copy may be made just before the last write."""
 _LINGER_SECONDS = 300
-_STARTS_A_FILE = (b"#", b'{"')
-
-_log = logging.getLogger(__name__)
-
-
-class Position(Section):
-    offset: int = 0
-    """The end of the last whole line. At 0, no file is begun."""
-    line: int = 1
-    head: str = ""
-    tail: str = ""
-    carried: str = ""
-    """The first half of a line that a truncation cut in two."""
-    modified: int
-    """Rotated files from before this time, in nanoseconds, are not ours to read."""
-    finished: tuple[str, ...]
-    """The marks of files that are read to their end."""
-
-
-@dataclass
-class _Lingering:
-    """The last file, kept open a while, since a second writer may not have let go of it."""
-
-    file: LogFile
-    offset: int
-    cutter: LineCutter
-    until: float
+"""How long a rotated file stays open: a writer may go on with it even after it is deleted."""
 
 
 class Follower:
     def __init__(self, log: Log, position: Position | None = None) -> None:
         """Without a ``position`` it starts at the top of the log, and leaves rotated files be."""
-        self.path = path = log.path
-        self._file: LogFile | None = None
-        self._lingering: _Lingering | None = None
-        self._carried = b"" if position is None else position.carried.encode("latin-1")
-        self._begin(None)
-        self._modified = time.time_ns() if position is None else position.modified
-        self._finished: list[str] = [] if position is None else list(position.finished)
+        self._log, self._finder = log, Finder(log, position or Position())
+        self._carried = dict(position.carried) if position else {}
+        self._lingering: dict[str, tuple[Reading, float]] = {}
         if position is None:
-            with suppress(OSError):
-                self._modified = path.stat().st_mtime_ns
-            self._finished = [mark(head) for _, head in self._unread_files()]
-        elif position.offset:
-            self._find_again(position)
+            self._finder.skip_history()
+            with suppress(OSError):  # the first read will tell of it
+                self._look()
+                self._tidy()
 
     @property
     def position(self) -> Position:
         """After the last chunk given."""
-        offset = self._offset - len(self._cutter.rest)
-        return Position(
-            offset=offset,
-            line=self._cutter.line,
-            head=mark(self._head[:offset]),
-            tail=mark(self._recent[: len(self._recent) - len(self._cutter.rest)]),
-            carried=self._carried.decode("latin-1"),
-            modified=self._modified,
-            finished=tuple(self._finished),
-        )
+        places = (reading.place for reading in self._finder.readings)
+        begun = tuple(place for place in places if place.offset or place.is_finished)
+        return Position(places=begun, since=self._finder.since, carried=dict(self._carried))
 
-    def read(self) -> Chunk | None:
+    @property
+    def threads(self) -> int:
+        """How many of the sensor's threads write the log."""
+        return len({reading.place.thread for reading in self._finder.entries})
+
+    def read(self, size: int = CHUNK_BYTES) -> Chunk | None:
         """None when there is no whole new line for now."""
-        if late := self._read_late_lines():
-            return late
-        while file := self._file or self._open_next():
-            # Asked before reading, since a writer ends the old file before it begins the next.
-            is_replaced = self._is_replaced(file)
-            try:
-                data = file.read(self._offset, CHUNK_BYTES)
-            except UNREADABLE as error:
-                _log.warning("cannot read the rest of %s: %s", file.path, error)
-                data, is_replaced = b"", True
-            if not file.is_packed and not self._is_unchanged(file):
-                self._recover_from_truncation()
-            elif data:
-                if chunk := self._take(file, data):
-                    return chunk
-            elif not is_replaced:
-                break
-            elif last := self._finish_file():
-                return last
+        self._look()
+        read_out: set[Reading] = set()
+        while reading := self._next(read_out):
+            if chunk := self._read(reading, size):
+                return chunk
+            if not reading.file and not reading.place.is_finished:
+                return None  # it was truncated or moved just now, and the next look finds it
+            read_out.add(reading)
+        self._tidy()
         return None
 
     def backlog(self) -> int:
-        """Bytes yet to read, in the file at hand and in the log itself."""
-        left = self._file.bytes_left(self._offset) if self._file else 0
-        with suppress(OSError):
-            if self._file is None or not os.path.samestat(self._file.status(), self.path.stat()):
-                left += self.path.stat().st_size
-        return left
+        """Bytes yet to read."""
+        return sum(
+            r.bytes_left() for r in self._finder.readings if r.file or r in self._finder.entries
+        )
 
     def close(self) -> None:
-        self._begin(None)
-        self._linger(None)
+        for reading in self._finder.readings:
+            reading.close()
 
-    def _linger(self, lingering: _Lingering | None) -> None:
-        if self._lingering:
-            self._lingering.file.close()
-        self._lingering = lingering
+    def _next(self, read_out: set[Reading]) -> Reading | None:
+        """Each thread's oldest file that has news, and of those the one furthest behind."""
+        firsts: dict[str, Reading] = {}
+        for reading in self._finder.readings:
+            place = reading.place
+            is_due = reading.file or (reading in self._finder.entries and not place.is_finished)
+            if is_due and reading not in read_out:
+                firsts.setdefault(place.thread, reading)
+        return min(firsts.values(), key=lambda reading: reading.time, default=None)
 
-    def _read_late_lines(self) -> Chunk | None:
-        if (old := self._lingering) is None:
+    def _read(self, reading: Reading, size: int) -> Chunk | None:
+        entry, thread = self._finder.entries.get(reading), reading.place.thread
+        if not reading.file and not (entry and self._finder.open(entry, [reading])):
+            reading.lose_track()
             return None
-        data = old.file.read(old.offset, CHUNK_BYTES)
-        if not data and time.monotonic() > old.until:
-            self._linger(None)
+        try:
+            chunk = reading.read(size)
+        except UNREADABLE as error:
+            if not (entry and reading.file and reading.file.is_packed):
+                raise
+            LOSSES.warning(
+                "lost the rest of %s after line %d: %s", entry.path, reading.place.line - 1, error
+            )
+            reading.give_up(entry.stamp)
             return None
-        if data and old.offset < HEAD_BYTES:
-            self._finished.append(mark(old.file.read(0, HEAD_BYTES)))
-        old.offset += len(data)
-        return old.cutter.cut(data)
-
-    def _begin(self, file: LogFile | None) -> None:
-        if self._file:
-            self._file.close()
-        self._file, self._cutter = file, LineCutter()
-        self._offset, self._head, self._recent = 0, b"", b""
-
-    def _take(self, file: LogFile, data: bytes) -> Chunk | None:
-        carried, self._carried = self._carried, b""
-        self._offset += len(data)
-        self._head += data[: HEAD_BYTES - len(self._head)]
-        chunk = self._cutter.cut(data)
-        self._recent = (self._recent + data)[-_TAIL_BYTES - len(self._cutter.rest) :]
-        with suppress(OSError):
-            if os.path.samestat(status := file.status(), self.path.stat()):
-                self._modified = status.st_mtime_ns
-                del self._finished[:-_FILES_REMEMBERED]
         if chunk is None:
-            self._carried = carried
-        elif carried and not chunk.lines.startswith(_STARTS_A_FILE):
-            return chunk._replace(lines=carried + chunk.lines)
+            return self._finish(reading) if reading.file else None
+        carried = self._carried.pop(thread, "") if chunk.first_line == 1 else ""
+        if carried and not chunk.lines.startswith(STARTS_A_FILE):
+            return chunk._replace(lines=carried.encode("latin-1") + chunk.lines)
         return chunk
 
-    def _is_unchanged(self, file: LogFile) -> bool:
-        recent = file.read(self._offset - len(self._recent), len(self._recent))
-        return recent == self._recent and file.read(0, len(self._head)) == self._head
-
-    def _is_replaced(self, file: LogFile) -> bool:
-        """An empty new log is no proof: the writer may not have let go of the old one."""
-        with suppress(OSError):
-            if os.path.samestat(file.status(), status := self.path.stat()):
-                return False
-            if status.st_size:
-                return True
-        return any(not head.startswith(self._head) for _, head in self._unread_files())
-
-    def _finish_file(self) -> Chunk | None:
-        cutter, top = self._cutter, self._head.partition(b"\n")[0]
-        starts = (*_STARTS_A_FILE, top) if b"," in top else _STARTS_A_FILE  # a CSV's header
-        self._finished.append(mark(self._head))
-        if self._file and not self._file.is_packed:
-            until = time.monotonic() + _LINGER_SECONDS
-            self._linger(
-                _Lingering(self._file, self._offset, LineCutter(max(cutter.line, 2)), until)
-            )
-            self._file = None
-        self._begin(None)
-        file = self._open_next() if cutter.rest else None
-        # A truncation may cut a line in two, and its other half then begins the next file.
-        if file and not file.read(0, HEAD_BYTES).startswith(starts):
-            self._carried += cutter.rest
+    def _finish(self, reading: Reading) -> Chunk | None:
+        """At a file's end, if the sensor has gone on. An empty new file is no proof of that."""
+        assert reading.file is not None
+        if reading.place.is_finished:
+            if reading not in (lingering for lingering, _ in self._lingering.values()):
+                reading.close()
             return None
-        return cutter.finish()
+        following, thread = self._following(reading), reading.place.thread
+        if not (following or reading.file.is_packed or not reading.file.status().st_nlink):
+            return None
+        last = reading.finish()
+        if reading.file.is_packed:
+            reading.close()
+        else:
+            self._lingering[thread] = reading, time.monotonic() + _LINGER_SECONDS
+        # A truncation may cut a line in two, and its other half then begins the next file.
+        if last and following and reading.goes_on_in(following):
+            self._carried[thread] = last.lines[:-1].decode("latin-1")
+            return None
+        return last
 
-    def _recover_from_truncation(self) -> None:
-        position, rest = self.position, self._cutter.rest
-        self._begin(None)
-        if position.offset and not self._find_again(position):
-            self._carried += rest
+    def _following(self, reading: Reading) -> Reading | None:
+        entry, earliest = self._finder.entries.get(reading), 0
+        if entry and not entry.name.is_rotated:
+            if not entry.name.date:
+                return None
+            earliest = entry.stamp.modified
+        for later in self._finder.readings[self._finder.readings.index(reading) + 1 :]:
+            is_ours = later.place.thread == reading.place.thread and later in self._finder.entries
+            if is_ours and self._finder.entries[later].stamp.modified >= earliest:
+                return later
+        return None
 
-    def _find_again(self, position: Position) -> bool:
-        head_size, tail_size = min(position.offset, HEAD_BYTES), min(position.offset, _TAIL_BYTES)
-        for path in (self.path, *rotated_files(self.path, position.modified - _CLOCK_SLACK)):
-            with suppress(*UNREADABLE), ExitStack() as stack:
-                file = stack.enter_context(LogFile(path))
-                if mark(head := file.read(0, head_size)) != position.head:
-                    continue
-                if mark(tail := file.read(position.offset - tail_size, tail_size)) == position.tail:
-                    stack.pop_all()
-                    self._begin(file)
-                    self._offset, self._head, self._recent = position.offset, head, tail
-                    self._cutter.line = position.line
-                    return True
-        _log.warning(
-            "%s was truncated or replaced after line %d, and there is no copy to read the rest of",
-            self.path,
-            position.line - 1,
-        )
-        self._finished.append(position.head)
-        return False
+    def _look(self) -> None:
+        for reading in self._finder.look():
+            place = reading.place
+            # A thread that has long been silent is not missed.
+            if not (place.at_end and place.stamp.modified < self._finder.since):
+                LOSSES.warning(
+                    "lost any lines after line %d of a file of %s, which was deleted or truncated;"
+                    " let rotation keep its old files beside the log, and for longer",
+                    place.line - 1,
+                    self._log,
+                )
+            if rest := reading.rest:
+                self._carried[place.thread] = rest.decode("latin-1")
+            reading.give_up(place.stamp)
 
-    def _open_next(self) -> LogFile | None:
-        """The log is opened before the search, so that a rotation in between loses no file."""
-        with ExitStack() as stack:
-            live, live_head = None, b""
-            with suppress(FileNotFoundError):
-                live = stack.enter_context(LogFile(self.path))
-                live_head = live.read(0, HEAD_BYTES)
-            for path, head in self._unread_files():
-                if not live_head.startswith(head):
-                    with suppress(OSError):
-                        self._begin(LogFile(path))
-                        return self._file
-            if live_head:
-                stack.pop_all()
-                self._begin(live)
-        return self._file
-
-    def _unread_files(self) -> list[tuple[Path, bytes]]:
-        """Rotated files, each with its first bytes."""
-        found = []
-        for path in rotated_files(self.path, self._modified - _CLOCK_SLACK):
-            with suppress(*UNREADABLE), LogFile(path) as file:
-                head = file.read(0, HEAD_BYTES)
-                if head and mark(head) not in self._finished:
-                    found.append((path, head))
-        return found
+    def _tidy(self) -> None:
+        """So that neither descriptors nor the position grow."""
+        for thread, (_, until) in list(self._lingering.items()):
+            if time.monotonic() > until:
+                del self._lingering[thread]
+        self._finder.forget_all_but(_FILES_REMEMBERED + 2 * self.threads)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from shared_models.errors import InputError
 from shared_models.flows.datasets.description import load_description
 from shared_models.flows.extraction.guessing import NUMBER
+from shared_models.flows.formats.lines import without_long_lines
 from shared_models.flows.formats.opening import QUICK_HEAD_BYTES, open_around_bad_lines
 from shared_models.flows.live.chunks import CHUNK_BYTES, Chunk
 from shared_models.flows.live.parsing import BadLines, FlowParser, Parsed
@@ -56,7 +57,8 @@ class LogReader:
 
     def read(self, chunk: Chunk) -> Iterator[tuple[Chunk, Parsed]]:
         """Each batch of flows, with the lines that it came from."""
-        for piece in _cut_before_headers(chunk):
+        lines = without_long_lines(self._name, *chunk, self._bad.add)
+        for piece in _cut_before_headers(chunk._replace(lines=lines)):
             if piece.first_line == 1 or piece.lines.startswith(_ZEEK_HEADER):
                 self._waiting = piece._replace(lines=piece.lines.removeprefix(codecs.BOM_UTF8))
             elif self._waiting:

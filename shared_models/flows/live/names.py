@@ -27,7 +27,7 @@ class Name(NamedTuple):
     """What a file's name says of its part in the log."""
 
     thread: str
-    is_dated: bool
+    date: str
     is_rotated: bool
 
 
@@ -35,8 +35,8 @@ class Name(NamedTuple):
 class Log:
     path: Path
     """Without a date or a thread's number, so there may be no such file."""
-    first: Path | None = None
-    """The dated file to begin with, if the user named one."""
+    first: str = ""
+    """The date to begin with, if the user named a dated file."""
 
     def __str__(self) -> str:
         return str(self.path)
@@ -58,17 +58,17 @@ class Log:
 
     def _files_in(self, folder: Path) -> Iterator[tuple[Path, Name]]:
         ours, stem = self.path.name, self.path.stem
-        is_numbered = re.compile(rf"({re.escape(ours)}|{re.escape(stem)})[-._]+\d.*").fullmatch
-        is_elsewhere = folder != self.path.parent
+        another = rf"[-_]\d{{1,3}}{re.escape(self.path.suffix)}"  # such as eve-2.json
+        numbered = rf"({re.escape(ours)}|{re.escape(stem)}(?!{another}))[-._]+\d.*"
+        day = "" if folder == self.path.parent else folder.name
         for name in _names(folder):
             if stem not in name and not (_DATE.search(name) and stem in _plain(name)):
                 continue
             thread = found[1] if (found := _THREAD.search(_DATE.sub("", name))) else ""
             if ours in (name, _plain(name)):
-                is_dated = name != ours and bool(_DATE.search(name))
-                yield folder / name, Name(thread, is_dated or is_elsewhere, is_rotated=False)
-            elif is_numbered(name) or _plain(_unrotated(name)) == ours:
-                yield folder / name, Name(thread, is_dated=False, is_rotated=True)
+                yield folder / name, Name(thread, day + _date(name), is_rotated=False)
+            elif re.fullmatch(numbered, name) or _plain(_unrotated(name)) == ours:
+                yield folder / name, Name(thread, "", is_rotated=True)
 
 
 def logs_at(paths: Iterable[Path]) -> list[Log]:
@@ -77,7 +77,7 @@ def logs_at(paths: Iterable[Path]) -> list[Log]:
     for given in paths:
         log = _log_at(given.expanduser().absolute())
         known = logs.setdefault(log.path, log)
-        if known.first and (log.first is None or log.first < known.first):
+        if log.first < known.first:
             logs[log.path] = log
     return list(logs.values())
 
@@ -97,7 +97,7 @@ def _log_at(path: Path) -> Log:
             raise InputError(f"{path}: only a file's name may be a pattern; name each folder's log")
         if _WILDCARD.search(path.name):
             return Log(path.with_name(_name_for_pattern(path)))
-    return Log(plain_path(path), path if _DATE.search(path.name) else None)
+    return Log(plain_path(path), _date(path.name))
 
 
 def _name_for_pattern(pattern: Path) -> str:
@@ -116,6 +116,10 @@ def _name_for_pattern(pattern: Path) -> str:
 
 def _plain(name: str) -> str:
     return _THREAD.sub("", _DATE.sub("", name))
+
+
+def _date(name: str) -> str:
+    return re.sub(r"\D", "", "".join(_DATE.findall(name)))
 
 
 def _unrotated(name: str) -> str:

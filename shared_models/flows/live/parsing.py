@@ -44,7 +44,7 @@ def lenient_batches(
 ) -> Iterator[Batch]:
     if isinstance(source, TextSource):
         with member.open() as stream:
-            for lines, first_line in source.blocks(stream, Repairs(), 2 * CHUNK_BYTES):
+            for lines, first_line in source.blocks(stream, Repairs(), 2 * CHUNK_BYTES, bad.add):
                 yield _parse(source, lines, first_line, wanted, bad)
     else:
         yield from source.batches(member, wanted, Repairs())

@@ -1,19 +1,26 @@
-"""Where a log goes when it is rotated, and how it is known again under any name."""
+"""One file of a log, whatever rotation has packed it with."""
 
-import gzip
 import hashlib
 import io
+import lzma
 import os
-import re
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import IO, Self, cast
 
-HEAD_BYTES = 1024
-UNREADABLE = (OSError, EOFError, zlib.error)
-_DAY_FOLDER = re.compile(r"\d{4}-\d\d-\d\d")
+from shared_models.flows.live.names import PACKED
+
+UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError)
+_PACKINGS = {
+    b"\x1f\x8b": "gzip",
+    b"BZh": "bz2",
+    b"\xfd7zXZ\0": "xz",
+    b"\x5d\0\0": "xz",  # its forerunner, lzma
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x50\x2a\x4d\x18": "zstd",  # as pzstd begins it
+    b"\x04\x22\x4d\x18": "lz4",
+}
+_SKIP_BYTES = 1 << 20
 
 
 def mark(content: bytes) -> str:
@@ -21,15 +28,17 @@ def mark(content: bytes) -> str:
 
 
 class LogFile:
-    """An open log, plain or gzipped. It stays readable when it is renamed or deleted."""
+    """It stays readable when it is renamed or deleted."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
         self._raw = io.FileIO(path)
-        self.is_packed = os.pread(self._raw.fileno(), 2, 0) == b"\x1f\x8b"
-        self._text: IO[bytes] = self._raw
-        if self.is_packed:
-            self._text = cast(IO[bytes], gzip.GzipFile(fileobj=self._raw))
+        start = os.pread(self._raw.fileno(), 8, 0)
+        self._packing = next((p for magic, p in _PACKINGS.items() if start.startswith(magic)), None)
+        self._text: IO[bytes] | None = None
+        self._offset = 0
+        if start and not self._packing and PACKED.search(path.name):
+            self._raw.close()
+            raise OSError("only gzip, bzip2, xz, zstd and lz4 are unpacked")
 
     def __enter__(self) -> Self:
         return self
@@ -37,13 +46,27 @@ class LogFile:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @property
+    def is_packed(self) -> bool:
+        return self._packing is not None
+
     def close(self) -> None:
-        self._text.close()
+        self._text = None
         self._raw.close()
 
     def read(self, offset: int, size: int) -> bytes:
-        self._text.seek(offset)
-        return self._text.read(size)
+        """Of the unpacked text. A packed file is slow to read backwards."""
+        if self._packing is None:
+            return os.pread(self._raw.fileno(), size, offset)
+        text, self._text = self._text, None  # after an error, its place is unknown
+        if text is None or offset < self._offset:
+            self._raw.seek(0)
+            text, self._offset = _unpacked(_Borrowed(self._raw), self._packing), 0
+        while skipped := text.read(min(offset - self._offset, _SKIP_BYTES)):
+            self._offset += len(skipped)
+        data = text.read(size)
+        self._text, self._offset = text, self._offset + len(data)
+        return data
 
     def status(self) -> os.stat_result:
         return os.fstat(self._raw.fileno())
@@ -53,26 +76,31 @@ class LogFile:
         return max(self.status().st_size - (self._raw.tell() if self.is_packed else offset), 0)
 
 
-def rotated_files(log: Path, since: int) -> list[Path]:
-    """Those written to since that time in nanoseconds, oldest first.
+class _Borrowed(io.RawIOBase):
+    """A file that an unpacker may close, as PyArrow's does, while we keep it open."""
 
-    They are named as logrotate, Suricata and Zeek name them, and lie beside the log or, as
-    zeekctl has it, in a folder for each day beside the log's folder.
-    """
-    names = "|".join(map(re.escape, (log.name, log.stem)))
-    is_rotated = re.compile(rf"({names})([-._]+\d.*|\.old|\.gz)").fullmatch
-    found: list[tuple[Path, int]] = []
-    for folder in (log.parent, *_entries(log.parent.parent, _DAY_FOLDER.fullmatch, since)):
-        found += _entries(folder, is_rotated, since).items()
-    # While a file is being packed both forms exist, and only the plain one is whole.
-    return [path for path, _ in sorted(found, key=lambda f: (f[1], f[0].suffix == ".gz", f[0]))]
+    def __init__(self, file: io.FileIO) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1, /) -> bytes:
+        return self._file.read(size)
 
 
-def _entries(folder: Path, fits: Callable[[str], object], since: int) -> dict[Path, int]:
-    found = {}
-    with suppress(OSError):
-        for path in (path for path in folder.iterdir() if fits(path.name)):
-            with suppress(OSError):
-                if (modified := path.stat().st_mtime_ns) >= since:
-                    found[path] = modified
-    return found
+def _unpacked(raw: io.RawIOBase, packing: str) -> IO[bytes]:
+    file = cast(IO[bytes], raw)
+    if packing == "xz":
+        return cast(IO[bytes], lzma.LZMAFile(file))
+    if packing == "gzip":
+        import gzip
+
+        return cast(IO[bytes], gzip.GzipFile(fileobj=file))
+    if packing == "bz2":
+        import bz2
+
+        return cast(IO[bytes], bz2.BZ2File(file))
+    import pyarrow as pa  # slow to import, and large
+
+    return cast(IO[bytes], pa.CompressedInputStream(file, packing))

@@ -1,0 +1,1 @@
+"""The flows and alerts that an edge keeps of the logs that it follows."""

@@ -1,0 +1,175 @@
+"""Makes room in full stores. It labels their flows as training would, to know what they are."""
+
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_client.kept.segments import Segments
+from edge_client.kept.shares import Traits, best_first, combined, fitting, turns_within
+from edge_client.kept.stores import AlertStore, FlowStore, Store
+from shared_models.flows.extraction import cells
+from shared_models.flows.extraction.labels import LabelBook
+from shared_models.flows.extraction.portable import COUNTS
+from shared_models.flows.formats.lines import NEWLINE, positions
+from shared_models.flows.formats.source import Repairs
+from shared_models.flows.labelling.labeller import Labeller
+from shared_models.flows.live.chunks import Chunk
+from shared_models.flows.live.log_reader import LogReader
+from shared_models.flows.live.parsing import BadLines, Parsed
+from shared_models.flows.options import ReadOptions
+from shared_models.flows.order import attack_flags
+from shared_models.flows.table import Rows
+
+_NEWEST, _OLDER = 1 / 4, 1 / 2
+"""The shares of a store for its newest lines, all of which stay, and for the best of the rest."""
+_NO_ALERT = -1
+_SIGNATURE = re.compile(rb'"signature(?:_id)?": ?("[^"]*"|\d+)')
+
+
+@dataclass(frozen=True)
+class _Lines:
+    """Those of one segment that hold a flow or an alert."""
+
+    path: Path
+    header: bytes
+    numbers: Rows
+    sizes: Rows
+
+
+def thin(flows: Sequence[FlowStore], alerts: Sequence[AlertStore], options: ReadOptions) -> None:
+    """A flow and the alert that labels it stay or go together, or it might pass for benign."""
+    for store in (*flows, *alerts):
+        store.repair()
+    listed = [[_every_line(path) for path in store.segments.paths()] for store in alerts]
+    files = [lines for of_store in listed for lines in of_store]
+    sizes = _sizes(files)
+    reader = _FlowReader(options, files)
+    is_needed = np.zeros(len(sizes), np.bool_)
+    for store in flows:
+        found, traits, alert = reader.read(store)
+        if traits is None:
+            continue
+        keep = _flows_to_keep(store.segments, found, traits)
+        if any(other.segments.is_full() for other in alerts):
+            alerted = np.flatnonzero(keep & (alert != _NO_ALERT))
+            order = alerted[best_first(traits.of(alerted))]
+            room = _OLDER * store.segments.most_bytes / len(flows)
+            keep[alerted] = False
+            keep[fitting(order, np.append(sizes, 0)[alert], room)] = True
+            is_needed[alert[keep & (alert != _NO_ALERT)]] = True
+        _rewrite(store, found, keep)
+    start = 0
+    for alert_store, found in zip(alerts, listed, strict=True):
+        needed = is_needed[start : (start := start + len(_sizes(found)))]
+        if alert_store.segments.is_full():
+            _rewrite(alert_store, found, _alerts_to_keep(alert_store.segments, found, needed))
+
+
+def _flows_to_keep(segments: Segments, found: list[_Lines], traits: Traits) -> NDArray[np.bool_]:
+    sizes = _sizes(found)
+    keep = np.full(len(sizes), not segments.is_full())
+    if segments.is_full():
+        room = segments.most_bytes * sizes.sum() / segments.size()  # the rest is for headers
+        keep[fitting(np.arange(len(sizes))[::-1], sizes, _NEWEST * room)] = True
+        older = np.flatnonzero(~keep)
+        keep[fitting(older[best_first(traits.of(older))], sizes, _OLDER * room)] = True
+    return keep
+
+
+def _alerts_to_keep(
+    segments: Segments, found: list[_Lines], is_needed: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Then the newest of each signature, since their flows may be yet to come."""
+    lines = (line for some in found for line in some.path.read_bytes().split(b"\n")[:-1])
+    signatures = [zlib.crc32(b"".join(_SIGNATURE.findall(line))) for line in lines]
+    groups = combined(np.array(signatures, np.uint64), is_needed.astype(np.uint64))
+    turns = turns_within(groups, -np.arange(len(groups)))
+    order = np.lexsort((turns, ~is_needed))
+    keep = np.zeros(len(groups), np.bool_)
+    keep[fitting(order, _sizes(found), (_NEWEST + _OLDER) * segments.most_bytes)] = True
+    return keep
+
+
+class _FlowReader:
+    def __init__(self, options: ReadOptions, alerts: Sequence[_Lines]) -> None:
+        paths = tuple(str(lines.path) for lines in alerts)
+        self._options, self._book = options, LabelBook(options.benign)
+        self._labeller = Labeller(options.model_copy(update={"alerts": paths}))
+        self._first_alerts = np.cumsum([0, *(len(lines.numbers) for lines in alerts)])
+
+    def read(self, store: FlowStore) -> tuple[list[_Lines], Traits | None, Rows]:
+        """Also each flow's alert, by its place among the lines of all alerts."""
+        found, traits, alerts = [], [], [np.empty(0, np.int64)]
+        for path in store.segments.paths():
+            reader = LogReader(str(path), store.schema, self._options, BadLines(silent=True))
+            text, numbers = path.read_bytes(), [np.empty(0, np.int64)]
+            for _, parsed in reader.read(Chunk(text, 1)):
+                numbers.append(parsed.flows.lines - 1)
+                traits.append(self._traits(parsed))
+                alerts.append(self._alerts(parsed))
+            rows = np.concatenate(numbers)
+            found.append(_Lines(path, reader.header, rows, _line_sizes(text)[rows]))
+        return found, Traits.joined(traits) if traits else None, np.concatenate(alerts)
+
+    def _alerts(self, parsed: Parsed) -> Rows:
+        found = self._labeller.alerts_of(
+            parsed.flows, parsed.parser.layout, parsed.parser.extractor
+        )
+        if found is None:
+            return np.full(len(parsed.times), _NO_ALERT)
+        file, line = (found[name].fill_null(0).to_numpy() for name in ("file", "line"))
+        return np.where(line > 0, self._first_alerts[file] + line - 1, _NO_ALERT)
+
+    def _traits(self, parsed: Parsed) -> Traits:
+        flows, layout, extractor = parsed.flows, parsed.parser.layout, parsed.parser.extractor
+        label = self._book.read(flows, layout, Repairs())
+        self._labeller.fill(label, flows, layout, extractor, self._book)
+        shape = np.zeros(len(label), np.uint64)
+        if "protocol" in layout.roles:
+            codes, names = cells.distinct(flows.cells[layout.roles["protocol"]])
+            shape = cells.hashes(names)[codes]
+        for column in (flows.cells[layout.roles[role]] for role in COUNTS if role in layout.roles):
+            counts = np.fmax(cells.parse_numbers(column, ".", Repairs())[0].to_numpy(), 0)
+            steps = np.ceil(np.log2(1 + np.minimum(counts, 1e18)) / 2)
+            shape = combined(shape, steps.astype(np.uint64))
+        hosts = extractor.hosts(flows)
+        return Traits(
+            label=label,
+            is_attack=np.append(attack_flags(self._book.labels(Repairs())), False)[label],
+            time=parsed.times,
+            shape=shape,
+            port=extractor.ports(flows).astype(np.uint64),
+            device=hosts["device"],
+            peer=hosts["source_host"] ^ hosts["destination_host"],
+        )
+
+
+def _rewrite(store: Store, found: list[_Lines], keep: NDArray[np.bool_]) -> None:
+    def kept() -> Iterator[tuple[Path, bytes, bytes]]:
+        start = 0
+        for some in found:
+            numbers = some.numbers[keep[start : (start := start + len(some.numbers))]]
+            lines = some.path.read_bytes().split(b"\n")
+            yield some.path, some.header, b"".join([lines[at] + b"\n" for at in numbers])
+
+    if not keep.all() or store.segments.is_full():
+        with store.rewriting() as segments:
+            segments.rewrite(kept())
+
+
+def _every_line(path: Path) -> _Lines:
+    sizes = _line_sizes(path.read_bytes())
+    return _Lines(path, b"", np.arange(len(sizes)), sizes)
+
+
+def _line_sizes(text: bytes) -> Rows:
+    return np.diff(positions(text, NEWLINE), prepend=-1)
+
+
+def _sizes(found: Sequence[_Lines]) -> Rows:
+    return np.concatenate([np.empty(0, np.int64), *(some.sizes for some in found)])
