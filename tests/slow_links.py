@@ -19,6 +19,8 @@ class Relays:
     def __init__(self):
         self.carried = Counter()
         """Bytes, by the names that `Traffic` has."""
+        self.is_cut = False
+        """Then nothing more arrives, not even that an end has closed."""
         self._loop = asyncio.new_event_loop()
         self._servers = []
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
@@ -46,8 +48,13 @@ class Relays:
         while data := await source.read(4096):
             self.carried[name] += len(data)
             free = max(free, self._loop.time()) + (8e-6 * len(data) / megabits if megabits else 0)
-            self._loop.call_at(free + latency, sink.write, data)
-        self._loop.call_at(max(free, self._loop.time()) + latency + 0.01, sink.close)
+            self._loop.call_at(free + latency, self._unless_cut, sink.write, data)
+        closes = max(free, self._loop.time()) + latency + 0.01
+        self._loop.call_at(closes, self._unless_cut, sink.close)
+
+    def _unless_cut(self, action, *arguments):
+        if not self.is_cut:
+            action(*arguments)
 
 
 @contextmanager

@@ -4,9 +4,9 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 import grpc
 
@@ -25,18 +25,21 @@ from shared_models.federation.flower import (
     new_context,
     to_bytes,
 )
+from shared_models.federation.link import liveness
 from shared_models.federation.link.diagnosis import diagnose
 from shared_models.federation.link.frames import (
     METHOD,
     OPTIONS,
     SERVICE,
     VERSION,
+    Assembler,
     Hello,
     Kind,
     frame,
+    pieces_of,
     too_large,
-    unframe,
 )
+from shared_models.federation.link.resolving import grpc_target, resolve
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
 _MOST_WAITING = 8
@@ -45,7 +48,7 @@ _MOST_WAITING = 8
 _log = logging.getLogger(__name__)
 
 
-def open_channel(parent: Parent, credentials: Credentials) -> grpc.Channel:
+def _open_channel(target: str, parent: Parent, credentials: Credentials) -> grpc.Channel:
     tls = grpc.ssl_channel_credentials(
         credentials.authority, credentials.key, credentials.certificate
     )
@@ -53,10 +56,9 @@ def open_channel(parent: Parent, credentials: Credentials) -> grpc.Channel:
         ("grpc.default_authority", tls_name(parent.key)),
         ("grpc.enable_http_proxy", 0),
         ("grpc.enable_retries", 0),
-        ("grpc.service_config_disable_resolution", 1),
         ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits the old one's back-off
     ]
-    return grpc.secure_channel(f"dns:///{parent.address}", tls, OPTIONS + options)
+    return grpc.secure_channel(target, tls, OPTIONS + options)
 
 
 @dataclass
@@ -65,6 +67,40 @@ class _Session:
     waiting: dict[str, tuple[Message, threading.Event]] = field(default_factory=dict)
     reported: NodeStatus | None = None
     welcomed: bool = False
+    silence: liveness.Silence = field(default_factory=liveness.Silence)
+    ended: threading.Event = field(default_factory=threading.Event)
+
+    def pieces_to_send(self) -> Iterator[bytes]:
+        while True:
+            try:
+                data = self.outbox.get(timeout=liveness.HEARTBEAT_SECONDS)
+            except Empty:
+                data = frame(Kind.HEARTBEAT)
+            if data is None:
+                return
+            yield from pieces_of(data)
+
+    def frames_of(self, call: grpc.Call) -> Iterator[tuple[Kind, bytes]]:
+        """Cancels the call if the parent falls silent."""
+        self.silence.reset()
+        threading.Thread(target=self._cancel_on_silence, args=(call,), daemon=True).start()
+        assembler = Assembler()
+        for piece in call:
+            self.silence.reset()
+            if whole := assembler.add(piece):
+                yield whole
+
+    def _cancel_on_silence(self, call: grpc.Call) -> None:
+        while left := self.silence.seconds_left():
+            if self.ended.wait(left):
+                return
+        call.cancel()
+
+    def end(self) -> None:
+        self.ended.set()
+        self.outbox.put(None)
+        for message_id in list(self.waiting):
+            self.abandon(message_id)
 
     def abandon(self, message_id: str) -> None:
         if work := self.waiting.pop(message_id, None):
@@ -150,6 +186,7 @@ class Uplink:
     def _dial(self, session: _Session) -> str:
         """Stay connected for as long as possible, then say why it ended."""
         credentials = self._node.folder.credentials()
+        endpoints = resolve(self._parent.address)
         hello = Hello(
             version=VERSION,
             features=self._features,
@@ -158,19 +195,17 @@ class Uplink:
         )
         session.outbox.put(frame(Kind.HELLO, hello.model_dump_json()))
         try:
-            with open_channel(self._parent, credentials) as self._channel:
+            with _open_channel(grpc_target(endpoints), self._parent, credentials) as self._channel:
                 join = self._channel.stream_stream(f"/{SERVICE}/{METHOD}")
-                for data in join(iter(session.outbox.get, None)):
-                    self._take(session, *unframe(data))
+                for kind, body in session.frames_of(join(session.pieces_to_send())):
+                    self._take(session, kind, body)
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.PERMISSION_DENIED:
                 return f"refused by {self._parent.name}: {error.details():.400}"
             if not session.welcomed and not self._stopped.is_set():
-                return diagnose(self._node.folder, self._parent, credentials.authority)
+                return diagnose(self._node.folder, self._parent, endpoints, credentials.authority)
         finally:
-            session.outbox.put(None)
-            for message_id in list(session.waiting):
-                session.abandon(message_id)
+            session.end()
         return f"lost the connection to {self._parent.name}; dialling again"
 
     def _take(self, session: _Session, kind: Kind, body: bytes) -> None:

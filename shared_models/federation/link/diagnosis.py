@@ -3,7 +3,6 @@
 import socket
 import ssl
 
-from shared_models.addresses import split_address
 from shared_models.deployment.identity import tls_name
 from shared_models.deployment.node_config import Parent
 from shared_models.deployment.node_folder import CERTIFICATE_FILE, KEY_FILE, NodeFolder
@@ -13,14 +12,16 @@ _SECONDS = 5
 _NOT_YET_VALID, _EXPIRED, _WRONG_PURPOSE, _HOSTNAME_MISMATCH = 9, 10, 26, 62
 
 
-def diagnose(folder: NodeFolder, parent: Parent, authority: bytes) -> str:
+def diagnose(
+    folder: NodeFolder, parent: Parent, endpoints: list[tuple[str, int]], authority: bytes
+) -> str:
     where = f"{parent.name} at {parent.address}"
     try:
         context = ssl.create_default_context(cadata=authority.decode())
         context.load_cert_chain(folder.path / CERTIFICATE_FILE, folder.path / KEY_FILE)
         context.set_alpn_protocols(["h2"])
         with (
-            socket.create_connection(split_address(parent.address), _SECONDS) as plain,
+            _connect(endpoints) as plain,
             context.wrap_socket(plain, server_hostname=tls_name(parent.key)) as secure,
         ):
             # In TLS 1.3 a client learns only now that its own certificate was refused.
@@ -28,8 +29,6 @@ def diagnose(folder: NodeFolder, parent: Parent, authority: bytes) -> str:
                 raise ssl.SSLEOFError
     except ConnectionRefusedError:
         return f"the port of {where} is closed; start {parent.name}, or correct its address"
-    except socket.gaierror:
-        return f"the host name of {where} is not known; correct it, or this box's DNS"
     except ssl.SSLCertVerificationError as error:
         return _certificate_fault(error.verify_code, parent.name, where)
     except ssl.SSLError:
@@ -43,6 +42,17 @@ def diagnose(folder: NodeFolder, parent: Parent, authority: bytes) -> str:
             " check the network, and that the firewall lets this port through"
         )
     return f"the connection to {where} was lost"
+
+
+def _connect(endpoints: list[tuple[str, int]]) -> socket.socket:
+    """To the first that answers. A refusal says more than another address's silence."""
+    errors = []
+    for endpoint in endpoints:
+        try:
+            return socket.create_connection(endpoint, _SECONDS)
+        except OSError as error:
+            errors.append(error)
+    raise max(errors, key=lambda error: isinstance(error, ConnectionRefusedError))
 
 
 def _certificate_fault(code: int, name: str, where: str) -> str:

@@ -1,6 +1,10 @@
-"""What is on the wire. A frame is one byte for its kind, then a Flower message, JSON or an id."""
+"""What is on the wire. A frame is one byte for its kind, then a Flower message, JSON or an id.
+
+A long frame goes in pieces, so that the receiver hears from the sender all the while.
+"""
 
 import math
+from collections.abc import Iterator
 from enum import IntEnum
 from importlib.metadata import version
 
@@ -14,17 +18,19 @@ LARGEST_FRAME = 64 << 20
 LARGEST_STATUS = 4 << 20
 VERSION = version("fedids")
 
-_TLS_RECORD = 1 << 14
-_PING_MS, _PING_TIMEOUT_MS = 10_000, 20_000
+_HEADERS, _TLS_OVERHEAD = 1 + 5 + 9, 22
+"""Of a piece: its kind, gRPC's and HTTP/2's. Of a TLS 1.3 record."""
+_PIECE = (1 << 14) - _HEADERS
+"""Fills one TLS record, which is the least that a receiver can read."""
+_NEVER = 2**31 - 1
 OPTIONS = [
     ("grpc.max_receive_message_length", LARGEST_FRAME),
-    ("grpc.max_send_message_length", LARGEST_FRAME),
-    # Pings hold a NAT's mapping open, and find a frozen or cut-off peer within half a minute.
-    ("grpc.keepalive_time_ms", _PING_MS),
-    ("grpc.keepalive_timeout_ms", _PING_TIMEOUT_MS),
-    ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", _PING_MS // 2),
+    # gRPC's pings and settings wait behind the data on a slow link, so a late answer to one says
+    # nothing. `liveness` finds the peers that are gone.
+    ("grpc.keepalive_time_ms", _NEVER),
+    ("grpc.http2.ping_timeout_ms", _NEVER),
+    ("grpc.http2.settings_timeout", _NEVER),
+    ("grpc.http2.max_ping_strikes", 0),
     ("grpc.enable_channelz", 0),
 ]
 
@@ -41,6 +47,10 @@ class Kind(IntEnum):
     """Up, on each change: a `NodeStatus`."""
     ROLL_CALL = 6
     """Down and back, when a second connection claims to be this child."""
+    HEARTBEAT = 7
+    """Either way, when there has been nothing else to send."""
+    PART = 8
+    """Some of a long frame's body. The last piece has the frame's own kind."""
 
 
 class Greeting(BaseModel):
@@ -60,20 +70,36 @@ def frame(kind: Kind, body: bytes | str = b"") -> bytes:
     return bytes([kind]) + (body.encode() if isinstance(body, str) else body)
 
 
-def unframe(data: bytes) -> tuple[Kind, bytes]:
-    """Raises ValueError for what is not a frame."""
-    if not data:
-        raise ValueError("an empty frame")
-    kind = Kind(data[0])
-    if kind is not Kind.MESSAGE and len(data) > LARGEST_STATUS:
-        raise ValueError(f"a {kind.name} frame of {len(data)} bytes")
-    return kind, data[1:]
+def pieces_of(data: bytes) -> Iterator[bytes]:
+    for start in range(1, max(len(data), 2), _PIECE):
+        is_last = start + _PIECE >= len(data)
+        yield frame(Kind(data[0]) if is_last else Kind.PART, data[start : start + _PIECE])
+
+
+class Assembler:
+    """Puts one stream's pieces together again."""
+
+    def __init__(self) -> None:
+        self._body = bytearray()
+
+    def add(self, piece: bytes) -> tuple[Kind, bytes] | None:
+        """The kind and body of the frame that this piece ends. Raises ValueError for a bad one."""
+        if not piece:
+            raise ValueError("an empty frame")
+        kind = Kind(piece[0])
+        self._body += piece[1:]
+        largest = LARGEST_FRAME if kind in (Kind.MESSAGE, Kind.PART) else LARGEST_STATUS
+        if len(self._body) >= largest:
+            raise ValueError(f"a {kind.name} frame of over {largest} bytes")
+        if kind is Kind.PART:
+            return None
+        body, self._body = bytes(self._body), bytearray()
+        return kind, body
 
 
 def on_the_wire(size: int) -> int:
     """What TCP carries for a message of this size, with the frame, gRPC, HTTP/2 and TLS 1.3."""
-    size += 1 + 5 + 9
-    return size + 22 * math.ceil(size / _TLS_RECORD)
+    return size + (_HEADERS + _TLS_OVERHEAD) * max(math.ceil(size / _PIECE), 1)
 
 
 def too_large(data: bytes) -> str | None:

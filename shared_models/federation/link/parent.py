@@ -17,17 +17,20 @@ from shared_models.deployment.node_folder import Credentials
 from shared_models.deployment.status import LONGEST_PROBLEM, NodeStatus
 from shared_models.errors import InputError
 from shared_models.federation.flower import Message, error_reply, from_bytes, to_bytes
+from shared_models.federation.link import liveness
 from shared_models.federation.link.admission import Admission, RefusedError
 from shared_models.federation.link.frames import (
     METHOD,
     OPTIONS,
     SERVICE,
+    Assembler,
     Hello,
     Kind,
     frame,
+    pieces_of,
     too_large,
-    unframe,
 )
+from shared_models.federation.link.resolving import as_text, resolve
 
 _HELLO_SECONDS = 30
 _ROLL_CALL_SECONDS = 3
@@ -48,6 +51,7 @@ _log = logging.getLogger(__name__)
 @contextmanager
 def listening(address: str, credentials: Credentials, admission: Admission) -> Iterator[None]:
     started: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = Future()
+    endpoints = resolve(address)
 
     async def serve() -> None:
         server = grpc.aio.server(options=OPTIONS + _SERVER_OPTIONS)
@@ -60,9 +64,11 @@ def listening(address: str, credentials: Credentials, admission: Admission) -> I
             root_certificates=credentials.authority,
             require_client_auth=True,
         )
-        try:
-            server.add_secure_port(address, tls)
-        except RuntimeError:
+        ports = []
+        for endpoint in endpoints:
+            with suppress(RuntimeError):  # a name may also stand for addresses that the box lacks
+                ports.append(server.add_secure_port(as_text(*endpoint), tls))
+        if not ports:
             problem = "the port is taken, or the address is not of this box; change `listen`"
             started.set_exception(InputError(f"cannot listen on {address}: {problem}"))
             return
@@ -100,6 +106,7 @@ class _Stream:
         self._outbox: dict[str, Message | bytes] = {"welcome": frame(Kind.WELCOME)}
         self._has_mail = asyncio.Event()
         self._present = asyncio.Event()
+        self._silence = liveness.Silence()
         self._ended: asyncio.Future[str | None] = self._loop.create_future()
 
     def send(self, message: Message) -> None:
@@ -120,7 +127,8 @@ class _Stream:
 
     async def run(self) -> str | None:
         """Until the child goes, or must go for the reason that this returns."""
-        tasks = [asyncio.create_task(job()) for job in (self._read, self._write, self._outlive)]
+        jobs = (self._read, self._write, self._end_on_silence, self._outlive)
+        tasks = [asyncio.create_task(job()) for job in jobs]
         for task in tasks:
             task.add_done_callback(self._task_ended)
         try:
@@ -151,12 +159,19 @@ class _Stream:
     async def _write(self) -> str | None:
         while True:
             while self._outbox:
-                async with self._turns:
-                    written = asyncio.ensure_future(self._context.write(self._next_frame()))
-                    await asyncio.wait([written], timeout=_TURN_SECONDS)
-                await written
+                async with asyncio.TaskGroup() as writing, self._turns:
+                    if self._outbox:  # it may have been withdrawn meanwhile
+                        written = writing.create_task(self._write_frame(self._next_frame()))
+                        await asyncio.wait([written], timeout=_TURN_SECONDS)
             self._has_mail.clear()
-            await self._has_mail.wait()
+            try:
+                await asyncio.wait_for(self._has_mail.wait(), liveness.HEARTBEAT_SECONDS)
+            except TimeoutError:
+                self._queue("heartbeat", frame(Kind.HEARTBEAT))
+
+    async def _write_frame(self, data: bytes) -> None:
+        for piece in pieces_of(data):
+            await self._context.write(piece)
 
     def _next_frame(self) -> bytes:
         """Messages are serialised last, so that those that wait share their content."""
@@ -170,12 +185,15 @@ class _Stream:
         return data
 
     async def _read(self) -> str | None:
-        while (data := await self._context.read()) is not grpc.aio.EOF:
+        assembler = Assembler()
+        while (piece := await self._context.read()) is not grpc.aio.EOF:
+            self._silence.reset()
             try:
-                self._take(*unframe(data))
+                if whole := assembler.add(piece):
+                    self._take(*whole)
             except Exception as error:  # the bytes are a child's
                 return f"a frame from {self._identity.name} cannot be read ({type(error).__name__})"
-            del data  # or every idle stream would hold its last reply
+            del whole, piece  # or every idle stream would hold its last reply
         return None
 
     def _take(self, kind: Kind, body: bytes) -> None:
@@ -185,6 +203,13 @@ class _Stream:
             self._children.answered(name, self, from_bytes(body))
         elif kind is Kind.STATUS:
             self._children.report(name, self, NodeStatus.model_validate_json(body))
+
+    async def _end_on_silence(self) -> str | None:
+        while left := self._silence.seconds_left():
+            await asyncio.sleep(left)
+        name, seconds = self._identity.name, liveness.SILENCE_SECONDS
+        _log.warning("nothing has come from %s for %g s", name, seconds)
+        return None
 
     async def _outlive(self) -> str | None:
         """TLS looks at a certificate only once, and a stream may last for years."""
@@ -204,6 +229,8 @@ class _Door:
         [pem] = context.auth_context()["x509_pem_cert"]
         identity = Identity.of(x509.load_pem_x509_certificate(pem))
         name = identity.name
+        # Otherwise the first write sends them, and a refusal during that write never arrives.
+        await context.send_initial_metadata(())
         try:
             self._admission.check_identity(identity)
             hello = await self._hello(name, context)
@@ -222,10 +249,14 @@ class _Door:
             await self._refuse(identity, context, reason)
 
     async def _hello(self, name: str, context: Any) -> Hello:
+        assembler, whole = Assembler(), None
         try:
-            kind, body = unframe(await asyncio.wait_for(context.read(), _HELLO_SECONDS))
+            async with asyncio.timeout(_HELLO_SECONDS):
+                while whole is None:
+                    whole = assembler.add(await context.read())
         except (TimeoutError, ValueError):
             raise RefusedError(f"{name} sent no greeting") from None
+        kind, body = whole
         return self._admission.check_hello(name, body if kind is Kind.HELLO else b"")
 
     async def _make_room(self, name: str) -> None:

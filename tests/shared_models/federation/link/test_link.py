@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -27,7 +28,7 @@ from shared_models.errors import InputError
 from shared_models.federation.apps import client_app
 from shared_models.federation.flower import ConfigRecord, RecordDict, new_message
 from shared_models.federation.grid import NodeGrid
-from shared_models.federation.link import child, frames
+from shared_models.federation.link import child, frames, liveness
 from shared_models.federation.link.admission import Admission
 from shared_models.federation.link.parent import listening
 from shared_models.federation.messages import Reply, Request
@@ -37,6 +38,7 @@ from shared_models.flows.table import Schema
 from shared_models.model_folder import Model, ModelFiles
 from shared_models.settings import Settings
 from tests.deployments import describe, provision, wait_for
+from tests.slow_links import Relays
 from tests.support import make_blueprint, make_edge, make_flows
 
 
@@ -74,8 +76,8 @@ class Site(ExitStack):
         self.callback(uplink.stop)
         return node
 
-    def join(self, name, answer=None):
-        node = self.dial(name, answer)
+    def join(self, name, answer=None, **options):
+        node = self.dial(name, answer, **options)
         wait_for(lambda: self.children.connection_of(name), 20)
         return node
 
@@ -88,6 +90,9 @@ class Site(ExitStack):
             Settings(aggregator="mean", **settings), {"parameters": np.zeros(size)}, 1
         )
         return Gateway("north", NodeGrid(self.children)).answer(TRAIN, request)
+
+    def parent_at(self, address):
+        return self.parent.model_copy(update={"address": address})
 
     def expired(self, name, role):
         authority = self.nodes / "authority"
@@ -193,6 +198,43 @@ def test_a_silent_old_connection_gives_way_to_a_new_one(site, monkeypatch):
     wait_for(lambda: site.children.connection_of("edge-1") not in (old, None), 20)
 
 
+def test_a_link_that_moves_bytes_stays_up_and_a_silent_one_is_given_up(site, monkeypatch):
+    monkeypatch.setattr(liveness, "HEARTBEAT_SECONDS", 0.1)
+    monkeypatch.setattr(liveness, "SILENCE_SECONDS", 1.5)
+    site.listen()
+    site.callback((relays := Relays()).close)
+    link = SimpleNamespace(mbps=1, down_mbps=1, latency_ms=0)
+    slow = site.parent_at(relays.to(site.parent.address, link, "up", "down"))
+    node = site.join("edge-1", parent=slow)
+    connection, weights = site.children.connection_of("edge-1"), 35_000
+    reply = site.train(weights, deadline=30, quorum=0.5)  # over two seconds each way
+    assert reply.arrays["parameters"].tolist() == [1] * weights
+    assert min(relays.carried.values()) > 8 * weights
+    assert site.children.connection_of("edge-1") is connection
+
+    relays.is_cut = True
+    wait_for(lambda: site.children.connection_of("edge-1") is None, 10)
+    wait_for(lambda: "lost the connection" in (node.status().problem or ""), 10)
+
+
+def test_a_name_is_resolved_by_the_system_afresh_and_each_address_is_tried(site, monkeypatch):
+    port, hosts, look_up = split_address(site.parent.address)[1], [], socket.getaddrinfo
+
+    def with_mdns(host, *arguments, **options):
+        if host == "north.local" and not hosts:
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        known = hosts if host == "north.local" else [host]
+        return [entry for ip in known for entry in look_up(ip, *arguments, **options)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", with_mdns)
+    node = site.dial("edge-1", parent=site.parent_at(f"north.local:{port}"))
+    assert "north.local is not known" in wait_for(lambda: node.status().problem, 20)
+    hosts += ["::1", "127.0.0.1", "127.0.0.2"]
+    wait_for(lambda: "port of north at north.local" in node.status().problem, 20)
+    site.listen()
+    wait_for(lambda: site.children.connection_of("edge-1"), 20)
+
+
 def test_expired_certificates_are_named_with_the_fix(site):
     own = NodeFolder(site.nodes / "north").credentials()
     site.listen(Credentials(own.identity, own.key, site.expired("north", "gateway"), own.authority))
@@ -255,6 +297,17 @@ def test_a_bad_frame_ends_only_that_childs_stream(site, data):
         ("edge-2", "edge"),
     ]
     assert site.train().rows == 10
+
+
+def test_pieces_add_up_to_their_frame_and_to_no_more_than_the_limit():
+    assembler = frames.Assembler()
+    for size in (0, 1, *range(16_360, 16_390), 100_000):
+        body = np.random.default_rng(size).bytes(size)
+        pieces = frames.pieces_of(frames.frame(frames.Kind.MESSAGE, body))
+        assert list(filter(None, map(assembler.add, pieces))) == [(frames.Kind.MESSAGE, body)]
+    with pytest.raises(ValueError, match="frame of over"):
+        for _ in range(frames.LARGEST_FRAME >> 20):
+            assembler.add(frames.frame(frames.Kind.PART, bytes(1 << 20)))
 
 
 def test_work_past_its_deadline_stops_and_a_late_reply_counts_nowhere(site):
