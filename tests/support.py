@@ -148,6 +148,12 @@ def train_federation(folder, edges, gateways=None, *, on_round=lambda record: No
     return Model.load(folder), History(folder / HISTORY_FILE).read()
 
 
+def need(*programs):
+    """Skips the test without them. `.ci/run` installs every program that a test needs."""
+    if missing := [program for program in programs if not shutil.which(program)]:
+        pytest.skip(f"needs {', '.join(missing)}")
+
+
 def fedids(*arguments, **options):
     command = [*FEDIDS, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)

@@ -2,7 +2,6 @@
 
 import http.client
 import os
-import shutil
 import socket
 import ssl
 import subprocess
@@ -12,14 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import pytest
 import yaml
 
 from shared_models.federation.flower import QUIET_ENVIRONMENT
 from shared_models.model_folder import Model
 from shared_models.processes import free_ports, started
 from tests.deployments import Deployment, describe, wait_for
-from tests.support import read_edges, train_federation, weights_of, write_csv
+from tests.support import need, read_edges, train_federation, weights_of, write_csv
 
 ROOT = Path(__file__).parents[3]
 # Each message costs this runtime seconds, so there are few.
@@ -70,8 +68,8 @@ def test_flwr_run_trains_on_stock_supernodes(tmp_path):
     np.testing.assert_equal(Model.load(tmp_path / "runs" / "1").tensors, expected.tensors)
 
 
-@pytest.mark.skipif(not shutil.which("nginx"), reason="needs nginx")
 def test_a_flower_site_trains_under_our_cloud_and_publishes_only_its_fleet_api(tmp_path):
+    need("nginx")
     tree = {"flower": ["supernode"], "plain": ["edge"]}
     federation = describe(tree, training=TRAINING, install={"folder": str(tmp_path / "nodes")})
     federation["gateways"]["flower"] |= {"runtime": "flower", "superlink_port": free_ports(1)[0]}

@@ -10,7 +10,7 @@ import fedids as api
 from shared_models.deployment.node_config import CloudConfig, EdgeConfig, GatewayConfig
 from shared_models.deployment.node_folder import NodeFolder
 from tests.deployments import describe, provision
-from tests.support import fedids
+from tests.support import fedids, need
 
 EXAMPLES = Path(__file__).parents[3] / "deploy"
 
@@ -145,9 +145,9 @@ def test_a_node_refuses_a_folder_that_is_not_right(tmp_path):
                 command(nodes / folder)
 
 
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
 @pytest.mark.parametrize("node", ["cloud", "edge-1"])
 def test_systemd_accepts_the_unit_and_rates_it_hardened(tmp_path, node):
+    need("systemd-analyze")
     provision(
         tmp_path, describe(install={"program": str(Path(sys.executable).with_name("fedids"))})
     )
