@@ -1,5 +1,6 @@
 """The command line. Exit status: 0 done, 2 bad input, 1 a failed run, 130 interrupted."""
 
+import gc
 import io
 import os
 import signal
@@ -70,6 +71,7 @@ def main() -> None:
         status = _fail(str(error), 2 if bad_path else 1)
     if status == 128 + signal.SIGINT:  # how typer reports Ctrl-C
         print("fedids: stopped. A run goes on from its last round with --resume.", file=sys.stderr)
+    gc.freeze()  # or Python spends half a second on PyTorch's garbage as it exits
     sys.exit(status)
 
 

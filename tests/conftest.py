@@ -12,6 +12,23 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
+LONGEST_FIRST = (
+    "tests/fedids/deployment/test_namespaces.py",
+    "tests/fedids/deployment/test_flower_runtime.py",
+    "tests/release/",
+    "tests/fedids/deployment/",
+    "tests/test_tutorials.py",
+    "tests/fedids/",
+    "tests/edge_client/",
+    "tests/shared_models/federation/link/",
+    "",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """So that no worker begins a long file when the others have nearly finished."""
+    items.sort(key=lambda item: [*map(item.nodeid.startswith, LONGEST_FIRST)].index(True))
+
 
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
