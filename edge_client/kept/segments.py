@@ -36,7 +36,7 @@ class Segments:
 
     def take_up(self, last: tuple[int, int] | None, checksums: dict[str, int]) -> None:
         """Undoes what came after ``last``, and finishes a join that a crash cut short."""
-        self.checksums, newest = dict(checksums), 0
+        self.checksums, newest = dict(checksums), -1
         for draft in self.folder.glob(".*.log.draft"):
             draft.unlink()
         for path in self.paths():
@@ -45,6 +45,8 @@ class Segments:
                 path.unlink()
             elif last and number == last[0] and path.stat().st_size > last[1]:
                 os.truncate(path, last[1])
+            elif last and number == last[0] and path.stat().st_size < last[1]:
+                self.checksums.setdefault(path.name, -1)  # format 1 has only its size to tell by
             newest = max(newest, number)
         self.last, self._fields = last or (newest + 1, 0), None
 

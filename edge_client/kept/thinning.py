@@ -28,6 +28,7 @@ from shared_models.flows.table import Rows
 _NEWEST, _OLDER = 1 / 4, 1 / 2
 """The shares of a store for its newest lines, all of which stay, and for the best of the rest."""
 _NO_ALERT = -1
+_PARSED_AT_ONCE = 2 << 20
 _SIGNATURE = re.compile(rb'"signature(?:_id)?": ?("[^"]*"|\d+)')
 
 
@@ -105,15 +106,18 @@ class _FlowReader:
     def read(self, store: FlowStore) -> tuple[list[_Lines], Traits | None, Rows]:
         """Also each flow's alert, by its place among the lines of all alerts."""
         found, traits, alerts = [], [], [np.empty(0, np.int64)]
-        for path in store.segments.paths():
-            reader = LogReader(str(path), store.schema, self._options, BadLines(silent=True))
-            text, numbers = path.read_bytes(), [np.empty(0, np.int64)]
-            for _, parsed in reader.read(Chunk(text, 1)):
+        reader = LogReader(str(store.log), store.schema, self._options, BadLines(silent=True))
+        for texts in _alike(store.segments.paths(), reader):
+            numbers = [np.empty(0, np.int64)]
+            for _, parsed in reader.read(Chunk(b"".join(texts.values()), 1)):
                 numbers.append(parsed.flows.lines - 1)
                 traits.append(self._traits(parsed))
                 alerts.append(self._alerts(parsed))
             rows = np.concatenate(numbers)
-            found.append(_Lines(path, reader.header, rows, _line_sizes(text)[rows]))
+            for path, text in texts.items():
+                sizes = _line_sizes(text)
+                own, rows = rows[rows < len(sizes)], rows[rows >= len(sizes)] - len(sizes)
+                found.append(_Lines(path, reader.header, own, sizes[own]))
         return found, Traits.joined(traits) if traits else None, np.concatenate(alerts)
 
     def _alerts(self, parsed: Parsed) -> Rows:
@@ -147,6 +151,26 @@ class _FlowReader:
             device=hosts["device"],
             peer=hosts["source_host"] ^ hosts["destination_host"],
         )
+
+
+def _alike(paths: Sequence[Path], reader: LogReader) -> Iterator[dict[Path, bytes]]:
+    """The texts of small neighbours that can be parsed as one, which is much quicker.
+
+    Those after the first have blank lines for the header that the ``reader`` last found.
+    """
+    texts: dict[Path, bytes] = {}
+    for path in paths:
+        text, header = path.read_bytes(), reader.header
+        first = next(iter(texts.values()), b"")
+        are_alike = all(one.startswith(header or b"{") for one in (first, text))
+        if are_alike and sum(map(len, texts.values())) + len(text) <= _PARSED_AT_ONCE:
+            texts[path] = b"\n" * header.count(b"\n") + text[len(header) :]
+            continue
+        if texts:
+            yield texts
+        texts = {path: text}
+    if texts:
+        yield texts
 
 
 def _rewrite(store: Store, found: list[_Lines], keep: NDArray[np.bool_]) -> None:

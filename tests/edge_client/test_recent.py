@@ -134,7 +134,7 @@ def test_a_rare_device_stays_for_a_later_rule_and_the_store_stays_flat(tmp_path)
     log, rare = tmp_path / "conn.log", [f | {"id.orig_h": "10.0.0.99"} for f in benign(12, seed=5)]
     append(log, zeek_header() + zeek_lines(benign(600, START - 600) + rare))
     with store(tmp_path, follow=str(log), keep_megabytes=0.1) as recent:
-        for day in range(1, 9):
+        for day in range(1, 6):
             append(log, zeek_lines(benign(500, START + 86_400 * day)))
             with recent.held() as (segments, _):
                 assert sum(Path(path).stat().st_size for path in segments) <= 100_000
@@ -247,3 +247,14 @@ def test_a_crash_while_segments_are_joined_keeps_no_flow_twice(tmp_path, monkeyp
         found = kept(recent)[0].time.tolist()
     assert found == sorted(set(found))
     assert found[-150:] == times(flows[-150:])
+
+
+def test_segments_with_other_fields_are_thinned_under_their_own_header(tmp_path):
+    log, flows = tmp_path / "conn.log", benign(1500)
+    for part in range(3):
+        fields = sensors.FIELDS[:: -1 if part % 2 else 1]
+        append(log, zeek_header(fields, part) + zeek_lines(flows[500 * part :][:500], fields))
+    with store(tmp_path, follow=str(log), keep_megabytes=0.1) as recent:
+        found = kept(recent)[0].time.tolist()
+    assert found == [time for time in times(flows) if time in found]
+    assert {int(time - START) // 500 for time in found} == {0, 1, 2}

@@ -8,7 +8,7 @@ from shared_models.deployment.model_store import ModelStore
 from shared_models.model_folder import ModelFiles
 from shared_models.processes import free_ports
 from tests.deployments import wait_for
-from tests.sensors import START, append, benign, scan, train_on, zeek_header, zeek_lines
+from tests.sensors import START, append, benign, eve_flow, scan, train_on, zeek_header, zeek_lines
 from tests.support import FEDIDS, fedids
 
 
@@ -68,6 +68,26 @@ def test_each_flow_is_scored_once_through_rotations_and_a_restart(trained, tmp_p
     with following(trained, log, "--all") as events:
         wait_for(lambda: len(events()) >= 70)
     assert uids(events()) == uids(flows)
+
+
+def test_each_flow_of_suricata_s_threads_and_dates_is_scored_once(trained, tmp_path):
+    flows = benign(40)
+
+    def write(name, some):
+        append(tmp_path / name, "".join(eve_flow(flow, flow_id=flows.index(flow)) for flow in some))
+
+    append(tmp_path / "eve-2026-01-05.1.json", '{"event_type": "stats"}\n' + "x" * 2**21 + "\n")
+    write("eve-2026-01-05.2.json", flows[:10])
+    with following(trained, tmp_path / "eve-2026-01-05.2.json", "--all") as events:
+        wait_for(lambda: len(events()) == 10)
+        write("eve-2026-01-05.3.json", flows[10:20])
+        write("eve-2026-01-06.2.json", flows[20:25])
+        wait_for(lambda: len(events()) == 25)
+    write("eve-2026-01-05.2.json", flows[25:30])
+    write("eve-2026-01-07.2.json", flows[30:])
+    with following(trained, tmp_path / "eve-*.json", "--all") as events:
+        wait_for(lambda: len(events()) >= 40)
+    assert sorted(int(event["flow_id"]) for event in events()) == list(range(40))
 
 
 def test_a_crash_loses_no_count_of_a_group(trained, tmp_path):

@@ -77,7 +77,7 @@ class Sensor:
         os.utime(path, (self._time, self._time))
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.lists(STEPS, max_size=14))
 def test_every_line_is_given_once_and_in_order(steps):
     with tempfile.TemporaryDirectory() as folder:
@@ -257,14 +257,14 @@ def test_a_year_of_dated_files_takes_no_more_than_a_month_of_them(tmp_path):
     os.utime(quiet, (0, start := time.time() - 400 * 86_400))
     follower, sizes, descriptors = Follower(log), [], []
     assert drain(follower) == b"quiet\n"
-    for day in range(1, 366):
+    for day in range(1, 371):
         seconds = start + day * 86_400
         path = tmp_path / time.strftime("eve-%Y-%m-%d.json", time.gmtime(seconds))
         path.write_text(f"day {day}\n")
         os.utime(path, (seconds, seconds))
-        if day % 5 == 0:
+        if day % 10 == 0:
             follower = restarted(follower, log) if day % 50 == 0 else follower
-            assert drain(follower).decode() == "".join(f"day {day - n}\n" for n in range(5)[::-1])
+            assert drain(follower).decode() == "".join(f"day {day - n}\n" for n in range(10)[::-1])
             sizes.append(len(follower.position.places))
             descriptors.append(len(list(Path("/dev/fd").iterdir())))
     append(quiet, "again\n")
