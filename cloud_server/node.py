@@ -98,8 +98,10 @@ class CloudNode:
 
     def _first_run(self, *, new: bool) -> Path:
         run = runs.current_run(self._runs, self._config.training, new=new)
-        verdict = runs.intact_verdict(run)
-        return self._run_after(run, verdict) if verdict and verdict.failed else run
+        verdict, has_model = runs.intact_verdict(run), self._node.status().model is not None
+        if verdict and (verdict.failed or not (verdict.published or has_model)):
+            return self._run_after(run, verdict)
+        return run
 
     def _run_after(self, run: Path, verdict: Verdict) -> Path:
         """After a start from the model in use has gone wrong, the same start would do so again."""
@@ -186,10 +188,10 @@ class CloudNode:
     def _publish_if_allowed(self, run: Path, verdict: Verdict) -> Verdict:
         model = ModelFiles.read(run)
         if not model.card.blueprint.classes.has_benign_rows:  # from a run of release 0.1
-            return Verdict(published=False, failed=True, reasons=(NO_BENIGN,), lacked=outline({}))
+            ended = {"failed": True, "reasons": (NO_BENIGN,), "lacked": outline({})}
+            return verdict.changed(published=False, **ended)
         if not verdict.published and self._config.publish == "always":
-            accepted = {"published": True, "reasons": (), "attacks": None, "lacked": None}
-            verdict = Verdict(**verdict.model_dump(exclude={"format_version"}) | accepted)
+            verdict = verdict.changed(published=True, reasons=(), attacks=None, lacked=None)
             verdict.save(run)
         if verdict.published:
             self._node.install(model)
@@ -209,7 +211,7 @@ class CloudNode:
                     break
             except InputError as error:  # labels may have come, and still not the right ones
                 if verdict.failed:
-                    notice = verdict.model_copy(update={"reasons": (str(error),)}).notice(run)
+                    notice = verdict.changed(reasons=(str(error),)).notice(run)
                     self._node.problem("verdict", notice, once=True)
             time.sleep(min(left, _POLL_SECONDS))
         self._node.problem("model", None)

@@ -112,7 +112,8 @@ class PublishCheck:
             reasons.append(
                 f"{named(missing)} cannot be checked without the flows of"
                 f" {named(sorted(awaited)) or 'that class'}. Publishing resumes when they are back;"
-                f" if they are gone for good, give another edge such flows, or {_OVERRIDE}"
+                " if that edge is gone for good, revoke it and give another such flows, or"
+                f" {_OVERRIDE}"
             )
         return reasons
 

@@ -13,7 +13,7 @@ from shared_models.config_files import RUN_CONFIG_FILE, as_yaml, checked, read_y
 from shared_models.deployment.model_store import intact_model
 from shared_models.errors import InputError
 from shared_models.logs import LOSSES
-from shared_models.model_folder import MODEL_FOLDER, Model, ModelFiles
+from shared_models.model_folder import CARD_FILE, MODEL_FOLDER, Model, ModelFiles
 from shared_models.settings import FREE_ON_RESUMING, Settings
 from shared_models.stored import DamagedError
 
@@ -65,12 +65,14 @@ def _has_settings(run: Path, settings: Settings) -> bool:
 def set_damage_aside(run: Path) -> None:
     """Leaves the files that the run can go on from. It makes the others again."""
     has_ended = _is_intact(run / VERDICT_FILE, lambda: Verdict.of(run), "its model is judged again")
-    has_model = _is_intact(run / MODEL_FOLDER, lambda: ModelFiles.read(run), "it is made again")
+    model = run / MODEL_FOLDER
+    was_saved = has_ended or (model / CARD_FILE).exists()  # the card is written last
+    has_model = was_saved and _is_intact(model, lambda: ModelFiles.read(run), "it is made again")
     is_whole = has_ended and has_model
     path = run / CHECKPOINT_FILE
     then = "its model is intact" if is_whole else "the run starts again"
     if not _is_intact(path, lambda: Checkpoint.load(path), then) and not is_whole:
-        shutil.rmtree(run / MODEL_FOLDER, ignore_errors=True)
+        shutil.rmtree(model, ignore_errors=True)
         if (verdict := Verdict.of(run)) and not verdict.failed:
             (run / VERDICT_FILE).unlink()
 

@@ -50,6 +50,10 @@ class Verdict(Section):
         path = run / VERDICT_FILE
         return parse_stored(cls, path.read_bytes(), path) if path.exists() else None
 
+    def changed(self, **fields: object) -> Self:
+        """In today's format, whichever this one was read from."""
+        return self.model_validate(self.model_dump(exclude={"format_version"}) | fields)
+
     def save(self, run: Path) -> None:
         write_atomically(run / VERDICT_FILE, self.model_dump_json(indent=1))
 

@@ -61,8 +61,8 @@ def _known_settings(given: dict[str, Any]) -> Settings | dict[str, Any]:
     try:
         return Settings.model_validate(given, extra="ignore")
     except ValidationError as error:
-        unknown = {problem["loc"][0] for problem in error.errors()}
-    if not unknown.isdisjoint(_FOR_SCORING):
+        unknown = given.keys() & {key for problem in error.errors() for key in problem["loc"][:1]}
+    if not unknown or unknown.intersection(_FOR_SCORING):
         return given  # to be refused, by the setting's name
     settings = _known_settings({key: given[key] for key in given.keys() - unknown})
     if isinstance(settings, Settings) and "model" in unknown:

@@ -116,7 +116,7 @@ class Resident:
                 return copy
         if self._damaged != version:
             self._damaged = version
-            LOSSES.warning("model %s was damaged, and had to be replaced", version)
+            LOSSES.warning("model %s was damaged, and this node had no copy of it", version)
         return None
 
     def _take_up(self, model: ModelFiles | None) -> None:

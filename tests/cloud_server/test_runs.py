@@ -55,6 +55,14 @@ def test_a_damaged_run_comes_to_the_same_model(run, finished, damaged, keeps_ver
         assert f"damaged {name.partition('/')[0]}" in caplog.text
 
 
+def test_a_model_that_was_half_saved_is_no_loss(run, caplog):
+    (run / "verdict.json").unlink()
+    (run / "model" / "model.json").unlink()
+    runs.set_damage_aside(run)
+    assert not caplog.text
+    assert (run / "checkpoint.safetensors").exists()
+
+
 def test_a_newer_verdict_is_not_taken_for_damage(run):
     (run / "verdict.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="newer fedids"):

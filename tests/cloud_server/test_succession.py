@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -34,3 +36,8 @@ def test_a_class_that_no_edge_has_any_more_stays(last):
 def test_another_network_or_far_more_rows_start_afresh(last):
     assert carried_on(last, make_blueprint(ALL, model="ogg"), None) is None
     assert carried_on(last, make_blueprint(make_flows(15_000)), None) is None
+
+
+def test_weights_of_a_network_that_a_later_release_shaped_otherwise_start_afresh(last):
+    wider = replace(last, tensors=last.tensors | {"later.weight": np.zeros(2)})
+    assert carried_on(wider, make_blueprint(ALL), None) is None

@@ -60,7 +60,7 @@ def test_runs_that_cannot_succeed_end_and_publishing_resumes_by_itself(tmp_path)
         site.start("scanned")
         wait_for(lambda: site.weights("scanned") != first.contents["weights.safetensors"])
         wait_for(lambda: site.have_the_model(*edges) and "held back" not in site.problem("cloud"))
-        says("had to be replaced", "scanned")
+        says("had no copy", "scanned")
 
         site.kill("cloud")
         federation["training"]["train"] = {"learning_rate": 1e30}
