@@ -116,8 +116,11 @@ def test_small_losses_do_not_add_up(good, in_use, tmp_path):
     assert not judge(stricter, InUse(old, slipped), folder=tmp_path).published
 
 
-def test_a_model_of_attacks_alone_is_not_even_a_first_model(tmp_path):
+def test_a_model_of_attacks_alone_is_neither_a_next_model_nor_a_first(good, tmp_path):
     edges = dict.fromkeys(EDGES, make_flows(100, label=[1, 2] * 50))
+    cloud = Cloud(Settings(**QUICK), tmp_path, start_from=good[1], deployed=True)
+    with federation(edges) as grid, pytest.raises(InputError, match="rule for benign flows"):
+        cloud.server_app()(grid, new_context())
     with pytest.raises(InputError, match="rule for benign flows"):
         judge(train(tmp_path, edges, rounds=1), InUse(), edges, folder=tmp_path)
 
