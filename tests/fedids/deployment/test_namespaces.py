@@ -23,6 +23,7 @@ def deployed_like(run, folder):
         gateways={name: {"address": f"{addresses[name]}:7443"} for name in scenario.gateways},
         training=run.config.shared().model_dump(mode="json"),
         grace=15,
+        edge_defaults={"fewest_rows": 1},  # as in a simulation
     )
     with ExitStack() as stack:
         hosts = {name: stack.enter_context(namespace()) for name in addresses}
@@ -68,6 +69,7 @@ def test_packet_loss_changes_no_weight_and_a_cut_off_gateway_catches_up(flows_cs
 
         site.kill("cloud")
         site.federation["training"] |= {"seed": 1, "rounds": 6}
+        site.federation["publish"] = "always"  # half of the edges train a worse model
         site.provision()
         site.start("cloud")
         wait_for(lambda: site.history(2))
