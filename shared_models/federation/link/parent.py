@@ -165,7 +165,8 @@ class _Stream:
                         await asyncio.wait([written], timeout=_TURN_SECONDS)
             self._has_mail.clear()
             try:
-                await asyncio.wait_for(self._has_mail.wait(), liveness.HEARTBEAT_SECONDS)
+                async with asyncio.timeout(liveness.HEARTBEAT_SECONDS):
+                    await self._has_mail.wait()
             except TimeoutError:
                 self._queue("heartbeat", frame(Kind.HEARTBEAT))
 
