@@ -34,7 +34,11 @@ OF_GATEWAYS = ("aggregation.gateways", "compress.to_gateways", "compress.to_edge
 
 class Section(BaseModel):
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        defer_build=True,
     )
 
 

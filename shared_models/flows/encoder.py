@@ -32,10 +32,26 @@ class Encoded(NamedTuple):
 
     def distinct(self) -> tuple["Encoded", Rows]:
         """Each different flow once, and every flow's place among those."""
-        rows = np.hstack([self.numeric, self.codes.astype(np.float32)])
-        whole = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}")[:, 0]
-        _, firsts, places = np.unique(whole, return_index=True, return_inverse=True)
+        firsts, places = distinct_rows(self.numeric, self.codes)
         return self.take(firsts), places
+
+
+def distinct_rows(numbers: NDArray[np.float32], codes: NDArray[np.integer]) -> tuple[Rows, Rows]:
+    """One row of each different kind, and every row's place among those."""
+    words = np.hstack([numbers.view(np.uint32), codes.astype(np.uint32)])
+    # Sorting hashes is several times faster than sorting rows.
+    hashes = np.einsum("ij,j->i", words, _multipliers(words.shape[1]))
+    kinds, places = np.unique(hashes, return_inverse=True)
+    firsts = np.empty(len(kinds), np.int64)
+    firsts[places] = everyone = np.arange(len(words))
+    if len(kinds) < len(words) and np.array_equal(words[firsts][places], words):
+        return firsts, places
+    return everyone, everyone
+
+
+@lru_cache(maxsize=4)
+def _multipliers(count: int) -> NDArray[np.uint64]:
+    return np.full(count, 0x9E3779B97F4A7C15, np.uint64).cumprod(dtype=np.uint64)
 
 
 class NumericFeature(Section):

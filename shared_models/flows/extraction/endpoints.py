@@ -29,15 +29,19 @@ def endpoints(flows: Batch, layout: Layout) -> pl.DataFrame:
 
 def endpoints_in(cells: pl.DataFrame, columns: Mapping[str, str]) -> pl.DataFrame:
     """``columns`` are those that the cells do not name as Suricata does."""
-    found, absent = [], pl.Series(dtype=pl.String).extend_constant(None, len(cells))
-    for name in (*_TEXTS, *_PORTS, *_PASSED_ON):
-        column = cells.get_column(columns.get(name, name), default=absent).alias(name)
+    given = {name: columns.get(name, name) for name in (*_TEXTS, *_PORTS, *_PASSED_ON)}
+    present = {name: cells[column] for name, column in given.items() if column in cells.columns}
+    for name in _PORTS.keys() & present:
+        present[name] = parse_numbers(present[name], ".", Repairs())[0]
+
+    def tidied(name: str) -> pl.Expr:
+        column = pl.col(name) if name in present else pl.repeat(None, len(cells))
         if name in _PORTS:
-            port = parse_numbers(column, ".", Repairs())[0]
-            found.append(port.cast(pl.UInt16, strict=False).cast(pl.Int32))
-        else:
-            found.append(column.cast(pl.String).str.strip_chars())
-    return pl.DataFrame(found)
+            return column.cast(pl.UInt16, strict=False).cast(pl.Int32)
+        text = column.cast(pl.String)
+        return text.str.strip_chars() if name in present else text
+
+    return pl.DataFrame(present).select(tidied(name).alias(name) for name in given)
 
 
 def protocol_of(text: str) -> tuple[str, int | None]:
