@@ -136,7 +136,7 @@ def inspect(
 
 def demo(out: PathLike | None = None, *, progress: bool = False) -> Run:
     """Write synthetic IoT traffic as Zeek logs, and train on it through three tiers."""
-    from simulations.synthetic import write_synthetic_logs
+    from simulations.synthetic import write_synthetic_logs, write_unlabelled_logs
 
     if out is None:
         names = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in itertools.count(1))
@@ -146,6 +146,7 @@ def demo(out: PathLike | None = None, *, progress: bool = False) -> Run:
         raise InputError(f"{folder} is not an empty folder; choose another --out")
     logs = folder / "synthetic-traffic"
     write_synthetic_logs(logs)
+    write_unlabelled_logs(folder / "unlabelled-traffic")
     return simulate(
         data=logs, out=folder, partition="file", rounds=8, local_epochs=1, progress=progress
     )

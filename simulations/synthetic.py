@@ -1,4 +1,4 @@
-"""Synthetic IoT traffic, written as labelled Zeek logs. No real capture goes into it.
+"""Synthetic IoT traffic, written as Zeek logs. No real capture goes into it.
 
 Attacks are drawn to overlap what devices do anyway: a scan looks like a hub probing for devices, a
 beacon like a check-in, and brute force like an owner logging in. So no model scores 100%.
@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from shared_models.seeds import derive_rng
 
-_DAY = 86_400
-_START = 1_767_571_200  # a Monday, at midnight UTC
+DAY = 86_400
+START = 1_767_571_200  # a Monday, at midnight UTC
 _ZEEK_TYPES = {
     "ts": "time",
     "uid": "string",
@@ -62,7 +62,9 @@ _WEB = Behaviour((80,), "tcp", "http", 350, 5000, 0.3, unanswered=0.1)
 _DISCOVERY = Behaviour((22, 80, 554, 1883, 8080), "tcp", "-", 20, 20, 0.01, unanswered=0.75)
 _LOGIN = Behaviour((22,), "tcp", "ssh", 2600, 3600, 7)
 
-_DEVICES = {  # connections a day
+Habits = dict[Behaviour, float]
+"""Connections a day."""
+DEVICES: dict[str, Habits] = {
     "camera": {_VIDEO: 60, _CHECK_IN: 90, _DNS: 50, _NTP: 24, _LOGIN: 5},
     "thermostat": {_MQTT: 150, _DNS: 20, _NTP: 24},
     "plug": {_MQTT: 90, _CHECK_IN: 30, _NTP: 12},
@@ -79,7 +81,7 @@ class Attack:
     """Seconds between the flows of an episode."""
 
 
-_ATTACKS = {
+ATTACKS = {
     "Scan": Attack(
         Behaviour((22, 23, 80, 554, 2323, 8080), "tcp", "-", 20, 20, 0.01, 0.85), 45, 25
     ),
@@ -96,50 +98,101 @@ def write_synthetic_logs(
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
     for site in range(sites):
-        flows = _site_flows(site, days, derive_rng(seed, "synthetic site", site))
-        header = [
-            r"#separator \x09",
-            "#set_separator\t,",
-            "#empty_field\t(empty)",
-            "#unset_field\t-",
-            "#path\tconn",
-            "\t".join(["#fields", *_ZEEK_TYPES]),
-            "\t".join(["#types", *_ZEEK_TYPES.values()]),
-        ]
-        body = flows.select(*_ZEEK_TYPES).write_csv(
-            separator="\t", include_header=False, null_value="-", float_precision=6
-        )
+        rng = derive_rng(seed, "synthetic site", site)
+        devices = draw_devices(site, rng)
+        parts = benign_flows(devices, START, days, rng)
+        for index, name in enumerate(ATTACKS):
+            if index == site % len(ATTACKS):
+                continue
+            for start in (np.arange(2 * days) + rng.random(2 * days)) * DAY / 2:
+                times = episode_times(name, start, rng)
+                times = START + times[times < days * DAY]
+                host = str(rng.choice(list(devices)))
+                parts.append(connections(ATTACKS[name].behaviour, times, host, name, rng))
         paths.append(folder / f"synthetic-site-{site + 1}.conn.log")
-        paths[-1].write_text("\n".join([*header, body]))
+        paths[-1].write_text(
+            zeek_header(labelled=True) + zeek_lines(parts, f"C{site}x", labelled=True)
+        )
     return paths
 
 
-def _site_flows(site: int, days: int, rng: np.random.Generator) -> pl.DataFrame:
-    kinds = ["hub", *rng.choice(list(_DEVICES), 3)]
-    hosts = [f"192.168.{site + 1}.{10 + index}" for index in range(len(kinds))]
-    parts = []
-    for host, kind in zip(hosts, kinds, strict=True):
-        for behaviour, daily in _DEVICES[kind].items():
-            times = _daily_rhythm(rng.poisson(daily * days), days, rng)
-            parts.append(_connections(behaviour, times, host, None, rng))
-    for index, (name, attack) in enumerate(_ATTACKS.items()):
-        if index == site % len(_ATTACKS):
-            continue
-        for start in (np.arange(2 * days) + rng.random(2 * days)) * _DAY / 2:
-            times = start + np.cumsum(rng.gamma(4, attack.gap / 4, rng.poisson(attack.flows)))
-            times = times[times < days * _DAY]
-            parts.append(_connections(attack.behaviour, times, str(rng.choice(hosts)), name, rng))
+def write_unlabelled_logs(folder: Path, *, sites: int = 3, seed: int = 0) -> None:
+    """As sensors write them, a file for each site and day. The first two days are calm.
+
+    On day 3, the last device of site 1 scans for an hour from 14:00. On day 4, site 2's does.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    for site in range(sites):
+        rng = derive_rng(seed, "unlabelled site", site)
+        devices = draw_devices(site, rng)
+        for day in range(4):
+            parts = benign_flows(devices, START + day * DAY, 1, rng)
+            if day == site + 2:
+                times = START + day * DAY + 14 * 3600 + 3600 * rng.random(150)
+                parts.append(
+                    connections(ATTACKS["Scan"].behaviour, times, max(devices), "Scan", rng)
+                )
+            text = zeek_header() + zeek_lines(parts, f"C{site}d{day}x")
+            (folder / f"site-{site + 1}.day-{day + 1}.log").write_text(text)
+
+
+def zeek_header(*, labelled: bool = False) -> str:
+    fields = _fields(labelled)
+    lines = [
+        r"#separator \x09",
+        "#set_separator\t,",
+        "#empty_field\t(empty)",
+        "#unset_field\t-",
+        "#path\tconn",
+        "\t".join(["#fields", *fields]),
+        "\t".join(["#types", *map(_ZEEK_TYPES.__getitem__, fields)]),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def zeek_lines(parts: list[pl.DataFrame], uid_prefix: str, *, labelled: bool = False) -> str:
+    """In time order."""
     flows = pl.concat(parts).sort("ts")
-    return flows.with_columns(uid=pl.format(f"C{site}x{{}}", pl.int_range(pl.len())))
+    flows = flows.with_columns(uid=pl.format(f"{uid_prefix}{{}}", pl.int_range(pl.len())))
+    return flows.select(_fields(labelled)).write_csv(
+        separator="\t", include_header=False, null_value="-", float_precision=6
+    )
+
+
+def _fields(labelled: bool) -> list[str]:
+    return [name for name in _ZEEK_TYPES if labelled or not name.endswith("label")]
+
+
+def draw_devices(site: int, rng: np.random.Generator, count: int = 4) -> dict[str, Habits]:
+    """A hub and some others, by address."""
+    kinds = ["hub", *rng.choice(list(DEVICES), count - 1)]
+    return {f"192.168.{site + 1}.{10 + at}": DEVICES[kind] for at, kind in enumerate(kinds)}
+
+
+def benign_flows(
+    devices: dict[str, Habits], start: float, days: int, rng: np.random.Generator
+) -> list[pl.DataFrame]:
+    return [
+        connections(
+            behaviour, start + _daily_rhythm(rng.poisson(daily * days), days, rng), host, None, rng
+        )
+        for host, habits in devices.items()
+        for behaviour, daily in habits.items()
+    ]
+
+
+def episode_times(attack: str, start: float, rng: np.random.Generator) -> NDArray[np.float64]:
+    kind = ATTACKS[attack]
+    return start + np.cumsum(rng.gamma(4, kind.gap / 4, rng.poisson(kind.flows)))
 
 
 def _daily_rhythm(count: int, days: int, rng: np.random.Generator) -> NDArray[np.float64]:
     """Busiest in the evening, and quietest before dawn."""
     hour = rng.vonmises(2 * np.pi * 18 / 24, 0.9, count) / (2 * np.pi) % 1
-    return (rng.integers(days, size=count) + hour) * _DAY
+    return (rng.integers(days, size=count) + hour) * DAY
 
 
-def _connections(
+def connections(
     behaviour: Behaviour,
     times: NDArray[np.float64],
     host: str,
@@ -160,7 +213,7 @@ def _connections(
     histories = ("ShADadFf", "S") if tcp else ("Dd", "D")
     return pl.DataFrame(
         {
-            "ts": _START + times,
+            "ts": times,
             "id.orig_h": np.full(count, host),
             "id.orig_p": rng.integers(32_768, 61_000, count),
             # An address range that is reserved for documentation.
