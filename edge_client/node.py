@@ -1,11 +1,15 @@
 """A deployed edge: one resident process that dials its gateway."""
 
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from edge_client.detection import health
 from edge_client.edge import Edge
+from edge_client.own_baseline import OwnBaseline
 from edge_client.own_files import FileEdge, keep_cache_in
 from edge_client.recent import RecentFlows
+from shared_models.config_files import differences
 from shared_models.deployment.node_config import EdgeConfig
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.publishing import accept_models
@@ -15,7 +19,19 @@ from shared_models.federation.compression.memory import MEMORY_FOLDER
 from shared_models.federation.link.child import Uplink
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import Phase
+from shared_models.model_site import ModelSite
 from shared_models.networks.base import NetworkFactory
+
+_FOR_THE_DETECTOR = {
+    "follow",
+    "rules",
+    "alerts",
+    "label",
+    "benign",
+    "description",
+    "alerts_per_day",
+}
+_DETECTOR_GRACE_SECONDS = 15
 
 
 def run_edge(
@@ -26,9 +42,14 @@ def run_edge(
 ) -> None:
     node = Resident(folder)
     with node.running(config.metrics), ExitStack() as stack:
-        keep_cache_in(folder.state)
+        keep_cache_in(folder.state, follows=bool(config.follow))
+        _note_given_options(folder, config)
         recent = RecentFlows(folder.state, config, stack) if config.follow else None
-        edge = FileEdge(node.name, config, factory, recent, make_edge)
+        baseline = OwnBaseline(folder.path, config, recent)
+        edge = FileEdge(node.name, config, factory, recent, make_edge, baseline)
+        baseline.start(stack)
+        if config.follow:
+            node.chores.append(_detector_check(node))
         node.chores.append(
             lambda: node.problem(
                 "flows", (recent.problem if recent else None) or edge.problem, once=True
@@ -45,3 +66,23 @@ def run_edge(
         app = client_app(answer, folder.state / MEMORY_FOLDER)
         accept_models(app, node.install)
         Uplink(node, config.parent, config.features, columns=edge.columns).serve(app)
+
+
+def _note_given_options(folder: NodeFolder, config: EdgeConfig) -> None:
+    given = config.model_dump(mode="json", include=_FOR_THE_DETECTOR)
+    stored = folder.config(EdgeConfig).model_dump(mode="json", include=_FOR_THE_DETECTOR)
+    ModelSite(folder.path).note_given_options(differences(given, stored))
+
+
+def _detector_check(node: Resident) -> Callable[[], None]:
+    """A detector that starts or restarts with the edge is given a moment."""
+    seen_at = time.monotonic()
+
+    def check() -> None:
+        nonlocal seen_at
+        if is_running := health.is_running(node.folder.state):
+            seen_at = time.monotonic()
+        if is_running or time.monotonic() - seen_at > _DETECTOR_GRACE_SECONDS:
+            node.problem("detector", health.problem_of(node.folder.state), once=True)
+
+    return check

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from edge_client.edge import Edge
 from edge_client.floor import Floor
+from edge_client.own_baseline import OwnBaseline
 from edge_client.recent import RecentFlows
 from edge_client.workbench import Workbench
 from shared_models.blueprint import Blueprint
@@ -32,10 +33,13 @@ _NOTHING = Schema((), ())
 _log = logging.getLogger(__name__)
 
 
-def keep_cache_in(state: Path) -> None:
-    """A box has little room, and a hardened service can write nowhere else."""
+def keep_cache_in(state: Path, *, follows: bool = False) -> None:
+    """A box has little room, and a hardened service can write nowhere else.
+
+    Flows from followed logs are new in each run, so only those in use are worth keeping.
+    """
     os.environ.setdefault("FEDIDS_CACHE", str(state / "cache"))
-    os.environ.setdefault("FEDIDS_CACHE_GB", _CACHE_GIGABYTES)
+    os.environ.setdefault("FEDIDS_CACHE_GB", "0" if follows else _CACHE_GIGABYTES)
 
 
 class FileEdge:
@@ -51,6 +55,7 @@ class FileEdge:
         factory: NetworkFactory | None,
         recent: RecentFlows | None = None,
         make_edge: Callable[..., Edge] = Edge,
+        baseline: OwnBaseline | None = None,
     ) -> None:
         if not options.data and recent is None:
             raise InputError(
@@ -60,7 +65,7 @@ class FileEdge:
         torch.set_num_threads(options.threads)
         threadpool_limits(options.threads, "blas")
         self._name, self._options, self._recent = name, options, recent
-        self._make_edge = make_edge
+        self._make_edge, self._baseline = make_edge, baseline
         self._workbench = Workbench(choose_device(options.device), factory)
         self._table = FlowTable.empty(_NOTHING)
         self.problem: str | None = None
@@ -93,6 +98,11 @@ class FileEdge:
             if paths := [*options.data, *kept]:
                 reading = options.read_options.model_copy(update={"alerts": tuple(alerts)})
                 self._table = read_flows(paths, reading)
+                if self._baseline:
+                    self._table = self._baseline.without_new_behaviour(
+                        self._table, paths, kept, reading
+                    )
+                    self._baseline.fit_soon()
             self._edge = self._on(self._table)
         self.problem = None
         if len(self._table) and np.all(self._table.label == UNLABELLED):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -58,15 +57,15 @@ def calibrate(
     alerts_per_day: float | None = None,
     **reading: Any,
 ) -> Calibration:
-    """Set the thresholds so that this benign traffic raises alerts at a rate, by default 0.001.
+    """Fit a baseline to this site's benign traffic, and set the thresholds to a target.
 
+    By default that is a node's budget of alerts, and elsewhere a false-positive rate of 0.001.
     Flows that their file labels as attacks are left out; ``benign_labels`` names the others where
-    that is not clear. Raises InputError, and changes nothing, if the sample is too short.
+    that is not clear. The result's ``notes`` say if the sample is too short to vouch for it.
     """
     from edge_client.detection import calibration
-    from edge_client.detection.judge import Judge
     from edge_client.detection.models import load_model
-    from shared_models.model_site import ModelSite
+    from shared_models.model_site import ModelSite, Target
 
     if not all(isinstance(n, int | float | None) for n in (false_positive_rate, alerts_per_day)):
         raise InputError("false_positive_rate and alerts_per_day are numbers, such as 0.01 and 20")
@@ -80,27 +79,21 @@ def calibrate(
     if "benign_labels" in reading:
         reading["benign"] = reading.pop("benign_labels")
     site = ModelSite(Path(model).expanduser())
-    judge = Judge.of(load_model(site))
+    judge = load_model(site)
     options = site.read_options(judge.blueprint.settings.features, reading)
-    return calibration.calibrate(
-        site,
-        judge,
-        as_paths(benign),
-        options,
-        rate=false_positive_rate,
-        alerts_per_day=alerts_per_day,
-    )
+    target = Target(false_positive_rate=false_positive_rate, alerts_per_day=alerts_per_day)
+    chosen = target if target.amount else None
+    return calibration.calibrate(site, judge, as_paths(benign), options, chosen)
 
 
 def reset_calibration(model: PathLike) -> None:
-    """Go back to the thresholds of the run, and delete the flows that a node kept."""
-    from edge_client.detection.benign_sample import sample_folder
+    """Go back to the thresholds of the run, and delete the baseline and a node's kept flows."""
+    from edge_client.detection import calibration
     from edge_client.detection.models import load_model
     from shared_models.model_site import ModelSite
 
     load_model(site := ModelSite(Path(model).expanduser()))
-    site.calibration_file.unlink(missing_ok=True)
-    shutil.rmtree(sample_folder(site), ignore_errors=True)
+    calibration.reset(site)
 
 
 def rollback(folder: PathLike) -> str:

@@ -83,6 +83,8 @@ def edge(
     values = stored.model_dump() | options | {"data": data or stored.data}
     for key in ("data", "follow", "alerts"):
         values[key] = [str(path.absolute()) for path in as_paths(values[key])]
+    for key in ("rules", "description"):
+        values[key] = values[key] and as_paths(values[key])[0].absolute()
     config = checked(EdgeConfig, values)
     if config.runtime == "flower":
         from fedids.flower_runtime import run_supernode
@@ -95,9 +97,17 @@ def edge(
 
 
 def status(folder: PathLike) -> NodeStatus:
-    """A node on this box, with the nodes beneath it. Provisioning's folder gives its cloud."""
+    """A node on this box, with the nodes beneath it. Provisioning's folder gives its cloud.
+
+    An edge's also has its `baseline`, which it shows to no other node.
+    """
     from shared_models.deployment.node_folder import NodeFolder
     from shared_models.deployment.status import read_status
 
     path = Path(folder).expanduser()
-    return read_status(NodeFolder(path / "cloud" if (path / "authority").is_dir() else path))
+    node = NodeFolder(path / "cloud" if (path / "authority").is_dir() else path)
+    if node.identity.role == "edge":
+        from edge_client.local_status import edge_status
+
+        return edge_status(node)
+    return read_status(node)

@@ -58,6 +58,9 @@ def show_status(status: NodeStatus) -> None:
             print(printable(f"{node.name}: {node.problem}"))
         if node.stands_out:
             print(printable(f"{node.name} stands out: {node.stands_out}"))
+    if baseline := getattr(status, "baseline", None):
+        for line in baseline.in_words():
+            print(printable(line))
 
 
 def _tree(node: NodeStatus, branch: str, indent: str) -> Iterator[tuple[str, NodeStatus]]:

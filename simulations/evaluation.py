@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,10 +13,11 @@ from shared_models.atomic import replacing
 from shared_models.blueprint import Blueprint
 from shared_models.errors import InputError
 from shared_models.flows.classes import ClassList
+from shared_models.flows.options import ReadOptions
 from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
 from shared_models.flows.spelling import spelling_key
-from shared_models.flows.table import UNLABELLED, Label
+from shared_models.flows.table import UNLABELLED, FlowTable, Label
 from shared_models.flows.windows import cut_windows
 from shared_models.metrics import Scores, count_confusion, rate
 from shared_models.model_folder import Model, ModelFiles
@@ -57,6 +58,15 @@ class WithNovelty(BaseModel):
     attack_recall: float | None
     false_positive_rate: float | None
     unseen_recall: float | None
+    baseline: Literal["shared", "site"] = "shared"
+    """Whose idea of normal: the federation's, or each site's own."""
+
+
+class SiteNovelty(NamedTuple):
+    """For each flow, by its site's baseline; NaN where the shared score must do."""
+
+    scores: NDArray[np.float32]
+    thresholds: NDArray[np.float32]
 
 
 class TestScores(Scores, Ranking):
@@ -109,7 +119,27 @@ def evaluate_run(
     is_portable = features == options.features == "portable"
     schema = None if is_portable else model.blueprint.encoder.source_schema
     table = read_flows(data, options, schema=schema, progress=progress)
-    return evaluate_model(model, Selection.whole(table), device, factory, site.thresholds(files))
+    flows, sites = Selection.whole(table), _of_its_baseline(site, table, data, options)
+    return evaluate_model(model, flows, device, factory, site.thresholds(files), sites)
+
+
+def _of_its_baseline(
+    site: ModelSite, table: FlowTable, data: Sequence[Path], options: ReadOptions
+) -> SiteNovelty | None:
+    from edge_client.baseline.stored import BaselineFolder
+    from edge_client.baseline.tables import novelty_of, read_as
+
+    if (fitted := BaselineFolder(site).baseline()) is None:
+        return None
+    flows, schema = Selection.whole(table), fitted.baseline.schema
+    if table.schema != schema:
+        try:
+            whole = read_as(schema, data, options.model_copy(update={"max_rows": None}))
+        except InputError:  # as the detector does
+            return None
+        flows = Selection(whole, np.asarray(table.source_row))
+    scores = novelty_of(fitted.baseline, flows)
+    return SiteNovelty(scores, np.full_like(scores, fitted.report.threshold))
 
 
 def evaluate_model(
@@ -118,6 +148,7 @@ def evaluate_model(
     device: str,
     factory: NetworkFactory | None,
     thresholds: Thresholds | None = None,
+    sites: SiteNovelty | None = None,
 ) -> Evaluation:
     blueprint = model.blueprint
     label = flows.label
@@ -136,7 +167,7 @@ def evaluate_model(
         novelty = np.concatenate([novelty_scores(model.profile, part) for _, part in parts])
     with explaining_memory():
         logits = score_flows(network, blueprint, counted)
-    return evaluate_logits(logits, thresholds, blueprint, flows, novelty)
+    return evaluate_logits(logits, thresholds, blueprint, flows, novelty, sites)
 
 
 def evaluate_logits(
@@ -145,6 +176,7 @@ def evaluate_logits(
     blueprint: Blueprint,
     flows: Selection,
     novelty: NDArray[np.float32] | None = None,
+    sites: SiteNovelty | None = None,
 ) -> Evaluation:
     classes = blueprint.classes
     verdicts = Verdicts.at(logits, classes.benign, thresholds.log_odds)
@@ -157,13 +189,22 @@ def evaluate_logits(
     scores = Scores.of(count_confusion(true, verdicts.predicted, len(names)), names, benign)
     alarm = ~benign[verdicts.predicted]
     attack = (true != UNLABELLED) & ~benign[true]
-    with_novelty = None
+    with_novelty, is_novel = None, None
     if novelty is not None and thresholds.novelty is not None:
-        either, calm = alarm | (novelty >= thresholds.novelty), (true != UNLABELLED) & ~attack
+        is_novel = novelty >= thresholds.novelty
+    if sites:
+        is_shared = np.isnan(sites.scores)
+        novelty = np.where(is_shared, np.nan if novelty is None else novelty, sites.scores)
+        is_novel = (sites.scores >= sites.thresholds) | (
+            is_shared & (False if is_novel is None else is_novel)
+        )
+    if is_novel is not None:
+        either, calm = alarm | is_novel, (true != UNLABELLED) & ~attack
         with_novelty = WithNovelty(
             attack_recall=rate(either[attack].sum(), attack.sum()),
             false_positive_rate=rate(either[calm].sum(), calm.sum()),
             unseen_recall=_unseen_attacks(classes, flows, either).recall,
+            baseline="site" if sites else "shared",
         )
     return Evaluation(
         TestScores(

@@ -64,9 +64,11 @@ def run_simulation(
 
 def _test_and_report(scenario: Scenario, factory: NetworkFactory | None) -> Run:
     from simulations.report.page import render_report  # the first round need not wait for it
+    from simulations.site_baselines import site_novelty
 
     config, holdout = scenario.config, scenario.holdout
-    evaluation = evaluate_model(Model.load(config.out), holdout.test, config.own_device, factory)
+    model, sites = Model.load(config.out), site_novelty(scenario)
+    evaluation = evaluate_model(model, holdout.test, config.own_device, factory, sites=sites)
     evaluation.write_predictions(config.out / PREDICTIONS_FILE)
     progress = Checkpoint.load(config.out / CHECKPOINT_FILE).progress
     history = History(config.out / HISTORY_FILE).read()

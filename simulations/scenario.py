@@ -23,7 +23,8 @@ from simulations.hostile import Hostility
 USUAL_EDGES = 12
 _USUAL_GATEWAYS = 3
 _FEWEST_ROWS_FOR_AUTO_EDGE = 100
-_KEEP_RUNS_OF_FLOWS = ("time", "device", "column", "file")
+SITE_PARTITIONS = ("device", "column", "file")
+_KEEP_RUNS_OF_FLOWS = ("time", *SITE_PARTITIONS)
 
 
 @dataclass(frozen=True)
@@ -135,8 +136,8 @@ def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
 
 def _edge_count(flows: Selection, config: SimulationConfig, partition: str) -> int:
     most, unit = len(flows), "training rows"
-    if partition in ("device", "column", "file"):
-        most = len(np.unique(_groups(flows, partition)))
+    if partition in SITE_PARTITIONS:
+        most = len(np.unique(groups_of(flows, partition)))
         unit = {"device": "devices", "column": "values", "file": "files"}[partition]
     if config.edges != "auto":
         if config.edges > most:
@@ -161,7 +162,7 @@ def _deal(flows: Selection, config: SimulationConfig) -> partitions.Owners:
         case "time":
             return partitions.stretches_of_time(clock_of(flows), edges)
         case _:
-            groups = _groups(flows, config.partition)
+            groups = groups_of(flows, config.partition)
             distinct, in_turn = np.unique(groups, return_inverse=True)
             if config.partition == "file" and len(distinct) == edges:
                 return in_turn
@@ -171,7 +172,7 @@ def _deal(flows: Selection, config: SimulationConfig) -> partitions.Owners:
     return partitions.topped_up(owners, edges, floor, rng)
 
 
-def _groups(flows: Selection, partition: str) -> partitions.Labels:
+def groups_of(flows: Selection, partition: str) -> partitions.Labels:
     table = flows.table
     groups = {"device": table.device, "column": table.group}.get(partition, table.file)
     if groups is None:

@@ -58,6 +58,24 @@ def scan(count, start=START, *, source=SCANNER, gap=0.01):
     ]
 
 
+def slowly(flows, factor):
+    """The same flows, over that many times the time."""
+    return [flow | {"ts": START + factor * (flow["ts"] - START)} for flow in flows]
+
+
+def polling(count, start=START, *, gap=300, source="10.0.0.50", port=502):
+    """A Modbus device, say."""
+    ends = {"id.orig_h": source, "id.resp_h": "10.0.0.9", "id.resp_p": port, "duration": 0.02}
+    sizes = {"orig_pkts": 4, "orig_ip_bytes": 220, "resp_pkts": 3, "resp_ip_bytes": 190}
+    return [
+        flow | ends | sizes | {"uid": "P" + flow["uid"]} for flow in scan(count, start, gap=gap)
+    ]
+
+
+def in_order(*parts):
+    return sorted((flow for part in parts for flow in part), key=lambda flow: flow["ts"])
+
+
 def with_scans(count, start=START, *, seed=0):
     """Benign flows, and a burst of scanning every 150 seconds."""
     bursts = [scan(40, start + at, gap=0.5) for at in range(50, count, 150)]

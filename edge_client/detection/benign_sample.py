@@ -1,82 +1,125 @@
-"""The benign flows that a node was calibrated on, kept so that each new model can be too."""
+"""Scored flows as rows of a node's sample, and those rows scored again by the next model."""
 
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from edge_client.detection.flows import Flows, category_column
+from edge_client.baseline.points import POINT_COLUMNS, bare_points
+from edge_client.baseline.report import Origin
+from edge_client.baseline.sample import drawn_weights
+from edge_client.detection.flows import Flows, Scored, category_column
 from edge_client.detection.judge import Judge
-from edge_client.detection.scorer import encode
-from shared_models.errors import InputError
+from edge_client.detection.preparing import encode
+from edge_client.detection.scorer import Scorer
 from shared_models.flows.encoder import Encoding
 from shared_models.flows.extraction.cells import distinct
 from shared_models.flows.extraction.extractor import Features
-from shared_models.model_site import ModelSite
+from shared_models.model_site import ModelSite, Thresholds
+from shared_models.profile import COUNTS, cells_of
+from shared_models.stored import DamagedError
 
-_FOLDER = "calibration-flows"
-_MOST_FLOWS = 1_000_000
 _NUMBER, _CATEGORY = "number:", "category:"
+_KEPT_FACTS = ("src_ip", "src_port", "dest_ip", "dest_port", "proto", "flow_id", "label", "start")
+_ROWS_AT_ONCE = 4000
 
 
-class BenignSample:
-    """A Parquet file for each batch, with features and times but no addresses."""
-
-    def __init__(self, folder: Path, judge: Judge) -> None:
-        self._folder, self._encoder = folder, judge.blueprint.encoder
-        self._files: dict[str, int] = {}
-        self._flows = 0
-
-    def add(self, flows: Flows, file: str, *, in_order: bool) -> None:
-        if self._flows >= _MOST_FLOWS:
-            return
-        numbers = [_NUMBER + feature.name for feature in self._encoder.numeric]
-        categories = {
-            category_column(at): _CATEGORY + feature.name
-            for at, feature in enumerate(self._encoder.categorical)
-        }
-        frame = flows.facts.select("time", "attack", *categories).rename(categories)
-        frame = frame.hstack(list(map(pl.Series, numbers, flows.numeric.T)))
-        number = self._files.setdefault(file, len(self._files))
-        name = f"{number:06}-{'ordered' if in_order else 'unordered'}-{self._flows:07}.parquet"
-        frame.write_parquet(self._folder / name)
-        self._flows += len(flows)
-
-
-def sample_folder(site: ModelSite) -> Path:
-    return site.calibration_file.with_name(_FOLDER)
-
-
-@contextmanager
-def sample_of(site: ModelSite, judge: Judge) -> Iterator[BenignSample]:
-    """It replaces the node's sample if the block ends well."""
-    folder = sample_folder(site)
-    draft = folder.with_name(f".{_FOLDER}.draft")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(mode=0o700)
-    try:
-        yield BenignSample(draft, judge)
-        shutil.rmtree(folder, ignore_errors=True)
-        draft.rename(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+def sample_rows(
+    scored: Scored, judge: Judge, origin: Origin, *, in_order: bool, most: int | None = None
+) -> pl.DataFrame:
+    """With ``most``, a large batch that a baseline has scored is thinned first, to save work."""
+    weights = np.ones(len(scored.flows), np.float32)
+    if most and scored.baseline and len(weights) > most:
+        known = {"weight": weights, "novelty": scored.novelty, "is_attack": scored.is_attack}
+        weights[:] = drawn_weights(
+            scored.flows.facts["keys", "behaviour"].hstack(pl.DataFrame(known)), most
+        )
+        scored, weights = scored.take(np.flatnonzero(weights)), weights[weights > 0]
+    flows, encoder = scored.flows, judge.blueprint.encoder
+    features = [
+        pl.Series(_NUMBER + f.name, flows.numeric[:, at]) for at, f in enumerate(encoder.numeric)
+    ]
+    features += [
+        flows.facts[category_column(at)].alias(_CATEGORY + feature.name)
+        for at, feature in enumerate(encoder.categorical)
+    ]
+    rows = flows.facts[[*POINT_COLUMNS, *_KEPT_FACTS]].hstack(features + _classified(scored, judge))
+    # The shared score is another site's idea of normal, and holds nothing back.
+    waits = scored.is_novel if scored.baseline else rows["resembles"].to_numpy()
+    novelty = pl.Series(scored.novelty) if scored.baseline else pl.lit(None, pl.Float32)
+    return rows.with_columns(
+        weight=weights,
+        novelty=novelty,
+        waits=waits,
+        alerted=waits,
+        in_order=pl.lit(in_order),
+        origin=pl.lit(origin),
+    )
 
 
-def stored_sample(site: ModelSite, judge: Judge) -> Iterator[tuple[Iterator[Flows], bool]]:
-    """For each file that the sample came from: its batches, and whether they are in order."""
-    paths = sorted(sample_folder(site).glob("*.parquet"))
-    for (_, order), parts in groupby(paths, lambda path: path.name.split("-")[:2]):
-        yield (_read(path, judge) for path in parts), order == "ordered"
+def rescored(sample: pl.DataFrame, judge: Judge) -> pl.DataFrame:
+    """A row that lacks this model's features has no score."""
+    judge = replace(judge, thresholds=Thresholds.of_run(judge.model))
+    wanted = [_NUMBER + f.name for f in judge.blueprint.encoder.numeric]
+    wanted += [_CATEGORY + f.name for f in judge.blueprint.encoder.categorical]
+    columns = {
+        "log_odds": np.full(len(sample), np.nan, np.float32),
+        "is_attack": np.zeros(len(sample), np.bool_),
+        "resembles": np.zeros(len(sample), np.bool_),
+    }
+    if set(wanted) <= set(sample.columns):
+        has_features = sample.select(pl.all_horizontal(pl.col(wanted).is_not_null())).to_series()
+        for in_order in (True, False):
+            rows = (has_features & (sample["in_order"] == in_order)).arg_true().to_numpy()
+            batches = (
+                _flows(part, judge)
+                for part in sample[[*wanted, "time"]][rows].iter_slices(_ROWS_AT_ONCE)
+            )
+            parts = [pl.DataFrame(_classified(s, judge)) for s in _scored(batches, judge, in_order)]
+            for name, values in columns.items() if parts else ():
+                values[rows] = pl.concat(parts)[name].to_numpy()
+    return sample.with_columns(
+        pl.Series(n, values, nan_to_null=True) for n, values in columns.items()
+    )
 
 
-def _read(path: Path, judge: Judge) -> Flows:
-    try:
-        frame = pl.read_parquet(path, glob=False)
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"{path} is damaged") from error
+def _scored(batches: Iterator[Flows], judge: Judge, in_order: bool) -> Iterator[Scored]:
+    scorer = Scorer(judge, in_order=in_order)
+    for flows in batches:
+        yield from (judge.verdicts(*classified) for classified in scorer.push(flows))
+    yield from (judge.verdicts(*classified) for classified in scorer.flush())
+
+
+def _classified(scored: Scored, judge: Judge) -> list[pl.Series]:
+    log_odds = scored.verdicts.log_odds
+    if not judge.classifies:
+        log_odds = np.full_like(log_odds, np.nan)
+    return [
+        pl.Series("log_odds", log_odds, nan_to_null=True),
+        pl.Series("is_attack", scored.is_attack),
+        pl.Series("resembles", _resembles_its_class(scored, judge)),
+    ]
+
+
+def _resembles_its_class(scored: Scored, judge: Judge) -> NDArray[np.bool_]:
+    """Flows classed as an attack, each of whose values that attack had in training.
+
+    A classifier also gives a class to flows unlike all that it has seen, such as a new device's.
+    """
+    resembles, counts = scored.is_attack.copy(), judge.model.profile.get(COUNTS)
+    if counts is not None and len(rows := np.flatnonzero(resembles)):
+        cells = cells_of(judge.blueprint, scored.flows.encoded.take(rows))
+        predicted, is_rare = scored.verdicts.predicted[rows], counts[:, 0].sum(axis=1) == 0
+        is_seen = counts[predicted[:, None], np.arange(cells.shape[1]), cells].all(axis=1)
+        resembles[rows] = is_seen | is_rare[predicted]  # such a class has no counts
+    return resembles
+
+
+def _flows(frame: pl.DataFrame, judge: Judge) -> Flows:
     numbers, categories = (
         [n for n in frame.columns if n.startswith(p)] for p in (_NUMBER, _CATEGORY)
     )
@@ -87,4 +130,28 @@ def _read(path: Path, judge: Judge) -> Flows:
     )
     matrix = frame.select("time", *numbers).to_numpy()[:, 1:].astype("float32")
     features = Features(matrix, [distinct(frame[name]) for name in categories])
-    return encode(encoding, features, frame.select("time", "attack"))
+    return encode(encoding, features, frame.drop(*numbers, *categories))
+
+
+def first_format_folder(site: ModelSite) -> Path:
+    """Format 1 of a calibration kept all its flows here, with no addresses and so no baseline."""
+    return site.calibration_file.with_name("calibration-flows")
+
+
+def first_format_scores(site: ModelSite, judge: Judge) -> pl.DataFrame | None:
+    """The classifier's and the shared score of each benign flow that is kept there."""
+    paths, parts = sorted(first_format_folder(site).glob("*.parquet")), []
+    for (_, order), of_file in groupby(paths, lambda path: path.name.split("-")[:2]):
+        batches = (_flows(_read_parquet(path), judge) for path in of_file)
+        for scored in _scored(batches, judge, order == "ordered"):
+            novelty = np.zeros(len(scored.flows), "f") if scored.novelty is None else scored.novelty
+            rows = bare_points(len(novelty)).hstack(_classified(scored, judge)[:1])
+            parts.append(rows.with_columns(novelty=novelty).filter(~scored.flows.facts["attack"]))
+    return pl.concat(parts) if parts else None
+
+
+def _read_parquet(path: Path) -> pl.DataFrame:
+    try:
+        return pl.read_parquet(path, glob=False)
+    except pl.exceptions.PolarsError as error:
+        raise DamagedError(f"{path} is damaged") from error

@@ -12,10 +12,13 @@ from typing import Any
 
 import platformdirs
 
+from edge_client.baseline.stored import BaselineFolder
 from edge_client.detection.events import Event
 from edge_client.detection.files import flow_files, judge_order
+from edge_client.detection.health import reporting
 from edge_client.detection.judge import Judge
 from edge_client.detection.lane import Lane, Totals
+from edge_client.detection.learning import Learner
 from edge_client.detection.models import ModelWatch, load_judge
 from edge_client.detection.options import DetectOptions
 from edge_client.detection.pipes import POLL_SECONDS, is_pipe, needs_a_file, read_pipe
@@ -33,6 +36,7 @@ from shared_models.model_site import ModelSite
 Batches = Iterator[list[Event]]
 _PIPE_NAME = "standard input"
 _ROWS_TO_JUDGE_A_PIPE = 200
+_WAITS = "waits for the first model; with a rule for benign flows in `rules` it would begin now"
 
 _log = logging.getLogger(__name__)
 
@@ -71,6 +75,8 @@ class Detector:
                 return
             models = ModelWatch(self._site, self._options.threads)
             judge = load_judge(self._site, self._options.threads)
+            if judge.version is None and judge.baseline is None:
+                raise InputError(f"the node in {self._site.node} has no model or baseline yet")
             if is_pipe(paths[0]):
                 yield from self._pipe(paths[0], judge, models)
             else:
@@ -108,7 +114,7 @@ class Detector:
             return
         reading = self._reading(judge)
         reader = LogReader(_PIPE_NAME, judge.schema, reading, self.totals.bad_lines)
-        lane, in_order, waiting_since = None, True, 0.0
+        lane, waiting_since = None, 0.0
         for parsed in self._parsed(reader, pieces):
             if lane is None or not lane.scorer.waiting:
                 waiting_since = time.monotonic()
@@ -127,9 +133,8 @@ class Detector:
                 yield from lane.flush()
             yield from lane.tick()
             if new := _next_model(models, judge, lambda new: reader.parser_for(new.schema)):
-                yield from lane.close()
-                reader.expect((judge := new).schema)
-                lane = Lane(_PIPE_NAME, judge, self._options, self.totals, in_order=in_order)
+                yield from lane.take_up(judge := new)
+                reader.expect(judge.schema)
         yield from lane.close() if lane else ()
 
     def _parsed(self, reader: LogReader, pieces: Iterator[bytes]) -> Iterator[Parsed | None]:
@@ -152,58 +157,82 @@ class Detector:
             root = site.state / "detector"
         elif root is None:
             root, purpose = platformdirs.user_state_path("fedids"), str(site.given.absolute())
+        files = [stack.enter_context(bookmark_file(root, log, purpose)) for log in logs]
+        note: Callable[[str | None], None] = lambda problem: None  # noqa: E731
         if site.state:
             stack.enter_context(recording_losses(site.state))
-        files = [stack.enter_context(bookmark_file(root, log, purpose)) for log in logs]
-        if site.awaits_model:
-            _log.warning("waits for the node's first model")
+            note = stack.enter_context(reporting(site.state))
+        if not self._can_score():
+            _log.warning(_WAITS)
+            note(_WAITS)
             for file, log in zip(files, logs, strict=True):
                 Watch.hold_place(log, file)
-            while site.awaits_model:
-                if self._stop.wait(POLL_SECONDS):
+            while not self._can_score():
+                if self._stop.wait(5 * POLL_SECONDS):
                     return
         models, judge = ModelWatch(site, options.threads), load_judge(site, options.threads)
+        reading = self._reading(judge)
+        learner = Learner(site, judge, reading) if site.node else None
         watches = [
             stack.enter_context(
-                closing(Watch(log, file, judge, options, self._reading(judge), self.totals))
+                closing(Watch(log, file, judge, options, reading, self.totals, learner))
             )
             for log, file in zip(logs, files, strict=True)
         ]
-        _log.info("follows %s with model %s", ", ".join(map(str, logs)), judge.version)
+        _log.info(
+            "follows %s with model %s", ", ".join(map(str, logs)), judge.version or "none yet"
+        )
         while not self._stop.is_set():
-            new = _next_model(
-                models, judge, lambda new: [watch.parser_for(new) for watch in watches]
-            )
-            judge = new or judge
+            judge = learner.judge if learner else judge
+            if new := _next_model(models, judge, lambda new: [w.parser_for(new) for w in watches]):
+                for watch in watches:
+                    yield from watch.take_up(judge := new)
+                if learner:
+                    learner.take_up(new)
             for watch in watches:
-                yield from watch.take_up(judge) if new else ()
                 yield from watch.step()
-                if new or watch.wants_saving:
+                if watch.wants_saving:
                     self._make_durable()
                     watch.save()
+            problems = [part.problem for part in (models, learner, *watches) if part]
+            note(next(filter(None, problems), None))
             if not any(watch.is_busy for watch in watches):
+                if learner:
+                    learner.refresh_if_due()
                 self._stop.wait(POLL_SECONDS)
         for watch in watches:
-            yield from watch.take_up(judge)
+            yield from watch.finish()
             self._make_durable()
             watch.save()
+        if learner:
+            learner.finish()
+
+    def _can_score(self) -> bool:
+        """Or can learn to. Until then a node leaves its logs unread, so that no flow is missed."""
+        site = self._site
+        if not site.awaits_model or BaselineFolder(site).baseline_file.exists():
+            return True
+        return any(map(site.node_options().get, ("rules", "label")))
 
 
 def _next_model(models: ModelWatch, old: Judge, check: Callable[[Judge], object]) -> Judge | None:
-    new = models.changed()
-    if new is None or (new.version, new.thresholds) == (old.version, old.thresholds):
+    new = models.changed(old)
+    if new is None or _state_of(new) == _state_of(old):
         return None
     try:
         check(new)
     except InputError as error:
         _log.warning("goes on with model %s, and not %s: %s", old.version, new.version, error)
+        models.problem = f"cannot use model {new.version} on its logs; see the detector's log"
         return None
     _log.info(
-        "takes up %s %s",
-        "the calibration of" if new.version == old.version else "model",
-        new.version,
+        "takes up %s", "a new calibration" if new.version == old.version else f"model {new.version}"
     )
     return new
+
+
+def _state_of(judge: Judge) -> object:
+    return judge.version, judge.thresholds, judge.baseline and judge.baseline.report
 
 
 def _is_in_order(first: Parsed, options: ReadOptions) -> bool:

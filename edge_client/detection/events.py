@@ -10,12 +10,12 @@ from typing import Any
 import communityid
 import numpy as np
 
-from edge_client.detection.flows import Flows, Scored, category_column
+from edge_client.detection.flows import Scored
 from edge_client.detection.judge import Judge
+from edge_client.detection.stand_outs import StandOuts
 from shared_models.flows.extraction.endpoints import protocol_of
 from shared_models.flows.spelling import spelling_key
 from shared_models.flows.table import Rows
-from shared_models.profile import COUNTS, cells_of
 from shared_models.verdicts import score_of
 
 Event = dict[str, Any]
@@ -23,8 +23,6 @@ Event = dict[str, Any]
 NOVELTY_SIGNATURE = 1_099_999
 _FIRST_SIGNATURE, _SIGNATURES = 1_100_000, 900_000
 """Within the range that Suricata's and Snort's rule sets leave to local rules."""
-_FEATURES_SHOWN = 3
-_COMMON = 0.2
 _ICMP, _ICMP6 = 1, 58
 _COMMUNITY = communityid.CommunityID()
 
@@ -42,26 +40,20 @@ def timestamp(seconds: float) -> str:
 class EventWriter:
     def __init__(self, judge: Judge, source: str) -> None:
         self._judge, self._source = judge, source
-        blueprint = judge.blueprint
-        self._classes = blueprint.classes.names
-        self._features = blueprint.encoder.names
-        self._benign_shares = None
-        if (counts := judge.model.profile.get(COUNTS)) is not None:
-            benign = counts[blueprint.classes.benign].sum(axis=0)
-            self._benign_shares = benign / benign[0].sum() if benign.any() else None
-        cut = judge.thresholds.log_odds
-        self._threshold = None if cut is None else float(score_of(cut))
+        self._classes, self._stand_outs = judge.blueprint.classes.names, StandOuts(judge)
 
     def events(self, scored: Scored, rows: Rows) -> list[Event]:
         """One for each of these rows: an alert, or for a flow that raises none, a `flow` event."""
         if not len(rows):
             return []
         flows, alerts = scored.flows.take(rows), (scored.is_attack | scored.is_novel)[rows]
-        stand_outs = iter(self._stand_outs(flows.take(np.flatnonzero(alerts))))
+        stand_outs = iter(self._stand_outs.of(scored, rows[alerts]))
+        cut = scored.thresholds.log_odds
+        threshold = None if cut is None else float(score_of(cut))
         novelty = [None] * len(rows) if scored.novelty is None else scored.novelty[rows].tolist()
         events = []
         for facts, predicted, score, its_novelty, is_attack, is_novel in zip(
-            flows.facts.iter_rows(named=True),
+            flows.facts.drop("values", "counts", "keys").iter_rows(named=True),
             scored.verdicts.predicted[rows].tolist(),
             score_of(scored.verdicts.log_odds[rows].astype(np.float64)).tolist(),
             novelty,
@@ -74,10 +66,11 @@ class EventWriter:
             ours = {
                 "class": name,
                 "score": score,
-                "threshold": self._threshold,
+                "threshold": threshold,
                 "novel": is_novel,
                 "novelty": its_novelty and round(its_novelty, 3),
-                "novelty_threshold": self._judge.thresholds.novelty,
+                "novelty_threshold": scored.thresholds.novelty,
+                "baseline": "site" if scored.baseline else "shared",
                 "count": 1,
                 "model": self._judge.version,
                 "source": self._source,
@@ -90,44 +83,6 @@ class EventWriter:
             event["fedids"] = ours
             events.append(event)
         return events
-
-    def _stand_outs(self, flows: Flows) -> list[list[Event]]:
-        """The features whose values are rarest among the benign training flows."""
-        if self._benign_shares is None or not len(flows):
-            return [[] for _ in range(len(flows))]
-        cells = cells_of(self._judge.blueprint, flows.encoded)
-        shares = self._benign_shares[np.arange(cells.shape[1]), cells]
-        # Among values that no benign flow had, the furthest from the usual one comes first.
-        distance = np.abs(cells - self._benign_shares.argmax(axis=1))
-        rarest = np.argsort(shares - 1e-9 * distance, axis=1, kind="stable")[:, :_FEATURES_SHOWN]
-        categories = [category_column(at) for at in range(flows.encoded.codes.shape[1])]
-        texts = flows.facts.select(categories).rows() if categories else [()] * len(flows)
-        found = []
-        for columns, its_shares, numbers, words in zip(
-            rarest.tolist(), shares.round(5).tolist(), flows.numeric.tolist(), texts, strict=True
-        ):
-            values = [*numbers, *words]
-            found.append(
-                [
-                    {
-                        "feature": self._features[at],
-                        "value": _plain(values[at]),
-                        "benign_share": its_shares[at],
-                    }
-                    for at in columns
-                    if at == columns[0] or its_shares[at] <= _COMMON
-                ]
-            )
-        return found
-
-
-def _plain(value: float | str) -> float | str | None:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, str):
-        return value
-    if not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return int(value) if value.is_integer() else float(f"{value:.6g}")
 
 
 @lru_cache(maxsize=1024)

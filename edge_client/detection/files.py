@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_client.detection.judge import Judge
+from edge_client.detection.preparing import contacts_of
 from shared_models.flows import order
 from shared_models.flows.extraction.labels import LabelBook
 from shared_models.flows.formats.containers import find_files
 from shared_models.flows.formats.source import Repairs
-from shared_models.flows.host_counts import host_counts
+from shared_models.flows.host_counts import Contacts, counts_of
 from shared_models.flows.live.parsing import BadLines, FlowParser, Parsed
 from shared_models.flows.options import ReadOptions
-from shared_models.flows.planning import make_plan
-from shared_models.flows.reading import read_flows
+from shared_models.flows.planning import Part, make_plan
 from shared_models.flows.table import NO_STRETCH
 
 _ROWS_JUDGED, _ROWS_JUDGED_WITH_LABELS = 5000, 200_000
@@ -39,20 +39,25 @@ def flow_files(
     parsers = [FlowParser(p.source, p.layout, judge.schema, options, bad) for p in parts]
     blueprint, in_order, counts = judge.blueprint, [False] * len(parts), None
     seconds = blueprint.encoder.host_seconds
-    if blueprint.settings.window.spans_flows or seconds:
+
+    def preview(part: Part) -> Iterator[Parsed]:
         quiet = BadLines(silent=True)
-        in_order = judge_order(
-            [
-                FlowParser(p.source, p.layout, judge.schema, options, quiet).of_file(p.member)
-                for p in parts
-            ],
-            options,
+        return FlowParser(part.source, part.layout, judge.schema, options, quiet).of_file(
+            part.member
         )
+
+    if blueprint.settings.window.spans_flows or seconds:
+        in_order = judge_order(list(map(preview, parts)), options)
     if seconds and not all(in_order):
-        label = options.label if all(part.layout.label for part in parts) else None
-        own_labels = options.model_copy(update={"label": label, "rules": None, "alerts": ()})
-        table = read_flows(paths, own_labels, schema=judge.schema)
-        counts = host_counts(table, np.arange(len(table)), seconds)
+        batches = [
+            (contacts_of(parsed)[0], number if in_order[number] else NO_STRETCH)
+            for number, part in enumerate(parts)
+            for parsed in preview(part)
+        ]
+        if batches:
+            contacts = Contacts(*map(np.concatenate, zip(*(c for c, _ in batches), strict=True)))
+            stretches = np.concatenate([np.full(len(c.time), stretch) for c, stretch in batches])
+            counts = counts_of(contacts, stretches, seconds)
     return [
         FlowFile(part.member.name, parser.of_file(part.member), ordered, counts)
         for part, parser, ordered in zip(parts, parsers, in_order, strict=True)

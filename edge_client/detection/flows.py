@@ -1,14 +1,16 @@
 """Flows on their way through the detector."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from edge_client.baseline.baseline import Baseline
 from shared_models.flows.encoder import Encoded
-from shared_models.flows.table import Rows
+from shared_models.flows.table import Rows, Schema
+from shared_models.model_site import Thresholds
 from shared_models.verdicts import Verdicts
 
 
@@ -18,27 +20,39 @@ class Flows:
     """Unscaled, in the order of the encoder's features."""
     encoded: Encoded
     facts: pl.DataFrame
-    """`time`, `row`, `line`, the endpoints, and the text of each category."""
+    """`row`, `line`, the endpoints, the text of each category, and a baseline's points."""
+    points_of: Schema | None = None
+    """The features of those points."""
 
     def __len__(self) -> int:
         return len(self.numeric)
 
     def take(self, rows: slice | Rows) -> Self:
-        return type(self)(self.numeric[rows], self.encoded.take(rows), self.facts[rows])
+        return replace(
+            self,
+            numeric=self.numeric[rows],
+            encoded=self.encoded.take(rows),
+            facts=self.facts[rows],
+        )
 
     def then(self, later: Self) -> Self:
-        return type(self)(
-            np.concatenate([self.numeric, later.numeric]),
-            Encoded(
+        return replace(
+            self,
+            numeric=np.concatenate([self.numeric, later.numeric]),
+            encoded=Encoded(
                 np.concatenate([self.encoded.numeric, later.encoded.numeric]),
                 np.concatenate([self.encoded.codes, later.encoded.codes]),
             ),
-            pl.concat([self.facts, later.facts], rechunk=True),
+            facts=pl.concat([self.facts, later.facts], rechunk=True),
         )
 
 
 def category_column(index: int) -> str:
     return f"category {index}"
+
+
+def point_category_column(index: int) -> str:
+    return f"baseline's category {index}"
 
 
 @dataclass(frozen=True)
@@ -48,3 +62,16 @@ class Scored:
     novelty: NDArray[np.float32] | None
     is_attack: NDArray[np.bool_]
     is_novel: NDArray[np.bool_]
+    thresholds: Thresholds
+    baseline: Baseline | None
+    """What the novelty is from, if not from the model's shared score."""
+
+    def take(self, rows: Rows) -> Self:
+        return replace(
+            self,
+            flows=self.flows.take(rows),
+            verdicts=Verdicts(self.verdicts.predicted[rows], self.verdicts.log_odds[rows]),
+            novelty=None if self.novelty is None else self.novelty[rows],
+            is_attack=self.is_attack[rows],
+            is_novel=self.is_novel[rows],
+        )

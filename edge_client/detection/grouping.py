@@ -1,35 +1,44 @@
-"""Turns many alerts of one kind into a few with counts.
+"""Turns many alerts of one behaviour into a few with counts.
 
 A group's first flow alerts at once. The rest are summed up when its period ends, and each period
-is twice the last, so a long attack stays a handful of alerts. A quiet period ends the group.
+is longer than the last, so an attack that goes on is a handful of alerts and then one a day.
 """
 
+import heapq
+import itertools
 import math
 import time
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from edge_client.baseline.counts import DecayingCounts, FlowClock, Keys, Numbers, combined
+from edge_client.baseline.periods import QUIET_SECONDS, next_period
 from edge_client.detection.events import Event, timestamp
 from edge_client.detection.flows import Scored
-from shared_models.flows.table import Rows
+from shared_models.flows.table import NO_HOST, Rows
 
-_LONGEST_PERIOD = 3600
 _SOURCES_OF_A_TARGET = 5
-"""From this many sources of one class on one host, the others share a group."""
-_GROUPS_OF_A_CLASS = 100
-_MOST_DISTINCT = 150_000
+"""From this many sources of one behaviour on one host, the others share a group."""
+_PASSING_SOURCES, _BUSY_SOURCES = 5, 10
+"""Groups of one behaviour for sources that are about as busy. Further ones share a group."""
+_BUSIER = 8
+_MOST_GROUPS, _MOST_ENDED = 5000, 2000
+_LONGEST_RETURN = 8 * 3600
+_MOST_DISTINCT = 100_000
 """Hosts and ports remembered, in all groups. Past it, their counts stop growing."""
 _HOSTS_NAMED = 5
-_NOVEL = -1
+
+Kind = tuple[str | None, int]
+"""The class, or None for flows that are only novel; and the behaviour."""
 
 
 class _Key(NamedTuple):
-    kind: int
+    kind: Kind
     by: str
     host: str | None
 
@@ -67,8 +76,8 @@ class _Tally:
             "sources": len(self.sources),
             "destinations": len(self.destinations),
             "destination_ports": len(self.ports),
-            "some_sources": list(islice(self.sources, _HOSTS_NAMED)),
-            "some_destinations": list(islice(self.destinations, _HOSTS_NAMED)),
+            "some_sources": list(itertools.islice(self.sources, _HOSTS_NAMED)),
+            "some_destinations": list(itertools.islice(self.destinations, _HOSTS_NAMED)),
         }
         return event | {"fedids": event["fedids"] | {"count": self.count, "group": group}}
 
@@ -77,61 +86,101 @@ class _Tally:
 class _Group:
     period: float
     until: float
-    """By the flows' clock."""
-    until_by_ours: float
-    target: tuple[int, str | None]
+    seen: float
+    quiet: float
+    """This long after it was last seen, it ends."""
+    quotas: tuple[Hashable, ...]
+    """That it takes a place in."""
+    owners: set[int] = field(default_factory=set)
     tally: _Tally | None = None
+
+    @property
+    def due(self) -> float:
+        return min(self.until, self.seen + self.quiet)
 
 
 class Grouper:
+    """Times are on the log's own clock. It outlasts a change of model."""
+
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._groups: dict[_Key, _Group] = {}
-        self._of_kind: Counter[int] = Counter()
-        self._on_target: Counter[tuple[int, str | None]] = Counter()
-        self._clock, self._soonest = -math.inf, math.inf
+        self._own: dict[int, _Group] = {}
+        """A short cut to a source's own group, by the hash of its flows' source and kind."""
+        self._agenda: list[tuple[float, int, _Key]] = []
+        self._numbers = itertools.count()
+        self._ended: dict[_Key, float] = {}
+        """When each of the latest groups to end was last seen."""
+        self._taken: Counter[Hashable] = Counter()
+        self._clock, self._moved_at = FlowClock(), time.monotonic()
+        self._flagged, self._contacts, self._spread = (DecayingCounts(3600) for _ in range(3))
 
-    def add(self, scored: Scored, write: Callable[[Scored, Rows], list[Event]]) -> list[Event]:
+    def add(
+        self, scored: Scored, classes: Sequence[str], write: Callable[[Scored, Rows], list[Event]]
+    ) -> list[Event]:
         """The events that these flows give, in order."""
-        rows = np.flatnonzero(scored.is_attack | scored.is_novel)
+        rows, before = np.flatnonzero(scored.is_attack | scored.is_novel), self._clock.now
         times = scored.flows.facts["time"].to_numpy()
         times = np.where(np.isnan(times), time.time(), times) if np.isnan(times).all() else times
-        clock = np.fmax(np.fmax.accumulate(times), self._clock)
-        facts = scored.flows.facts["src_ip", "dest_ip", "dest_port"][rows]
-        kinds = np.where(scored.is_attack, scored.verdicts.predicted, _NOVEL)[rows]
-        moments = np.where(np.isnan(times), np.fmax(clock, 0), times)[rows]
+        clock = self._clock.advance(times)[rows]
+        if self._clock.now > before:
+            self._moved_at = time.monotonic()
+        moments = np.where(np.isnan(times), np.nanmax(times), times)[rows]
+        facts = scored.flows.facts["source", "behaviour", "src_ip", "dest_ip", "dest_port"][rows]
+        predicted = np.where(scored.is_attack, scored.verdicts.predicted, -1)[rows]
+        sources, behaviours = facts["source"].to_numpy(), facts["behaviour"].to_numpy()
+        names = [*classes, None]
+        owners = combined(sources, behaviours, np.array([hash(name) for name in names])[predicted])
+        contacts = combined(owners, facts["dest_ip", "dest_port"].hash_rows().to_numpy())
+        levels = self._levels(owners, contacts, clock)
+        # Flows that differ only in their time come in runs, which are counted in one step.
+        begins = np.flatnonzero(np.diff(contacts, prepend=contacts[:1] + np.uint64(1)))
+        runs = zip(
+            begins.tolist(),
+            [*begins[1:].tolist(), len(rows)],
+            *(a[begins].tolist() for a in (owners, predicted, behaviours, sources != NO_HOST)),
+            *(column.to_list() for column in facts["src_ip", "dest_ip", "dest_port"][begins]),
+            strict=False,
+        )
+        clock_at, moment_at = clock.tolist(), moments.tolist()
         drafts: list[_Draft] = []
         due: list[_Draft | _Tally] = []
-        tallies: dict[tuple[int, str], _Tally] = {}  # a short cut, for the usual case
         has_room = sum(tally.size() for tally in self._tallies()) < _MOST_DISTINCT
-        for row, kind, now, moment, source, destination, port in zip(
-            *(array.tolist() for array in (rows, kinds, clock[rows], moments)),
-            *(column.to_list() for column in facts),
-            strict=True,
-        ):
-            if now >= self._soonest:
-                due += self._expire(now)
-                tallies.clear()
-            if (tally := tallies.get((kind, source))) is None:
-                key = self._key(kind, source, destination) if source and self._seconds else None
-                if key is None or (group := self._groups.get(key)) is None:
-                    if key:
-                        self._open(key, max(now, moment), destination)
-                    drafts.append(_Draft(row))
-                    due.append(drafts[-1])
-                    continue
-                if (tally := group.tally) is None:
-                    drafts.append(_Draft(row))
-                    tally = group.tally = _Tally(drafts[-1], key.by, moment)
-                if key.by == "source":
-                    tallies[kind, source] = tally
-            tally.count += 1
-            if moment > tally.last:
-                tally.last = moment
-            if has_room:
-                tally.sources[source] = tally.destinations[destination] = tally.ports[port] = None
-        self._clock = float(clock[-1])
-        due += self._expire(self._clock) if self._clock >= self._soonest else []
+        soonest, own = self._soonest(), self._own
+        for at, end, owner, number, behaviour, has_source, source, destination, port in runs:
+            while at < end:
+                if (now := clock_at[at]) >= soonest:
+                    due += self._expire(now)
+                    soonest = self._soonest()
+                if (group := own.get(owner)) is None or (tally := group.tally) is None:
+                    key, quotas = self._key(
+                        (names[number], behaviour), source, destination, levels[at]
+                    )
+                    if not has_source or (group := self._groups.get(key)) is None:
+                        if has_source and self._seconds:
+                            self._open(key, quotas, now)
+                            soonest = self._soonest()
+                        drafts.append(_Draft(int(rows[at])))
+                        due.append(drafts[-1])
+                        at += 1
+                        continue
+                    if (tally := group.tally) is None:
+                        drafts.append(_Draft(int(rows[at])))
+                        tally = group.tally = _Tally(drafts[-1], key.by, moment_at[at])
+                    if key.by == "source":
+                        own[owner] = group
+                        group.owners.add(owner)
+                # A source in a shared group may earn its own with any flow.
+                stop = bisect_left(clock_at, soonest, at + 1, end) if owner in own else at + 1
+                group.seen = clock_at[stop - 1]
+                tally.count += stop - at
+                tally.last = max(tally.last, *moment_at[at:stop])
+                if has_room:
+                    tally.sources[source] = tally.destinations[destination] = tally.ports[port] = (
+                        None
+                    )
+                at = stop
+        due += self._expire(self._clock.now)
         wanted = np.array([draft.row for draft in drafts], np.int64)
         for draft, event in zip(drafts, write(scored, wanted), strict=True):
             draft.event = event
@@ -139,51 +188,90 @@ class Grouper:
 
     def tick(self) -> list[Event]:
         """For a live log, whose own clock stands still while it is quiet."""
-        return [tally.summary() for tally in self._expire(self._clock, time.monotonic())]
+        now = self._clock.now + time.monotonic() - self._moved_at
+        return [tally.summary() for tally in self._expire(now)]
 
     def owed(self) -> list[Event]:
         """The summaries of the periods under way."""
         return [tally.summary() for tally in self._tallies()]
 
+    def settle(self) -> list[Event]:
+        """Gives what is owed now, rather than when the periods end."""
+        owed = self.owed()
+        for group in self._groups.values():
+            group.tally = None
+        return owed
+
     def _tallies(self) -> list[_Tally]:
         return [group.tally for group in self._groups.values() if group.tally]
 
-    def _key(self, kind: int, source: str, destination: str | None) -> _Key:
-        """By source, unless sources are many, as in a flood with forged addresses."""
+    def _levels(self, sources: Keys, contacts: Keys, clock: Numbers) -> list[int]:
+        """How busy each flow's source is with such flows: by their number, and by their targets.
+
+        So one real scanner stands out of any number of forged sources. It matters only until the
+        source has a group of its own.
+        """
+        lone = ~np.isin(sources, np.fromiter(self._own, np.uint64, len(self._own)))
+        flows = self._flagged.add(sources, clock, lone)
+        targets = self._spread.add(sources, clock, self._contacts.add(contacts, clock, lone) < 1.05)
+        by_flows, by_targets = (
+            np.log(np.maximum(n, 1)) // np.log(_BUSIER) for n in (flows, targets)
+        )
+        levels: list[int] = (by_flows + 100 * by_targets).astype(np.int64).tolist()
+        return levels
+
+    def _key(
+        self, kind: Kind, source: str, destination: str | None, level: int
+    ) -> tuple[_Key, tuple[Hashable, ...]]:
+        """By source, unless such sources are many, as in a flood with forged addresses."""
         if (key := _Key(kind, "source", source)) in self._groups:
-            return key
-        if self._on_target[kind, destination] >= _SOURCES_OF_A_TARGET:
-            key = _Key(kind, "destination", destination)
-        has_room = key in self._groups or self._of_kind[kind] < _GROUPS_OF_A_CLASS
-        return key if has_room else _Key(kind, "class", None)
+            return key, ()
+        of_level, on_target = (kind, level), (kind, level, destination)
+        crowds = _Key(kind, "destination", destination), _Key(kind, "class", None)
+        if self._taken[on_target] >= _SOURCES_OF_A_TARGET:
+            return crowds[0], ()
+        crowd = next(filter(self._groups.__contains__, crowds), None)
+        most = _BUSY_SOURCES if level else 0 if crowd else _PASSING_SOURCES
+        if self._taken[of_level] < most and len(self._groups) < _MOST_GROUPS:
+            return key, (of_level, on_target)
+        return crowd or crowds[1], ()
 
-    def _open(self, key: _Key, now: float, destination: str | None) -> None:
-        period, target = self._seconds, (key.kind, destination)
-        self._groups[key] = _Group(period, now + period, time.monotonic() + period, target)
-        self._soonest = min(self._soonest, now + period)
-        self._of_kind[key.kind] += 1
-        self._on_target[target] += _weight(key)
+    def _open(self, key: _Key, quotas: tuple[Hashable, ...], now: float) -> None:
+        # What came back after a pause will do so again, and should not alert each time.
+        pause = now - self._ended.pop(key, -math.inf)
+        quiet = max(QUIET_SECONDS, self._seconds, 1.5 * pause if pause < _LONGEST_RETURN else 0)
+        group = self._groups[key] = _Group(self._seconds, now + self._seconds, now, quiet, quotas)
+        self._taken.update(quotas)
+        heapq.heappush(self._agenda, (group.due, next(self._numbers), key))
 
-    def _expire(self, now: float, by_ours: float = -math.inf) -> list[_Tally]:
+    def _soonest(self) -> float:
+        return self._agenda[0][0] if self._agenda else math.inf
+
+    def _expire(self, now: float) -> list[_Tally]:
         ended = []
-        for key, group in list(self._groups.items()):
-            if now < group.until and by_ours < group.until_by_ours:
+        while self._soonest() <= now:
+            key = heapq.heappop(self._agenda)[2]
+            group = self._groups[key]
+            if group.due <= now and group.tally:
+                ended.append(group.tally)
+                group.tally = None
+            if now >= group.seen + group.quiet:
+                self._close(key)
                 continue
-            tally, group.tally = group.tally, None
-            ended += [tally] if tally else []
-            group.period = max(min(2 * group.period, _LONGEST_PERIOD), group.period)
-            group.until = min(group.until, now) + group.period
-            group.until_by_ours = time.monotonic() + group.period
-            if tally is None or now >= group.until:
-                del self._groups[key]
-                self._of_kind[key.kind] -= 1
-                self._on_target[group.target] -= _weight(key)
-                if not self._on_target[group.target]:
-                    del self._on_target[group.target]
-        self._soonest = min((group.until for group in self._groups.values()), default=math.inf)
+            while group.until <= now:
+                group.period = next_period(group.period)
+                group.until += group.period
+            heapq.heappush(self._agenda, (group.due, next(self._numbers), key))
         return ended
 
-
-def _weight(key: _Key) -> int:
-    """A destination's own group takes its further sources for as long as it lasts."""
-    return _SOURCES_OF_A_TARGET if key.by == "destination" else 1
+    def _close(self, key: _Key) -> None:
+        group = self._groups.pop(key)
+        for owner in group.owners:
+            self._own.pop(owner, None)
+        for quota in group.quotas:
+            self._taken[quota] -= 1
+            if not self._taken[quota]:
+                del self._taken[quota]
+        self._ended[key] = group.seen
+        if len(self._ended) > _MOST_ENDED:
+            del self._ended[next(iter(self._ended))]

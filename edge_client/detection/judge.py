@@ -1,4 +1,4 @@
-"""A model that is ready to score, with the thresholds in force."""
+"""A model that is ready to score, with the baseline and the thresholds in force."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,17 +7,28 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_client.baseline.stored import SiteBaseline
 from edge_client.detection.flows import Flows, Scored
 from shared_models.blueprint import Blueprint
 from shared_models.errors import InputError
-from shared_models.flows.encoder import Encoded
+from shared_models.flows.classes import ClassList, FlowClass, binary_name
+from shared_models.flows.encoder import (
+    CategoricalFeature,
+    Encoded,
+    Encoder,
+    NumericFeature,
+    distinct_rows,
+)
+from shared_models.flows.extraction.cells import MISSING
 from shared_models.flows.extraction.portable import PORTABLE
+from shared_models.flows.survey import category_key
 from shared_models.flows.table import Schema
 from shared_models.flows.windows import Windows
 from shared_models.model_folder import Model, ModelFiles
 from shared_models.model_site import Thresholds
 from shared_models.novelty import novelty_scores
 from shared_models.onnx_network import OnnxNetwork
+from shared_models.settings import Settings
 from shared_models.verdicts import Verdicts
 
 _BATCH_FLOWS = 1600
@@ -26,9 +37,33 @@ _BATCH_FLOWS = 1600
 @dataclass(frozen=True)
 class Judge:
     model: Model
-    version: str
-    network: OnnxNetwork
+    version: str | None
+    network: OnnxNetwork | None
     thresholds: Thresholds
+    baseline: SiteBaseline | None = None
+
+    @classmethod
+    def without_model(cls) -> Self:
+        """For a node that has only its baseline: a model that calls every flow benign."""
+        numbers = {"lowest": 0, "highest": 0, "centre": 0, "gain": 0, "bin_edges": (), "unit": None}
+        encoder = Encoder(
+            logarithmic=False,
+            clip=1,
+            host_seconds=None,
+            numeric=tuple(
+                NumericFeature.model_validate(numbers | {"name": n}) for n in PORTABLE.numeric
+            ),
+            categorical=tuple(
+                CategoricalFeature(name=n, keys=(category_key(MISSING),))
+                for n in PORTABLE.categorical
+            ),
+        )
+        benign = FlowClass(name=binary_name(True), benign=True, training_rows=0)
+        classes = ClassList(task="binary", members=(benign,), permitted=None, seen_labels=())
+        blueprint = Blueprint(
+            settings=Settings(features="portable"), encoder=encoder, classes=classes
+        )
+        return cls(Model(blueprint, {}), None, None, Thresholds(log_odds=None, novelty=None))
 
     @classmethod
     def of(cls, files: ModelFiles, threads: int = 1) -> Self:
@@ -47,6 +82,14 @@ class Judge:
         return self.model.blueprint
 
     @property
+    def baseline_schema(self) -> Schema | None:
+        return self.baseline.baseline.schema if self.baseline else None
+
+    @property
+    def classifies(self) -> bool:
+        return not self.blueprint.classes.benign.all()
+
+    @property
     def schema(self) -> Schema:
         """What to ask of a reader."""
         is_portable = self.blueprint.settings.features == "portable"
@@ -54,25 +97,32 @@ class Judge:
 
     def logits(self, flows: Encoded, groups: Sequence[Windows]) -> NDArray[np.float32]:
         """Of the flows that these consecutive windows score."""
-        if len(self.blueprint.classes) == 1:
+        if self.network is None or len(self.blueprint.classes) == 1:
             return np.zeros((sum(int(group.scored().sum()) for group in groups), 1), np.float32)
         parts = []
         for windows in (part for group in groups for part in group.in_parts(_BATCH_FLOWS)):
             first, end = windows.starts[0], windows.starts[-1] + windows.length
-            # A flood or a scan is mostly copies of one flow.
+            # A flood or a scan is mostly copies of one flow, and of one window.
             distinct, places = flows.take(slice(first, end)).distinct()
-            logits = self.network(distinct, places[windows.positions() - first])
+            positions = places[windows.positions() - first]
+            firsts, copies = distinct_rows(np.empty((len(positions), 0), np.float32), positions)
+            logits = self.network(distinct, positions[firsts])[copies]
             parts.append(logits[windows.scored()])
         return np.concatenate(parts)
 
     def verdicts(self, flows: Flows, logits: NDArray[np.float32]) -> Scored:
-        benign, model = self.blueprint.classes.benign, self.model
-        verdicts = Verdicts.at(logits, benign, self.thresholds.log_odds)
-        novelty = None
-        if model.scores_novelty:
+        """Novelty is the baseline's, and else the shared score's."""
+        benign, thresholds, site = self.blueprint.classes.benign, self.thresholds, self.baseline
+        verdicts = Verdicts.at(logits, benign, thresholds.log_odds)
+        novelty, baseline = None, None
+        if site and self.baseline_schema == flows.points_of:
+            baseline, novelty = site.baseline, site.baseline.scores(flows.facts)
+            thresholds = Thresholds(log_odds=thresholds.log_odds, novelty=site.report.threshold)
+        elif self.model.scores_novelty:
             distinct, places = flows.encoded.distinct()
-            novelty = novelty_scores(model.profile, distinct)[places]
+            novelty = novelty_scores(self.model.profile, distinct)[places]
         is_novel = np.zeros(len(flows), np.bool_)
-        if novelty is not None and self.thresholds.novelty is not None:
-            is_novel = novelty >= self.thresholds.novelty
-        return Scored(flows, verdicts, novelty, ~benign[verdicts.predicted], is_novel)
+        if novelty is not None and thresholds.novelty is not None:
+            is_novel = novelty >= thresholds.novelty
+        is_attack = ~benign[verdicts.predicted]
+        return Scored(flows, verdicts, novelty, is_attack, is_novel, thresholds, baseline)

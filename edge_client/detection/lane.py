@@ -13,8 +13,10 @@ from edge_client.detection.events import Event, EventWriter
 from edge_client.detection.flows import Scored
 from edge_client.detection.grouping import Grouper
 from edge_client.detection.judge import Judge
+from edge_client.detection.learning import Learner
 from edge_client.detection.options import DetectOptions
-from edge_client.detection.scorer import Preparer, Scorer
+from edge_client.detection.preparing import Preparer
+from edge_client.detection.scorer import Classified, Scorer
 from shared_models.flows.live.parsing import BadLines, Parsed
 
 NOVEL = "novel"
@@ -47,14 +49,31 @@ class Lane:
         *,
         in_order: bool,
         host_counts: NDArray[np.float32] | None = None,
+        learner: Learner | None = None,
     ) -> None:
-        self._judge, self._totals, self._all = judge, totals, options.all
-        self._preparer = Preparer(judge, host_counts)
-        self.scorer = Scorer(judge, in_order=in_order)
+        self._name, self._totals, self._all = name, totals, options.all
+        self._in_order, self._learner = in_order, learner
+        self._preparer = Preparer(judge, host_counts, labels=learner.reading if learner else None)
         self.grouper = Grouper(options.group_seconds)
-        self._writer = EventWriter(judge, name)
-        self._drift = totals.drift[name] = DriftWatch(judge, name)
-        totals.model = judge.version
+        self._judge: Judge
+        self._begin(judge)
+
+    def take_up(self, judge: Judge) -> Iterator[list[Event]]:
+        """The old model finishes its flows. Groups and counts go on."""
+        if (
+            judge.version != self._judge.version
+            or judge.baseline_schema != self._judge.baseline_schema
+        ):
+            yield from self.flush()
+            self._preparer.take_up(judge)
+            self._begin(judge)
+        self._judge = judge
+
+    def _begin(self, judge: Judge) -> None:
+        self._judge, self._totals.model = judge, judge.version
+        self.scorer = Scorer(judge, in_order=self._in_order)
+        self._writer = EventWriter(judge, self._name)
+        self._drift = self._totals.drift[self._name] = DriftWatch(judge, self._name)
 
     def push(self, parsed: Parsed) -> Iterator[list[Event]]:
         flows = self._preparer.prepare(parsed, self._totals.flows_read)
@@ -68,13 +87,25 @@ class Lane:
         return self._counted(self.grouper.tick())
 
     def close(self) -> Iterator[list[Event]]:
-        """Gives all that is still owed. The lane is then spent."""
+        """Gives all that is still owed."""
         yield from self.flush()
-        yield from self._counted(self.grouper.owed())
+        yield from self._counted(self.grouper.settle())
 
-    def _events(self, batches: Iterable[Scored]) -> Iterator[list[Event]]:
+    def _scored(self, batches: Iterable[Classified]) -> Iterator[Scored]:
+        """A flow is learned only after it has been scored, and by a baseline that lacks it."""
+        learner = self._learner
+        for flows, logits in batches:
+            start = 0
+            while start < len(flows):
+                part = slice(start, start := start + (learner.room if learner else len(flows)))
+                judge = learner.judge if learner else self._judge
+                yield (scored := judge.verdicts(flows.take(part), logits[part]))
+                if learner:
+                    learner.add(scored)
+
+    def _events(self, batches: Iterable[Classified]) -> Iterator[list[Event]]:
         totals, names = self._totals, self._judge.blueprint.classes.names
-        for scored in batches:
+        for scored in self._scored(batches):
             totals.flows_scored += len(scored.flows)
             totals.last_flow_at = time.time()
             attacks = np.bincount(scored.verdicts.predicted[scored.is_attack])
@@ -85,7 +116,7 @@ class Lane:
             if self._all:
                 yield from self._counted(self._writer.events(scored, np.arange(len(scored.flows))))
             else:
-                yield from self._counted(self.grouper.add(scored, self._writer.events))
+                yield from self._counted(self.grouper.add(scored, names, self._writer.events))
 
     def _counted(self, events: list[Event]) -> Iterator[list[Event]]:
         if events:

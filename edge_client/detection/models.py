@@ -4,31 +4,51 @@ import logging
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 
-from edge_client.detection.calibration import recalibrate
+from edge_client.baseline.stored import BaselineFolder
 from edge_client.detection.judge import Judge
+from edge_client.detection.thresholds import for_site
+from shared_models.deployment.model_store import ModelStore
 from shared_models.errors import InputError
+from shared_models.logs import LOSSES
 from shared_models.model_folder import ModelFiles, model_folder_in
 from shared_models.model_site import ModelSite
+from shared_models.stored import DamagedError
 
 _LOOK_SECONDS = 0.5
 
 _log = logging.getLogger(__name__)
 
 
-def load_model(site: ModelSite) -> ModelFiles:
+def load_model(site: ModelSite, threads: int = 1, loaded: Judge | None = None) -> Judge:
+    """With the thresholds of its run. A node does without one that is yet to come or is damaged."""
     if not site.given.exists() and not site.node:
         raise InputError(f"no such model, run or node folder: {site.given}")
-    if site.awaits_model:
-        raise InputError(f"the node in {site.node} has no model yet")
-    return ModelFiles.read(site.given)
+    files = None
+    try:
+        files = None if site.awaits_model else ModelFiles.read(site.given)
+    except DamagedError as error:
+        if site.state is None:
+            raise DamagedError(f"{error}; copy the model again") from error
+        files = ModelStore(site.state).newest_intact()
+        LOSSES.warning(
+            "%s; the detector goes on with %s until the parent sends the model again",
+            error,
+            "the model that it has loaded"
+            if loaded
+            else "the previous one"
+            if files
+            else "no model",
+        )
+        if loaded:
+            return loaded
+    if files is None:
+        return Judge.without_model()
+    return loaded if loaded and loaded.version == files.version else Judge.of(files, threads)
 
 
-def load_judge(site: ModelSite, threads: int) -> Judge:
-    files = load_model(site)
-    judge = Judge.of(files, threads)
-    return replace(judge, thresholds=recalibrate(site, judge) or site.thresholds(files))
+def load_judge(site: ModelSite, threads: int, loaded: Judge | None = None) -> Judge:
+    return for_site(site, load_model(site, threads, loaded))
 
 
 class ModelWatch:
@@ -38,27 +58,31 @@ class ModelWatch:
         self._site, self._threads = site, threads
         self._stamp, self._looked = self._stamped(), time.monotonic()
         self._loading: Future[Judge] | None = None
+        self.problem: str | None = None
 
-    def changed(self) -> Judge | None:
+    def changed(self, old: Judge) -> Judge | None:
         if self._loading is None:
             if time.monotonic() - self._looked >= _LOOK_SECONDS:
                 self._looked = time.monotonic()
                 if self._stamp != (stamp := self._stamped()):
                     self._stamp, thread = stamp, ThreadPoolExecutor(1)
-                    self._loading = thread.submit(load_judge, self._site, self._threads)
+                    self._loading = thread.submit(load_judge, self._site, self._threads, old)
                     thread.shutdown(wait=False)
         elif self._loading.done():
-            loading, self._loading = self._loading, None
+            loading, self._loading, self.problem = self._loading, None, None
             try:
                 return loading.result()
             except (InputError, OSError) as error:
                 _log.warning("does not take the new model: %s", error)
+                self.problem = "cannot take up the new model; see the detector's log"
         return None
 
     def _stamped(self) -> list[tuple[int, int]]:
         """Of every file, so that a folder that is copied in any order is tried once it is whole."""
-        stamps = []
+        stamps, paths = [], [self._site.calibration_file, BaselineFolder(self._site).baseline_file]
         with suppress(OSError):
-            for path in (*model_folder_in(self._site.given).iterdir(), self._site.calibration_file):
+            paths += [] if self._site.awaits_model else model_folder_in(self._site.given).iterdir()
+        for path in paths:
+            with suppress(OSError):
                 stamps.append(((status := path.stat()).st_ino, status.st_ctime_ns))
         return stamps

@@ -9,6 +9,7 @@ from contextlib import closing
 from edge_client.detection.events import Event
 from edge_client.detection.judge import Judge
 from edge_client.detection.lane import Lane, Totals
+from edge_client.detection.learning import Learner
 from edge_client.detection.options import DetectOptions
 from shared_models.flows.live.bookmark import Bookmark, BookmarkFile
 from shared_models.flows.live.following import Follower
@@ -22,6 +23,7 @@ FLUSH_SECONDS = 0.3
 _SAVE_SECONDS = 2
 _HEAVY_BACKLOG = 64 << 20
 _REMIND_SECONDS = 60
+_SILENT_HOURS = 2
 
 _log = logging.getLogger(__name__)
 
@@ -35,8 +37,9 @@ class Watch:
         options: DetectOptions,
         reading: ReadOptions,
         totals: Totals,
+        learner: Learner | None,
     ) -> None:
-        self._name, self._file, self._options, self._totals = str(log), file, options, totals
+        self._name, self._file, self._totals = str(log), file, totals
         found = file.read()
         self._follower = Follower(log, found.position if found else None)
         self._reader = LogReader(
@@ -46,13 +49,14 @@ class Watch:
             totals.bad_lines,
             found.header_bytes if found else b"",
         )
-        self._lane = Lane(self._name, judge, options, totals, in_order=True)
+        self._lane = Lane(self._name, judge, options, totals, in_order=True, learner=learner)
         self._unsent = list(found.owed) if found else []
         self._safe = self._bookmark()
         self._marks: deque[tuple[int, Bookmark]] = deque()
         """Later places, each with the number of flows before it."""
         self._flows = 0
         self._waiting_since = self._saved_at = self._warned_at = -float("inf")
+        self._heard_at = time.monotonic()
         self.is_busy = False
         if not log.exists():
             _log.warning("waits for %s, which does not exist yet", log)
@@ -74,7 +78,7 @@ class Watch:
             self._waiting_since = time.monotonic()
         if chunk:
             for _, parsed in self._reader.read(chunk):
-                self._flows += len(parsed.times)
+                self._flows, self._heard_at = self._flows + len(parsed.times), time.monotonic()
                 yield from lane.push(parsed)
             if not self._reader.holds_lines:
                 self._marks.append((self._flows, self._bookmark()))
@@ -91,6 +95,15 @@ class Watch:
             _log.warning("is %d MB behind in %s", backlog // 10**6, self._name)
 
     @property
+    def problem(self) -> str | None:
+        is_behind = self._totals.backlog.get(self._name, 0) > _HEAVY_BACKLOG
+        if is_behind:
+            return f"is far behind in {self._name}"
+        if time.monotonic() - self._heard_at > _SILENT_HOURS * 3600:
+            return f"has had no flow from {self._name} for {_SILENT_HOURS} hours; check the sensor"
+        return None
+
+    @property
     def wants_saving(self) -> bool:
         return time.monotonic() - self._saved_at >= _SAVE_SECONDS
 
@@ -104,10 +117,12 @@ class Watch:
         return self._reader.parser_for(judge.schema)
 
     def take_up(self, judge: Judge) -> Iterator[list[Event]]:
-        """The old model finishes its flows, and sums up its groups."""
-        yield from self._lane.close()
+        yield from self._lane.take_up(judge)
         self._reader.expect(judge.schema)
-        self._lane = Lane(self._name, judge, self._options, self._totals, in_order=True)
+
+    def finish(self) -> Iterator[list[Event]]:
+        """Scores what it has read, and sums up its groups."""
+        yield from self._lane.close()
         if self._marks:
             self._safe = self._marks[-1][1]
             self._marks.clear()

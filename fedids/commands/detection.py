@@ -23,6 +23,7 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL")]
 _USUAL_MEGABYTES = 100
 _FRUGAL = {"OPENBLAS_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
 """The box's other cores are the sensor's."""
+_FRUGAL["_RJEM_MALLOC_CONF"] = "narenas:1,tcache:false"  # Polars then holds 10 MB less
 
 
 @app.command()
@@ -118,16 +119,18 @@ def calibrate(
         list[str] | None, option("This site's benign traffic. May repeat.", "PATH")
     ] = None,
     false_positive_rate: Annotated[
-        str | None, option("Such as 0.01 or 1%. Default: 0.1%.", "RATE")
+        str | None, option("Such as 0.01 or 1%. Default, except on a node: 0.1%.", "RATE")
     ] = None,
-    alerts_per_day: Annotated[float | None, option("Instead of a rate.", "N")] = None,
+    alerts_per_day: Annotated[
+        float | None, option("After grouping. Default on a node: its budget.", "N")
+    ] = None,
     reset: Annotated[bool, option("Go back to the run's thresholds.", None, "--reset")] = False,
     as_json: AsJson = False,
     label: Label = None,
     description: Description = None,
     assignments: Assignments = None,
 ) -> None:
-    """Set a model's thresholds from this site's benign traffic."""
+    """Fit a baseline to this site's benign traffic, and set the thresholds."""
     if reset == bool(benign):
         raise InputError("give --benign PATH, or else --reset")
     if not benign:
@@ -144,9 +147,14 @@ def calibrate(
     span = f" over {24 * result.days:.3g} hours" if result.days else ""
     left_out = f", without {result.attacks_left_out:,} labelled as attacks"
     print(f"Calibrated on {result.flows:,} flows{span}{left_out * bool(result.attacks_left_out)}.")
-    for when, count in (("Before", result.flagged_before), ("Now", result.flagged_after)):
-        daily = f", or {count / result.days:,.1f} a day" if result.days else ""
-        print(f"{when}: {count:,} of them flagged ({count / result.flows:.2%}{daily}).")
+    before, after = (
+        count / result.flows for count in (result.flagged_before, result.flagged_after)
+    )
+    print(f"Before: {result.flagged_before:,} of them flagged ({before:.2%}).")
+    daily = (
+        "" if result.alerts_per_day is None else f", in {result.alerts_per_day:,.1f} alerts a day"
+    )
+    print(f"Now: {result.flagged_after:,} of them flagged ({after:.2%}{daily}), when held out.")
     for note in result.notes:
         print(printable(note))
 

@@ -6,7 +6,8 @@ from pydantic import Field, field_validator, model_validator
 
 from shared_models.addresses import Address
 from shared_models.flows.options import ReadOptions
-from shared_models.settings import Count, Section, Settings
+from shared_models.model_site import USUAL_ALERTS_PER_DAY
+from shared_models.settings import Count, Positive, Section, Settings
 
 USUAL_DEADLINE = 600
 FOLLOW_NEEDS_THE_LINK = "`follow` needs a resident edge, and so the runtime `link`"
@@ -60,6 +61,8 @@ class EdgeOptions(ReadOptions):
     """Growing Zeek or Suricata logs, whose recent flows it keeps and trains on."""
     keep_megabytes: Annotated[float, Field(ge=0.01, le=1e6)] = 50
     """How much of each followed log it keeps. Zeek writes about 7,000 flows to a megabyte."""
+    alerts_per_day: Positive = USUAL_ALERTS_PER_DAY
+    """The false alarms that its detector may raise, after grouping."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes the box's GPU if it has one."""
     threads: Annotated[int, Field(ge=1, le=512)] = 1

@@ -19,7 +19,7 @@ HOST_COUNT_NAMES: tuple[str, ...] = (
 )
 _MOST_RECENT = 20_000
 """No flow counts for more later ones than this, which bounds a detector's work in a flood."""
-_CLOCK_FLOWS = 1000
+CLOCK_FLOWS = 1000
 _TICKS = 1e6
 
 
@@ -60,12 +60,18 @@ def host_counts(table: FlowTable, rows: Rows, seconds: float) -> NDArray[np.floa
         table.destination_host[rows],
         np.full(len(rows), NO_PORT, np.int32) if ports is None else ports[rows],
     )
-    counts = np.full((len(rows), len(HOST_COUNT_NAMES)), np.nan, np.float32)
-    stretches, usable = table.stretch[rows], contacts.usable()
+    return counts_of(contacts, table.stretch[rows], seconds)
+
+
+def counts_of(
+    contacts: Contacts, stretches: NDArray[np.integer], seconds: float
+) -> NDArray[np.float32]:
+    counts = np.full((len(stretches), len(HOST_COUNT_NAMES)), np.nan, np.float32)
+    usable = contacts.usable()
     for stretch in np.unique(stretches[usable]):
         order = np.flatnonzero(usable & (stretches == stretch))
         if stretch == NO_STRETCH:
-            order = order[np.lexsort((rows[order], contacts.time[order]))]
+            order = order[np.argsort(contacts.time[order], kind="stable")]
         counts[order] = _count(contacts.take(order), seconds)[0]
     return counts
 
@@ -90,25 +96,27 @@ class RunningHostCounts:
                 contacts = self._past.then(contacts)
             all_counts, expired = _count(contacts, self._seconds)
             counts[usable] = all_counts[-new:]
-            self._past = contacts.take(slice(max(expired - _CLOCK_FLOWS, 0), None))
+            self._past = contacts.take(slice(max(expired - CLOCK_FLOWS, 0), None))
         return counts
 
 
-def _steady_clock(time: NDArray[np.float64]) -> Rows:
-    """A clock that never runs back, and gets over a wild time or a reset within a few flows.
+def steady_clock(time: NDArray[np.float64]) -> Rows:
+    """Microseconds that never run back, and get over a wild time or a reset within a few flows.
 
     Sensors log a flow when it ends, so the latest start so far is the best guess of the time.
     """
-    import polars as pl
+    ticks = np.rint(time * _TICKS).astype(np.int64)
+    latest = np.maximum.accumulate(ticks)
+    if np.diff(np.flatnonzero(ticks == latest), append=len(ticks)).max() > CLOCK_FLOWS:
+        import polars as pl
 
-    ticks = pl.Series(np.rint(time * _TICKS).astype(np.int64))
-    latest = ticks.rolling_max(_CLOCK_FLOWS, min_samples=1).to_numpy()
+        latest = pl.Series(ticks).rolling_max(CLOCK_FLOWS, min_samples=1).to_numpy()
     return np.maximum(np.diff(latest, prepend=latest[0]), 0).cumsum()
 
 
 def _count(contacts: Contacts, seconds: float) -> tuple[NDArray[np.float32], int]:
     """The counts, and how many of the first flows count for no flow that is yet to come."""
-    clock, places = _steady_clock(contacts.time), np.arange(len(contacts.time))
+    clock, places = steady_clock(contacts.time), np.arange(len(contacts.time))
     expiry = np.searchsorted(clock, clock + round(min(seconds, 1e10) * _TICKS))
     expiry = expiry.clip(places + 1, places + _MOST_RECENT)
     source, destination = _numbered(contacts.source), _numbered(contacts.destination)

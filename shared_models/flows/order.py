@@ -54,7 +54,7 @@ def judge_file(
     known = label[label != UNLABELLED]
     classes, attacks = class_numbers(labels)[known], attack_flags(labels)[known]
     has_clock = has_usable_clock(time)
-    forward = has_clock and _steps_forward(time)
+    forward = has_clock and steps_forward(time)
     order: Order
     if not len(known):
         order = "capture" if forward else "shuffled"
@@ -113,7 +113,7 @@ def _mixing(values: NDArray[np.int32] | NDArray[np.bool_]) -> tuple[float, int]:
     return (0.0 if few else changes / expected), changes
 
 
-def _steps_forward(time: NDArray[np.float64]) -> bool:
+def steps_forward(time: NDArray[np.float64]) -> bool:
     """Sensors log a flow when it ends, so start times only trend forward."""
     time = time[:: max(len(time) // _TIMES_SAMPLED, 1)]
     time = time[~np.isnan(time)]

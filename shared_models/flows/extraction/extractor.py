@@ -44,7 +44,8 @@ class Extractor:
     """Gives ``schema`` from one file's batches, or raises InputError naming what it lacks."""
 
     def __init__(self, source: Source, layout: Layout, schema: Schema, clock: Clock) -> None:
-        self._layout, self._clock, self._decimal = layout, clock, source.decimal
+        self._source, self._layout, self._clock = source, layout, clock
+        self._decimal = source.decimal
         self._portable = schema == portable.PORTABLE
         if self._portable:
             portable.check_portable(source.name, layout)
@@ -58,6 +59,10 @@ class Extractor:
             unused = {layout.columns[name] for name in layout.guessed} - numbers
             texts -= unused - {layout.columns[name] for name in self._categories}
         self.wanted = Wanted(frozenset(numbers), frozenset(texts - numbers))
+
+    def for_schema(self, schema: Schema) -> "Extractor":
+        """Gives other features from the same batches."""
+        return Extractor(self._source, self._layout, schema, self._clock)
 
     def flows(self, batch: Batch, repairs: Repairs) -> Batch:
         """The batch's rows that are flows, under the description's column names."""

@@ -123,10 +123,14 @@ class BookmarkFile:
         return not self._is_failing
 
 
+def bookmark_folder(root: Path, log: Log, purpose: str) -> Path:
+    return root / _folder_name(log.path, purpose)
+
+
 @contextmanager
 def bookmark_file(root: Path, log: Log, purpose: str = "") -> Iterator[BookmarkFile]:
     """In a folder of its own under ``root``, which one process holds at a time."""
-    folder = root / _folder_name(log.path, purpose)
+    folder = bookmark_folder(root, log, purpose)
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
     with folder_lock(folder) as is_ours:

@@ -3,6 +3,7 @@ import json
 import random
 import socket
 import subprocess
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,17 @@ import pytest
 import fedids
 from simulations.evaluation import evaluate_run
 from tests import sensors
-from tests.sensors import START, benign, scan, train_on, with_scans, write_zeek
+from tests.sensors import (
+    SCANNER,
+    START,
+    benign,
+    in_order,
+    polling,
+    scan,
+    train_on,
+    with_scans,
+    write_zeek,
+)
 from tests.support import FEDIDS
 from tests.support import fedids as command
 
@@ -48,7 +59,10 @@ def test_the_answers_are_those_of_evaluate(settings, trained, site_logs, tmp_pat
     assert_same_as_evaluate(run, write_zeek(tmp_path / "ordered.log", flows, labelled=True))
     assert_same_as_evaluate(run, write_zeek(tmp_path / "few.log", flows[:7], labelled=True))
     random.Random(0).shuffle(flows)
-    assert_same_as_evaluate(run, write_zeek(tmp_path / "shuffled.log", flows, labelled=True))
+    assert_same_as_evaluate(run, log := write_zeek(tmp_path / "shuffled.log", flows, labelled=True))
+    expected = answers(fedids.detect(run, log, all=True))
+    sensors.append(log, "x" * 2_000_000 + "\ntoo\tshort\n")
+    assert answers(fedids.detect(run, log, all=True)) == expected
 
 
 def test_every_kind_of_source_gives_the_same_scores(trained, tmp_path):
@@ -147,6 +161,59 @@ def test_a_flood_from_forged_sources_is_grouped_by_its_target(trained, tmp_path)
     assert len(alerts) < 10
     assert sum(answers(alerts, "count")) == 3000
     assert answers(alerts[-1:], "group")[0]["by"] == "destination"
+
+
+@pytest.mark.parametrize("targets", [1, 5000])
+def test_a_flood_hides_neither_a_scan_nor_uploads(targets, trained, tmp_path):
+    rng = random.Random(0)
+    forged = [
+        flow
+        | {"id.orig_h": f"198.18.{rng.randrange(256)}.{rng.randrange(256)}", "id.resp_p": 80}
+        | {"id.resp_h": f"10.1.{(host := rng.randrange(targets)) >> 8}.{host & 255}"}
+        for flow in scan(20_000)
+    ]
+    sizes = {"orig_pkts": 9000, "orig_ip_bytes": 12_000_000, "resp_pkts": 4000, "duration": 30}
+    uploads = [f | sizes for f in polling(60, START + 50, gap=2, source="10.0.0.5", port=443)]
+    probes = [flow | {"id.resp_h": "10.1.0.0"} for flow in scan(200, START + 60, gap=0.5)]
+    log = write_zeek(tmp_path / "conn.log", in_order(forged, uploads, probes))
+    alerts = list(fedids.detect(trained, log))
+    assert len(alerts) < 25 and sum(answers(alerts, "count")) == 20_260
+    assert {"10.0.0.5", SCANNER} <= {a["src_ip"] for a in alerts if "group" not in a["fedids"]}
+    assert sum(a["fedids"]["count"] for a in alerts if a["src_ip"] == "10.0.0.5") == 60
+
+
+def test_one_source_s_unlike_behaviours_are_not_merged(trained, tmp_path):
+    flows = in_order(polling(20, gap=1), polling(20, START + 5, gap=1, port=23))
+    alerts = fedids.detect(trained, write_zeek(tmp_path / "conn.log", flows))
+    assert [a["dest_port"] for a in alerts if "group" not in a["fedids"]] == [502, 23]
+
+
+@pytest.mark.parametrize("gap", [1, 300, 3600, 3 * 3600])
+def test_a_device_that_polls_is_a_handful_of_alerts_and_then_one_a_day(gap, trained, tmp_path):
+    count = min(3 * 86_400 // gap, 5000)
+    alerts = list(
+        fedids.detect(trained, write_zeek(tmp_path / "conn.log", polling(count, gap=gap)))
+    )
+    assert len(alerts) <= 8 and sum(answers(alerts, "count")) == count
+
+
+def test_each_field_of_an_alert_has_one_type(run, tmp_path):
+    odd = [flow | {"proto": "icmp", "duration": "inf"} for flow in polling(3, START + 900)]
+    log = write_zeek(tmp_path / "conn.log", with_scans(300) + polling(9, START + 300, gap=9) + odd)
+    events = [*fedids.detect(run, log), *fedids.detect(run, log, all=True)]
+    fedids.calibrate(run, write_zeek(tmp_path / "benign.log", benign(500)))
+    types = defaultdict(set)
+
+    def note(path, value):
+        if isinstance(value, dict | list):
+            for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+                note(path if isinstance(key, int) else f"{path}.{key}", inner)
+        elif value is not None:
+            types[path].add(type(value))
+
+    note("", json.loads(json.dumps([*events, *fedids.detect(run, log)], allow_nan=False)))
+    assert (types[".fedids.stand_out.value"], types[".fedids.stand_out.number"]) == ({str}, {float})
+    assert [path for path, found in types.items() if len(found) > 1] == []
 
 
 def test_a_second_attacker_and_a_later_attack_get_alerts_of_their_own(trained, tmp_path):

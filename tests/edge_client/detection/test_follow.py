@@ -136,7 +136,9 @@ def test_a_node_s_new_model_is_calibrated_taken_up_and_rolled_back(trained, site
             "calibrate", node, "--benign", site_logs[0], "--false-positive-rate", "5%", check=True
         )
         store.install(second)
-        assert feed_until(second.version)["novelty_threshold"] < second.card.novelty_threshold
+        assert feed_until(second.version)["baseline"] == "site"
+        stored = json.loads((node / "state" / "calibration.json").read_text())
+        assert stored["false_positive_rate"] == 0.05 and second.version in stored["thresholds"]
         assert first.version in fedids("rollback", node).stdout
         feed_until(first.version)
         wait_for(lambda: len(events()) >= len(written))

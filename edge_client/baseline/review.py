@@ -1,0 +1,232 @@
+"""Which of a node's flows are normal. It is decided afresh at each refresh, by today's rules.
+
+A benign flow that is like the baseline is learned at once. One that raised an alert waits, until
+it has gone on for long enough or its label vouches for it. So an attack under a broad benign rule
+is not learned unless it keeps coming back, and never before it has alerted.
+"""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from edge_client.baseline.budget import DAY
+from edge_client.baseline.counts import combined
+from edge_client.baseline.examples import MISMATCH, Places, nearest_distances, squared_distances
+from edge_client.baseline.points import DEVICE
+from edge_client.baseline.report import Learned
+from edge_client.baseline.sample import MOST_FLOWS, thinned
+from edge_client.baseline.stored import SiteBaseline
+from shared_models.flows.datasets.catalogue import ANY_TABLE, catalogue
+from shared_models.flows.labelling.rules import RuleBook
+from shared_models.flows.spelling import label_key
+
+Mask = NDArray[np.bool_]
+Signatures = Callable[[pl.DataFrame], Mask]
+"""Which of these flows have an alert of Suricata's."""
+
+_POINTS = ["values", "counts", "keys", "time", "alerted"]
+_HOUR = 3600
+_SOONEST_RETURN, _LATEST_RETURN = 4 * _HOUR, 50 * _HOUR
+_KEPT_DAYS = 60
+_MOST_WAITING, _MOST_UNLABELLED = 3000, 5000
+_NEAR_MISS, _FALSE_ALARM = 1 / 3, 1.5
+"""In thresholds: from where a flow beside an alert waits with it, and up to where an alert is
+taken for a false one, which the threshold must allow for."""
+_ROWS_AT_ONCE = 48
+
+
+def reviewed(
+    sample: pl.DataFrame,
+    current: SiteBaseline | None,
+    book: RuleBook,
+    benign_names: tuple[str, ...],
+    signatures: Signatures,
+) -> tuple[pl.DataFrame, list[Learned]]:
+    """The sample within its bounds, with `is_learned` and `is_counted`; and what is new in it."""
+    is_attack, is_benign, is_vouched = _labels(sample, book, benign_names)
+    waits, resembles = (sample[name].to_numpy(writable=True) for name in ("waits", "resembles"))
+    resembles &= ~is_vouched
+    is_suspect = _is_mostly(sample, resembles) & ~is_vouched
+    taken, is_false_alarm = np.zeros((2, len(sample)), np.bool_)
+    if current:
+        novelty = sample["novelty"].to_numpy(writable=True)
+        if (early := np.isnan(novelty) & ~sample["is_learned"].to_numpy()).any():
+            # From before the first baseline, and no part of it.
+            novelty[early] = current.baseline.scores(sample[_POINTS].filter(early))
+            waits |= early & (novelty >= current.report.threshold)
+            sample = sample.with_columns(pl.Series("novelty", novelty, nan_to_null=True))
+        novelty = np.nan_to_num(novelty / current.report.threshold)
+        peak = _peak_of_the_hours_around(sample, np.where(waits, novelty, 0))
+        waits |= sample["is_fresh"].to_numpy() & (peak >= 1) & (novelty >= _NEAR_MISS)
+        candidates = waits & is_benign & ~is_suspect
+        taken[candidates] = _comes_back(sample[_POINTS].filter(candidates), current)
+        taken &= ~resembles
+        if (candidates := taken | (waits & is_vouched)).any():
+            has_signature = sample["has_signature"].to_numpy(writable=True)
+            has_signature[candidates] |= signatures(sample.filter(candidates))
+            sample, is_attack = (
+                sample.with_columns(has_signature=has_signature),
+                is_attack | has_signature,
+            )
+        if taken.any() and is_attack.any():
+            taken[taken] = ~_is_near(
+                sample[_POINTS].filter(taken), sample[_POINTS].filter(is_attack), current
+            )
+        is_false_alarm = ~resembles & (peak < _FALSE_ALARM)
+    is_benign &= ~is_attack
+    taken = (taken | is_vouched) & waits & is_benign
+    news = _described(
+        sample.with_columns(is_vouched=is_vouched).filter(taken & sample["alerted"].to_numpy())
+    )
+    waits &= ~taken
+    sample = sample.with_columns(
+        waits=waits,
+        is_fresh=False,
+        is_benign=is_benign,
+        is_learned=is_benign & ~waits & ~resembles & ~is_suspect,
+        is_counted=is_benign & (~waits | is_false_alarm) & ~is_suspect,
+    )
+    is_old = _is_old(sample, is_benign)
+    pools = (
+        (is_old, 0),
+        (~is_old & is_benign & ~waits, MOST_FLOWS),
+        (~is_old & is_benign & waits, _MOST_WAITING),
+        (~is_old & ~is_benign, _MOST_UNLABELLED),
+    )
+    return thinned(sample, pools), news
+
+
+def waiting_flows(sample: pl.DataFrame) -> int:
+    """Benign-labelled flows that have alerted lately, and may yet be learned."""
+    is_recent = pl.col("time") >= pl.col("time").max() - _LATEST_RETURN
+    return round(sample.filter("is_benign", "waits", "alerted", is_recent)["weight"].sum())
+
+
+def _labels(
+    sample: pl.DataFrame, book: RuleBook, benign_names: tuple[str, ...]
+) -> tuple[Mask, Mask, Mask]:
+    """Attacks, benign flows, and those of them that somebody has looked back on and vouched for:
+    by a label in their file, or by a rule whose period is over."""
+    benign_keys = set(map(label_key, (*benign_names, *catalogue()[ANY_TABLE].benign)))
+    is_attack = sample["has_signature"].to_numpy(writable=True)
+    is_vouched = sample["label"].fill_null(False).to_numpy(writable=True)
+    is_benign = is_vouched.copy()
+    starts = sample["start"].fill_null(sample["time"]).to_numpy()
+    for rule, fits in zip(book.rules, book.matches(sample, starts), strict=True):
+        if label_key(rule.label) in benign_keys:
+            is_benign |= fits
+            is_vouched |= fits & (book.period(rule)[1] <= time.time())
+        else:
+            is_attack |= fits
+    is_attack |= (~sample["label"]).fill_null(False).to_numpy()
+    return is_attack, is_benign & ~is_attack, is_vouched & ~is_attack
+
+
+def _is_mostly(sample: pl.DataFrame, flags: Mask) -> Mask:
+    """Flows of a device, service and size of which most have the flag.
+
+    A classifier's false alarms are scattered among like flows. An attack that it knows is not.
+    """
+    habits = combined(sample["behaviour"].to_numpy(), *sample["keys"].to_numpy().T)
+    habit, weights = np.unique(habits, return_inverse=True)[1], sample["weight"].to_numpy()
+    return (2 * np.bincount(habit, weights * flags) > np.bincount(habit, weights))[habit]
+
+
+def _is_old(sample: pl.DataFrame, is_benign: Mask) -> Mask:
+    """By each device's own latest benign flow, so that a rule whose period is over still holds."""
+    times, device = sample["time"].to_numpy(), sample["keys"].to_numpy()[:, DEVICE]
+    past = np.where(times <= time.time(), times, -np.inf)  # a wild time must not age the rest
+
+    def latest_of(keys: NDArray[np.integer]) -> NDArray[np.float64]:
+        kinds, kind = np.unique(keys, return_inverse=True)
+        np.maximum.at(latest := np.full(len(kinds), -np.inf), kind, past)
+        return latest[kind]
+
+    is_stale = times < latest_of(combined(device, is_benign.view(np.uint8))) - _KEPT_DAYS * DAY
+    is_gone = np.fmax(latest_of(device), times) < past.max() - 2 * _KEPT_DAYS * DAY
+    is_old: Mask = (is_stale | is_gone) & (sample["origin"] == "log").to_numpy()
+    return is_old
+
+
+def _peak_of_the_hours_around(
+    sample: pl.DataFrame, scores: NDArray[np.floating]
+) -> NDArray[np.float64]:
+    """For each flow, the highest score of its device in its hour and the two beside it."""
+    device = sample["keys"].to_numpy()[:, DEVICE]
+    hour = (np.nan_to_num(sample["time"].to_numpy()) // _HOUR).astype(np.int64)
+    hours, places = np.unique(
+        [combined(device, hour + step) for step in (0, -1, 1)], return_inverse=True
+    )
+    places, peaks = places.reshape(3, -1), np.zeros(len(hours))
+    np.maximum.at(peaks, places[0], scores)
+    found: NDArray[np.float64] = peaks[places].max(axis=0)
+    return found
+
+
+def _places(flows: pl.DataFrame, current: SiteBaseline) -> Places:
+    """With every device told apart, also one that the baseline does not know."""
+    return Places(current.baseline.places(flows).numbers, flows["keys"].to_numpy())
+
+
+def _reach(current: SiteBaseline) -> float:
+    """Within this two flows are the same behaviour, which another device or port never is."""
+    return min(current.report.threshold, 0.95 * MISMATCH)
+
+
+def _comes_back(waiting: pl.DataFrame, current: SiteBaseline) -> Mask:
+    """Flows of a behaviour that has alerted three times, each 4 to 50 hours after the last."""
+    found = np.zeros(len(waiting), np.bool_)
+    if not len(waiting):
+        return found
+    order = np.argsort(times := waiting["time"].to_numpy())
+    places, times = _places(waiting, current).take(order), times[order]
+    alerted = waiting["alerted"].to_numpy()[order]
+    # A few of each hour's alerts, of each kind of flow, are enough to find a middle visit by.
+    kinds = combined(
+        *np.column_stack([times // _HOUR, places.numbers]).astype(np.int64).T, *places.keys.T
+    )
+    middles = np.flatnonzero(alerted)[np.sort(np.unique(kinds[alerted], return_index=True)[1])]
+    for some in np.array_split(middles, len(middles) // _ROWS_AT_ONCE + 1) if len(middles) else ():
+        ends = times[some[0]] - _LATEST_RETURN, times[some[-1]] + _LATEST_RETURN + 1
+        around = slice(*np.searchsorted(times, ends))
+        later = (times[around] - times[some, None]).astype(np.float32)
+        alike = squared_distances(places.take(some), places.take(around)) < _reach(current) ** 2
+        alike &= np.abs(later) <= _LATEST_RETURN
+        returns = np.where(alike & alerted[around], later, 0)
+        is_middle = (returns.min(axis=1) <= -_SOONEST_RETURN) & (
+            returns.max(axis=1) >= _SOONEST_RETURN
+        )
+        found[order[around]] |= alike[is_middle].any(axis=0)
+    return found
+
+
+def _is_near(flows: pl.DataFrame, others: pl.DataFrame, current: SiteBaseline) -> Mask:
+    ours, theirs = (_places(rows, current) for rows in (flows, others))
+    width = min(ours.numbers.shape[1], theirs.numbers.shape[1])
+    near: Mask = nearest_distances(Places(ours.numbers[:, :width], ours.keys), theirs) < _reach(
+        current
+    )
+    return near
+
+
+def _described(taken: pl.DataFrame) -> list[Learned]:
+    groups = taken.group_by("src_ip", "behaviour", maintain_order=True).agg(
+        source=pl.first("src_ip"),
+        destination=pl.first("dest_ip"),
+        protocol=pl.first("proto"),
+        port=pl.first("dest_port"),
+        ports=pl.n_unique("dest_port"),
+        flows=pl.sum("weight").round().cast(pl.Int64),
+        first_seen=pl.min("time").fill_nan(0),
+        last_seen=pl.max("time").fill_nan(0),
+        why=pl.when(pl.col("is_vouched").all())
+        .then(pl.lit("it is labelled benign"))
+        .otherwise(pl.lit("it went on")),
+    )
+    # A false alarm or two under a rule that vouches for them is no new behaviour.
+    groups = groups.filter((pl.col("flows") > 2) | (pl.col("why") == "it went on"))
+    rows = groups.sort("last_seen", descending=True).drop("src_ip", "behaviour").to_dicts()
+    return list(map(Learned.model_validate, rows))

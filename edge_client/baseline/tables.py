@@ -1,0 +1,61 @@
+"""A baseline of flows that are already read into a table, and their novelty under one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from edge_client.baseline.baseline import Baseline
+from edge_client.baseline.fitting import FEWEST_FLOWS
+from edge_client.baseline.points import table_points
+from edge_client.baseline.sample import Sampler
+from shared_models.flows.extraction.portable import PORTABLE
+from shared_models.flows.options import ReadOptions
+from shared_models.flows.reading import read_flows
+from shared_models.flows.selection import Selection
+from shared_models.flows.table import FlowTable, Schema
+
+Mask = NDArray[np.bool_]
+
+
+def benign_flags(flows: Selection) -> Mask:
+    benign: Mask = np.array([*(label.benign for label in flows.table.labels), False])[flows.label]
+    return benign
+
+
+def benign_sample(
+    flows: Selection, usable: Mask, origins: Sequence[str] = ()
+) -> pl.DataFrame | None:
+    """Of the ``usable`` flows that are benign; None if they are too few. All count as activity.
+
+    ``origins`` has one for each file.
+    """
+    table, sampler = flows.table, Sampler(flows.table.schema)
+    wanted = np.zeros(len(table), np.bool_)
+    wanted[flows.rows] = usable & benign_flags(flows)
+    if wanted.sum() < FEWEST_FLOWS:
+        return None
+    for rows, points in table_points(table, flows.rows):
+        origin = origins[table.file[rows[0]]] if origins else "data"
+        sampler.add(points.filter(wanted[rows]).with_columns(origin=pl.lit(origin)))
+    return sampler.sample()
+
+
+def novelty_of(
+    baseline: Baseline, flows: Selection, wanted: Mask | None = None, *, counting: bool = True
+) -> NDArray[np.float32]:
+    """Of the ``wanted`` flows, by default all. The table has the baseline's features."""
+    is_wanted = np.zeros(len(flows.table), np.bool_)
+    is_wanted[flows.rows] = True if wanted is None else wanted
+    parts = table_points(flows.table, flows.rows, counting=counting)
+    scores = [baseline.scores(points.filter(is_wanted[rows])) for rows, points in parts]
+    return np.concatenate([np.empty(0, np.float32), *scores])
+
+
+def read_as(schema: Schema, paths: Sequence[str | Path], options: ReadOptions) -> FlowTable:
+    """The same flows with other features. Raises InputError if the files lack them."""
+    if schema == PORTABLE:
+        return read_flows(paths, options.model_copy(update={"features": "portable"}))
+    return read_flows(paths, options.model_copy(update={"features": "native"}), schema=schema)

@@ -1,0 +1,47 @@
+"""How a node's detector is doing, for the status of the edge beside it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from shared_models.atomic import folder_lock, write_atomically
+
+_FOLDER, _PROBLEM_FILE = "detector-health", "problem.txt"
+
+
+@contextmanager
+def reporting(state: Path) -> Iterator[Callable[[str | None], None]]:
+    """Marks the detector as running, and gives a function that notes its problem."""
+    (folder := state / _FOLDER).mkdir(exist_ok=True)
+    noted: str | None = "unknown"
+
+    def note(problem: str | None) -> None:
+        nonlocal noted
+        if problem != noted:
+            with suppress(OSError):
+                write_atomically(folder / _PROBLEM_FILE, problem or "")
+                noted = problem
+
+    with folder_lock(folder, wait=True, shared=True):
+        note(None)
+        yield note
+
+
+def has_ever_run(state: Path) -> bool:
+    return (state / _FOLDER).exists()
+
+
+def is_running(state: Path) -> bool:
+    with suppress(FileNotFoundError), folder_lock(state / _FOLDER) as is_free:
+        return not is_free
+    return False
+
+
+def problem_of(state: Path) -> str | None:
+    """Of a node that follows logs. It names no host and quotes no log, so it may go to a parent."""
+    if not is_running(state):
+        return "its detector is not running, so it raises no alerts; start fedids-detect.service"
+    with suppress(OSError):
+        if problem := (state / _FOLDER / _PROBLEM_FILE).read_text(errors="replace"):
+            return f"its detector {problem}"
+    return None

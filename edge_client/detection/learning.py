@@ -1,0 +1,184 @@
+"""Keeps a node's baseline fresh from the flows that its detector has scored. It needs no cloud."""
+
+import logging
+import math
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from edge_client.baseline.budget import DAY
+from edge_client.baseline.review import Mask, reviewed
+from edge_client.baseline.sample import Sampler, joined
+from edge_client.baseline.stored import BaselineFolder, KeptSample
+from edge_client.detection.benign_sample import rescored, sample_rows
+from edge_client.detection.flows import Scored
+from edge_client.detection.judge import Judge
+from edge_client.detection.thresholds import refitted
+from edge_client.kept.segments import Segments
+from shared_models.errors import InputError
+from shared_models.flows.formats.containers import find_files
+from shared_models.flows.labelling.alerts import Alerts
+from shared_models.flows.labelling.rules import RuleBook
+from shared_models.flows.live.bookmark import bookmark_folder
+from shared_models.flows.live.names import logs_at
+from shared_models.flows.options import ReadOptions
+from shared_models.model_site import ModelSite
+
+_FIRST_FLOWS, _YOUNG_FLOWS = 200, 10_000
+_YOUNG_GROWTH, _GROWTH = 3, 20
+"""A baseline is refitted whenever its flows have grown by such a factor, also within a backlog."""
+_SOONEST, _LATEST = 600, 4 * 3600
+"""Otherwise after an eighth of the time that it covers, within these seconds."""
+_LOOK_SECONDS, _FIRST_TRY_SECONDS = 1, 2
+_MOST_PENDING, _MOST_OF_A_BATCH = 4000, 400
+
+_log = logging.getLogger(__name__)
+
+
+class Learner:
+    """Holds the model with the baseline and thresholds in force, for all of a node's logs."""
+
+    def __init__(self, site: ModelSite, judge: Judge, reading: ReadOptions) -> None:
+        self.judge, self.reading = judge, reading
+        self.problem: str | None = None
+        self._site, self._folder = site, BaselineFolder(site)
+        self._pending: Sampler | None = None
+        self._first_time = self._last_time = math.nan
+        self._refreshed_at, self._looked_at, self._tries = time.monotonic(), -math.inf, 0
+        self._flows = 0
+        self._next_at = self._flows_before_a_refresh()
+        self._rules = self._rules_stamp()
+        self._drop_the_stores_flows()
+
+    @property
+    def room(self) -> int:
+        """How many flows may be scored before the next refresh."""
+        return self._next_at - self._flows
+
+    def take_up(self, judge: Judge) -> None:
+        if self._pending and judge.version != self.judge.version:
+            self._pending.replace(rescored(self._pending.sample(), judge))
+        self.judge = judge
+
+    def add(self, scored: Scored) -> None:
+        schema = scored.flows.points_of
+        self._flows += len(scored.flows)
+        if self._pending is None and schema and self.judge.baseline_schema in (None, schema):
+            self._pending = Sampler(schema, _MOST_PENDING)
+        if self._pending and self._pending.schema == schema:
+            most = _MOST_OF_A_BATCH if self._flows_known >= _YOUNG_FLOWS else None
+            rows = sample_rows(scored, self.judge, "log", in_order=True, most=most)
+            times = rows["time"].fill_nan(time.time())
+            self._pending.add(rows.with_columns(times, is_fresh=True, is_learned=False))
+            self._last_time = times[-1]
+            self._first_time = np.fmin(self._first_time, times[0])
+        if self.room <= 0:
+            self.refresh()
+
+    def refresh_if_due(self) -> None:
+        """For when the logs are read to their end."""
+        now, baseline = time.monotonic(), self.judge.baseline
+        if now - self._looked_at < _LOOK_SECONDS:
+            return
+        self._looked_at = now
+        if baseline:
+            pause = min(max((baseline.report.days or 0) * DAY / 8, _SOONEST), _LATEST)
+        else:
+            pause = min(_FIRST_TRY_SECONDS * 2 ** min(self._tries, 20), _SOONEST)
+        passed = np.fmax(now - self._refreshed_at, self._last_time - self._first_time)
+        if (self._pending and passed >= pause) or self._rules != self._rules_stamp():
+            self.refresh()
+
+    def finish(self) -> None:
+        if self._pending:
+            self.refresh()
+
+    def refresh(self) -> None:
+        self._rules, self._refreshed_at = self._rules_stamp(), time.monotonic()
+        self._first_time, self._tries = math.nan, self._tries + 1
+        try:
+            with self._folder.locked():
+                self._refresh()
+        except (InputError, OSError) as error:
+            problem = "cannot refresh its baseline; see the detector's log"
+            if self.problem != problem:  # the cause may quote the rules, so it stays here
+                _log.warning("cannot refresh the baseline: %s", error)
+            self.problem = problem
+        self._next_at = self._flows + self._flows_before_a_refresh()
+
+    def _refresh(self) -> None:
+        options = self._site.read_options(self.judge.blueprint.settings.features, {})
+        book, kept = RuleBook.read(options.rules), self._folder.sample()
+        # `calibrate` or the edge may have written since the last look.
+        judge = replace(self.judge, baseline=self._folder.intact_baseline() or self.judge.baseline)
+        parts, schema = [], None
+        if kept:
+            is_current, schema = kept.model == judge.version, kept.schema
+            parts.append(kept.rows if is_current else rescored(kept.rows, judge))
+        if self._pending and schema in (None, self._pending.schema):
+            parts, schema = [*parts, self._pending.sample()], self._pending.schema
+        if schema:
+            sample, kept, parts = joined(parts), None, []  # each copy of a sample is megabytes
+            sample, news = reviewed(
+                sample,
+                judge.baseline,
+                book,
+                options.benign,
+                lambda rows: self._signatures(rows, book, options),
+            )
+            judge = refitted(self._site, judge, KeptSample(sample, schema, judge.version), news)
+            for learned in news:
+                _log.warning("has learned as normal: %s", learned.in_words())
+        if judge.baseline and not self.judge.baseline:
+            _log.info("has a baseline, from %d flows", judge.baseline.report.flows)
+        self.judge, self._pending, self.problem = judge, None, None
+        if judge.baseline is None and self._flows >= _FIRST_FLOWS:
+            self.problem = "has no baseline, as too few flows are labelled benign; give it `rules`"
+
+    def _signatures(self, flows: pl.DataFrame, book: RuleBook, options: ReadOptions) -> Mask:
+        """From the alerts that the edge has kept, which outlast the rotation of their log."""
+        logs = logs_at(map(Path, options.alerts))
+        assert self._site.state is not None
+        folders = (bookmark_folder(self._site.state / "recent", log, "alerts") for log in logs)
+        paths = [path for folder in folders for path in Segments(folder, 0).paths()]
+        if not paths:
+            return np.zeros(len(flows), np.bool_)
+        starts = flows["start"].fill_null(flows["time"]).to_numpy()
+        # The sample has no durations in common units, so any alert within the hour counts.
+        found: Mask = (
+            Alerts(find_files(paths), book)
+            .first(flows, starts, starts + 3600)["name"]
+            .is_not_null()
+            .to_numpy()
+        )
+        return found
+
+    @property
+    def _flows_known(self) -> int:
+        return max(self.judge.baseline.report.flows if self.judge.baseline else 0, self._flows)
+
+    def _flows_before_a_refresh(self) -> int:
+        flows = self._flows_known
+        return max(flows * (_YOUNG_GROWTH if flows < _YOUNG_FLOWS else _GROWTH), _FIRST_FLOWS)
+
+    def _rules_stamp(self) -> object:
+        with suppress(InputError, OSError):
+            if rules := self._site.node_options().get("rules"):
+                return rules, (status := Path(rules).stat()).st_ctime_ns, status.st_size
+        return None
+
+    def _drop_the_stores_flows(self) -> None:
+        """An edge with no detector fits to its whole store. Nothing in that has had its alert."""
+        baseline = self.judge.baseline
+        if baseline and "store" in baseline.report.origins:
+            with self._folder.locked():
+                kept = self._folder.sample()
+                self._folder.clear()
+                self.judge = replace(self.judge, baseline=None)
+                if kept and len(rows := kept.rows.filter(pl.col("origin") != "store")):
+                    self.judge = refitted(self._site, self.judge, replace(kept, rows=rows))
+            self._next_at = self._flows_before_a_refresh()

@@ -1,0 +1,96 @@
+"""The features of an alert whose values set it apart from benign flows."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_client.baseline.baseline import Baseline
+from edge_client.detection.flows import Flows, Scored, category_column, point_category_column
+from edge_client.detection.judge import Judge
+from shared_models.flows.table import Rows
+from shared_models.profile import COUNTS, cells_of
+
+StandOut = dict[str, Any]
+_FEATURES_SHOWN, _ROWS_AT_ONCE = 3, 500
+_COMMON, _SLIGHT = 0.2, 1 / 3
+
+
+class StandOuts:
+    def __init__(self, judge: Judge) -> None:
+        self._blueprint, self._benign_shares = judge.blueprint, None
+        if (counts := judge.model.profile.get(COUNTS)) is not None:
+            benign = counts[judge.blueprint.classes.benign].sum(axis=0)
+            self._benign_shares = benign / benign[0].sum() if benign.any() else None
+
+    def of(self, scored: Scored, rows: Rows) -> list[list[StandOut]]:
+        """A flow that is novel to the baseline is set against that, and others against training."""
+        found: dict[int, list[StandOut]] = {}
+        is_sites = scored.is_novel[rows] & (scored.baseline is not None)
+        if scored.baseline and len(ours := rows[is_sites]):
+            for part in np.array_split(ours, len(ours) // _ROWS_AT_ONCE + 1):
+                found |= zip(
+                    part.tolist(),
+                    _of_baseline(scored.flows.take(part), scored.baseline),
+                    strict=True,
+                )
+        if len(others := rows[~is_sites]):
+            found |= zip(others.tolist(), self._of_training(scored.flows.take(others)), strict=True)
+        return [found[row] for row in rows.tolist()]
+
+    def _of_training(self, flows: Flows) -> list[list[StandOut]]:
+        if self._benign_shares is None:
+            return [[] for _ in range(len(flows))]
+        cells = cells_of(self._blueprint, flows.encoded)
+        shares = self._benign_shares[np.arange(cells.shape[1]), cells]
+        # Among values that no benign flow had, the furthest from the usual one comes first.
+        ranks = shares - 1e-9 * np.abs(cells - self._benign_shares.argmax(axis=1))
+        texts = [
+            flows.facts[category_column(at)].to_list() for at in range(flows.encoded.codes.shape[1])
+        ]
+        columns = [*flows.numeric.T.tolist(), *texts]
+        return _first(self._blueprint.encoder.names, columns, shares, ranks, shares <= _COMMON)
+
+
+def _of_baseline(flows: Flows, baseline: Baseline) -> list[list[StandOut]]:
+    facts, categories = flows.facts, range(len(baseline.schema.categorical))
+    columns = [
+        *facts["values"].to_numpy().T.tolist(),
+        *facts["counts"].to_numpy().round().T.tolist(),
+        facts["dest_port"].cast(float).fill_null(math.nan).to_list(),
+        *(facts[point_category_column(at)].to_list() for at in categories),
+    ]
+    gaps, shares = baseline.differences(facts)
+    is_telling = gaps >= _SLIGHT * gaps.max(axis=1, keepdims=True)
+    return _first(baseline.feature_names, columns, shares, -gaps, is_telling)
+
+
+def _first(
+    names: Sequence[str],
+    columns: Sequence[Sequence[float | str]],
+    shares: NDArray[np.floating],
+    ranks: NDArray[np.floating],
+    is_telling: NDArray[np.bool_],
+) -> list[list[StandOut]]:
+    order = np.argsort(ranks, axis=1, kind="stable")[:, :_FEATURES_SHOWN]
+    rows = zip(order.tolist(), shares.round(5).tolist(), is_telling.tolist(), strict=True)
+    return [
+        [
+            {"feature": names[at], **_value(columns[at][row]), "benign_share": its_shares[at]}
+            for at in first
+            if at == first[0] or tells[at]
+        ]
+        for row, (first, its_shares, tells) in enumerate(rows)
+    ]
+
+
+def _value(value: float | str) -> StandOut:
+    """Each field keeps one type, as search engines that index JSON demand."""
+    if isinstance(value, str):
+        return {"value": value}
+    if not math.isfinite(value):
+        return {"value": "missing" if math.isnan(value) else str(value)}
+    text = str(int(value)) if value.is_integer() and abs(value) < 1e15 else f"{value:.6g}"
+    return {"value": text, "number": float(text)}

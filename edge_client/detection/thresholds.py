@@ -1,0 +1,133 @@
+"""A site's baseline and thresholds for the model in use: read, or set anew from its sample."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+import polars as pl
+
+from edge_client.baseline.budget import Budget
+from edge_client.baseline.fitting import FEWEST_FLOWS, cut_classifier, fit_baseline, for_fitting
+from edge_client.baseline.report import Learned
+from edge_client.baseline.review import waiting_flows
+from edge_client.baseline.stored import BaselineFolder, KeptSample, SiteBaseline
+from edge_client.detection.benign_sample import first_format_scores, rescored
+from edge_client.detection.judge import Judge
+from shared_models.errors import InputError
+from shared_models.logs import LOSSES
+from shared_models.model_site import ModelSite, StoredCalibration, Target, Thresholds
+from shared_models.stored import DamagedError
+
+_log = logging.getLogger(__name__)
+
+
+def for_site(site: ModelSite, judge: Judge) -> Judge:
+    """The model with this site's baseline and thresholds. A node sets those of a new model, and
+    any that are damaged, from the flows that it keeps."""
+    folder = BaselineFolder(site)
+    stored, baseline, is_whole = _read(site, folder)
+    known = stored.thresholds.get(judge.version or "") if stored else None
+    judge = replace(judge, thresholds=known or Thresholds.of_run(judge.model), baseline=baseline)
+    if is_whole and (known or judge.version is None or not (stored or baseline)):
+        return judge
+    if site.node:
+        with ExitStack() as stack:
+            with suppress(OSError):  # another account may still read
+                stack.enter_context(folder.locked())
+            if kept := folder.sample():
+                return refitted(site, judge, kept)
+        if stored and (thresholds := _of_first_format(site, judge, stored)):
+            return replace(judge, thresholds=thresholds)
+    if stored and not known:
+        site.warn_of_another_model()
+    return judge
+
+
+def refitted(
+    site: ModelSite,
+    judge: Judge,
+    kept: KeptSample,
+    news: Sequence[Learned] = (),
+    *,
+    anew: StoredCalibration | None = None,
+) -> Judge:
+    """Fits the baseline, sets both thresholds and stores all. Hold the folder's lock.
+
+    ``anew`` replaces the site's calibration, and its history of what was learned.
+    """
+    folder, of_run = BaselineFolder(site), Thresholds.of_run(judge.model)
+    if kept.model != judge.version:
+        kept = KeptSample(rescored(kept.rows, judge), kept.schema, judge.version)
+    stored, earlier, _ = (anew, None, True) if anew else _read(site, folder)
+    stored = stored or StoredCalibration()
+    target, counted = stored.target or site.usual_target(), for_fitting(kept.rows)
+    fitted, thresholds = earlier, of_run
+    if counted["is_learned"].sum() >= FEWEST_FLOWS:
+        is_vouched_for = bool((counted["origin"] == "calibration").all())
+        cut = cut_classifier(
+            counted.filter(~pl.col("waits")), target, of_run.log_odds, is_vouched_for=is_vouched_for
+        )
+        thresholds = of_run.model_copy(update={"log_odds": cut.log_odds})
+        fitted = fit_baseline(counted, kept.schema, target, cut).following(earlier, news)
+        fitted = fitted.reporting(
+            chosen=stored.target,
+            raised_cut=cut.log_odds if cut.log_odds != of_run.log_odds else None,
+            waiting=waiting_flows(kept.rows),
+        )
+    try:
+        if site.node:
+            folder.save_sample(kept, is_new=anew is not None)
+        if fitted:
+            folder.save_baseline(fitted)
+            site.store(stored.including(judge.version, thresholds))
+    except OSError as error:
+        if anew:
+            raise
+        _log.warning("cannot store the baseline in %s: %s", folder.path, error.strerror)
+    return replace(judge, thresholds=thresholds, baseline=fitted)
+
+
+def _read(
+    site: ModelSite, folder: BaselineFolder
+) -> tuple[StoredCalibration | None, SiteBaseline | None, bool]:
+    """The calibration, the baseline, and whether neither was damaged."""
+    stored, baseline, damaged = None, None, []
+    try:
+        baseline = folder.baseline()
+    except DamagedError:
+        damaged.append(folder.baseline_file)
+    try:
+        stored = site.calibration()
+    except DamagedError:
+        damaged.append(site.calibration_file)
+        stored = StoredCalibration.of(baseline.report.chosen) if baseline else None
+    for path in damaged:
+        if site.node and folder.has_sample:
+            LOSSES.warning("%s was damaged, and is made again from the kept flows", path)
+            with suppress(OSError):
+                path.unlink()
+                if stored and path == site.calibration_file:
+                    site.store(stored)
+        else:
+            LOSSES.warning("%s is damaged, and is not used; run `fedids calibrate` again", path)
+    return stored, baseline, not damaged
+
+
+def _of_first_format(site: ModelSite, judge: Judge, stored: StoredCalibration) -> Thresholds | None:
+    """Such a calibration holds the shared score to its rate, until the node has a baseline."""
+    try:
+        scores = first_format_scores(site, judge)
+    except InputError as error:
+        _log.warning("cannot calibrate model %s on the kept flows: %s", judge.version, error)
+        return None
+    if scores is None or not len(scores):
+        return None
+    sample, target = scores.with_columns(weight=1), stored.target or Target.usual()
+    cut = cut_classifier(sample, target, judge.thresholds.log_odds, is_vouched_for=True)
+    budget = Budget(sample, target)
+    novelty = budget.lowest_cut(sample["novelty"].to_numpy(), budget.room - cut.spent * budget.size)
+    thresholds = Thresholds(log_odds=cut.log_odds, novelty=novelty)
+    with suppress(OSError):  # on a full disk it is worked out again at the next start
+        site.store(stored.including(judge.version, thresholds))
+    return thresholds
