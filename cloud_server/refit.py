@@ -18,17 +18,27 @@ from shared_models.settings import RefitSettings
 Matrix = NDArray[np.float64]
 _STEPS = np.array([0, 0.25, 0.5, 1, 2])
 _CURVATURE_TRIPS = (0, 3, 8)
+_SAFE_LENGTH = 2
+"""Of a step, once one has gone astray. Features are a few long, so logits move by some tens."""
 
 
 def refit_layer(start: Matrix, ask: Callable[[Arrays], Reply], settings: RefitSettings) -> Matrix:
     """``ask`` gives the sums for candidate ``layers``. The penalty pulls towards ``start``."""
     layer, direction, reach = start, np.zeros_like(start), 1.0
     pairs: list[tuple[Matrix, Matrix]] = []
+    longest, first_rows = np.inf, 0
     for trip in range(settings.round_trips):
+        direction *= min(longest / max(float(np.linalg.norm(direction)), 1e-30), 1)
         steps = reach * _STEPS if trip else _STEPS[:1]
         layers = layer + steps[:, None, None] * direction
         wanted = np.array([trip in _CURVATURE_TRIPS])
         reply = ask({"layers": layers.astype(np.float32), "wants-curvature": wanted})
+        first_rows = first_rows or reply.rows
+        if reply.rows < first_rows / 4 and np.linalg.norm(direction) > 1.01 * _SAFE_LENGTH:
+            # A layer that is sure of itself, and wrong, has next to no curvature. Its Newton step
+            # is then so long that parents take the edges' losses for lies, and count none.
+            longest, reach = _SAFE_LENGTH, 1
+            continue
         if reply.rows == 0:
             break
         # The penalty counts for as much as the edges that answered, so the optimum stays put.

@@ -35,6 +35,21 @@ def frozen(rng, label):
     )
 
 
+def test_a_lone_edges_attack_is_refitted_although_the_layer_is_sure_that_all_is_benign():
+    """Parents count no edge whose loss is over 100 a row, as a full Newton step here makes it."""
+    rng = np.random.default_rng(0)
+    rows, start = frozen(rng, rng.choice(2, 3000, p=[0.9, 0.1])), np.zeros((4, 7))
+    start[0, -1] = 20
+
+    def ask(arrays):
+        sums = rows.sums(arrays["layers"], curvature=bool(arrays["wants-curvature"][0]))
+        return Reply(rows.rows * bool(sums["loss"].max() < 100 * rows.rows), sums)
+
+    layer = refit_layer(start, ask, RefitSettings())
+    predicted, true = (rows.features.numpy() @ layer.T).argmax(axis=1), rows.targets.numpy()
+    assert (predicted[true == 1] == 1).mean() > 0.3 and (predicted == true).mean() > 0.9
+
+
 @pytest.mark.parametrize(("drop_out", "slack"), [(0, 1e-4), (0.3, 0.03)])
 def test_few_round_trips_reach_the_optimum_of_the_pooled_rows(drop_out, slack):
     rng = np.random.default_rng(0)

@@ -27,6 +27,7 @@ _TIMES_THE_REST = 3
 _FREE_ERRORS, _FREE_ALARMS, _FREE_LOSS = 0.02, 0.0025, 0.01
 """What any child may claim, for each of the federation's rows."""
 _FREE_ROWS = 10
+_LONE_SHARE, _LOSS_OF_A_LONE_ROW = 0.05, 6
 _NAMED_BELOW, _KEPT_IN_A_TIE, _NEARLY_ALL = 0.25, 0.1, 0.8
 _MOST_LOSS = 100
 _FREE_ROWS_OF_A_CLASS = 100
@@ -111,6 +112,17 @@ def _free(siblings: Siblings, share: float, *, of_benign: bool = False) -> float
     return share * _federation_rows(siblings, of_benign=of_benign) + _FREE_ROWS
 
 
+def _lone_attack_rows(siblings: Siblings) -> float:
+    """Of small attack classes that only one edge has. That edge has nearly all of the loss, and
+    must be heard, or an attack that is marked at one site would never be learned."""
+    most, members = (
+        _LONE_SHARE * _federation_rows(siblings),
+        siblings.request.blueprint.classes.members,
+    )
+    lone = [m.training_rows for m in members if m.vouched_rows and not m.benign]
+    return min(sum(rows for rows in lone if rows <= most), most)
+
+
 def _errors(siblings: Siblings, confusions: Sizes) -> Claim:
     errors = confusions.sum(axis=(1, 2)) - np.linalg.trace(confusions)
     return Claim("errors", errors, _free(siblings, _FREE_ERRORS))
@@ -135,7 +147,7 @@ def _of_histograms(siblings: Siblings) -> Iterator[Claim]:
 
 def _of_gradients(siblings: Siblings) -> Iterator[Claim]:
     """A row's gradient is at most its loss times its features' length, and its curvature alike."""
-    free = _free(siblings, _FREE_LOSS)
+    free = _free(siblings, _FREE_LOSS) + _LOSS_OF_A_LONE_ROW * _lone_attack_rows(siblings)
     width = siblings.request.arrays["layers"].shape[2]
     yield Claim("loss", _stacked(siblings, "loss"), free, _MOST_LOSS)
     slopes = [
