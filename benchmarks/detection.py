@@ -24,7 +24,7 @@ FEDIDS = (sys.executable, "-m", "fedids")
 PEER = (sys.executable, "-m", "benchmarks.detection_peer")
 
 
-def write_log(source, path, flows, *, without_copies=False, labelled=False):
+def write_log(source, path, flows, *, without_copies=False, labelled=False, changes=None):
     import numpy as np
     import polars as pl
 
@@ -46,7 +46,7 @@ def write_log(source, path, flows, *, without_copies=False, labelled=False):
                 part = part.with_columns(
                     duration=np.random.default_rng(turn).exponential(9, len(part))
                 )
-            part.write_csv(
+            part.with_columns(**changes or {}).write_csv(
                 file, separator="\t", include_header=False, null_value="-", float_precision=6
             )
     return path
@@ -63,11 +63,11 @@ def on_one_core(*command):
         env=os.environ | ONE_THREAD,
     ) as process:
         flagged = sum(json.loads(line)["fedids"]["count"] for line in process.stdout)
-        peak = _peak_megabytes(process)
+        peak = peak_megabytes(process)
     return time.monotonic() - began, peak, flagged
 
 
-def _peak_megabytes(process):
+def peak_megabytes(process):
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = status
     assert status == 0

@@ -1,0 +1,104 @@
+"""A real deployment on loopback, whose processes are started as systemd would."""
+
+import json
+from contextlib import ExitStack
+
+import psutil
+import yaml
+
+import fedids
+from benchmarks.measuring import FEDIDS
+from shared_models.processes import ONE_THREAD, free_ports, started
+
+GATEWAYS = ("north", "south")
+
+
+class Fleet(ExitStack):
+    def __init__(self, folder, sites, pause):
+        """The cloud retrains ``pause`` seconds after each run."""
+        super().__init__()
+        self._folder, self.processes = folder, {}
+        ports = iter(free_ports(1 + len(GATEWAYS)))
+
+        def server():
+            return {"address": f"127.0.0.1:{next(ports)}", "metrics": None}
+
+        def edges(some):
+            return {site.name: {"follow": str(site.log), "rules": str(site.rules)} for site in some}
+
+        federation = {
+            "cloud": server(),
+            "gateways": {
+                name: server() | {"edges": edges(sites[at::2])} for at, name in enumerate(GATEWAYS)
+            },
+            # Only the times and sizes are not the defaults.
+            "edge_defaults": {"metrics": None, "keep_megabytes": 2},
+            "retrain_hours": pause / 3600,
+            "start_wait": 3,
+            "grace": 10,
+            "training": {"rounds": 4},
+        }
+        (folder / "federation.yaml").write_text(yaml.safe_dump(federation))
+        fedids.provision(folder / "federation.yaml", folder / "nodes")
+        self._commands = {"cloud": ["cloud", self.node("cloud")]}
+        self._commands |= {name: ["gateway", self.node(name)] for name in GATEWAYS}
+        for site in sites:
+            node = self.node(site.name)
+            self._commands[site.name] = ["edge", node]
+            self._commands[f"{site.name} detector"] = [
+                "detect",
+                node,
+                "--follow",
+                "--out",
+                self._alerts_file(site.name),
+            ]
+
+    def node(self, name):
+        return self._folder / "nodes" / name
+
+    def start(self, *names):
+        for name in names or self._commands:
+            log = self.enter_context((self._folder / f"{name}.log").open("ab"))
+            self.processes[name] = self.enter_context(
+                started([*FEDIDS, *self._commands[name]], ONE_THREAD, log)
+            )
+
+    def kill(self, name):
+        (process := self.processes.pop(name)).kill()
+        process.wait()
+
+    def stop_detectors(self):
+        for name in [name for name in self.processes if name.endswith("detector")]:
+            (process := self.processes.pop(name)).terminate()
+            process.wait()
+
+    def ended_by_themselves(self):
+        return [name for name, process in self.processes.items() if process.poll() is not None]
+
+    def verdicts(self):
+        """By the run's number, of those that the cloud still keeps."""
+        paths = self.node("cloud").glob("state/runs/*/verdict.json")
+        return {int(path.parent.name): json.loads(path.read_text()) for path in paths}
+
+    def megabytes(self):
+        """Each process's resident set, and each node's state on disk."""
+        memory = {
+            name: psutil.Process(p.pid).memory_info().rss / 1e6
+            for name, p in self.processes.items()
+        }
+        disk = {}
+        for state in self._folder.glob("nodes/*/state"):
+            for _ in range(5):
+                try:
+                    files = [path.lstat().st_size for path in state.rglob("*")]
+                    break
+                except FileNotFoundError:  # a draft took its place meanwhile
+                    continue
+            disk[state.parent.name] = sum(files) / 1e6
+        return memory, disk
+
+    def alerts(self, site):
+        return list(map(json.loads, self._alerts_file(site).read_text().splitlines()))
+
+    def _alerts_file(self, site):
+        return self._folder / f"{site}.alerts.json"
