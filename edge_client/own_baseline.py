@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from edge_client.baseline.fitting import fit_baseline, for_fitting
+from edge_client.baseline.report import Origin
 from edge_client.baseline.sample import joined
 from edge_client.baseline.stored import BaselineFolder, KeptSample
 from edge_client.baseline.tables import benign_flags, benign_sample, novelty_of, read_as
@@ -35,7 +36,8 @@ class OwnBaseline:
     """Fits on a thread: on starting, for each run, and at growing pauses of up to a day.
 
     A box whose detector has never run also fits to its store, so that `fedids detect` has a
-    baseline for other files. It leaves alone what `fedids calibrate` has set.
+    baseline for other files. So does one whose detector finds no benign flows, as when the only
+    rule's period is over. It leaves alone what `fedids calibrate` has set.
     """
 
     def __init__(self, node: Path, options: EdgeOptions, recent: RecentFlows | None) -> None:
@@ -72,8 +74,7 @@ class OwnBaseline:
                 site.baseline.schema, paths, reading.model_copy(update={"max_rows": None})
             )
             flows = Selection(whole, np.asarray(table.source_row))
-        # The store has gaps, so counts over it would not be the detector's.
-        novelty = novelty_of(site.baseline, flows, doubtful, counting=False)
+        novelty = novelty_of(site.baseline, flows, doubtful)
         doubtful[doubtful] = novelty >= site.report.threshold
         return replace(table, label=np.where(doubtful, UNLABELLED, table.label).astype(np.int32))
 
@@ -95,12 +96,14 @@ class OwnBaseline:
     def _fit(self) -> None:
         if self._is_calibrated():
             return
-        options, has_detector = self._options, self._has_detector
+        options, origin = self._options, self._origin_of_the_store()
+        if not (options.data or origin):
+            return
         with ExitStack() as stack:
             kept, alerts = (
                 stack.enter_context(self._recent.held()) if self._recent else ([], options.alerts)
             )
-            if not (paths := [*options.data, *([] if has_detector else kept)]):
+            if not (paths := [*options.data, *(kept if origin else ())]):
                 return
             reading = options.read_options.model_copy(update={"alerts": tuple(alerts)})
             try:
@@ -109,12 +112,12 @@ class OwnBaseline:
                 table = read_flows(paths, reading)
         if table.folder == self._fitted_to and self._folder.intact_baseline():
             return
-        origins = ["store" if file.path in kept else "data" for file in table.files]
+        origins = [origin if origin and file.path in kept else "data" for file in table.files]
         rows = benign_sample(Selection.whole(table), np.ones(len(table), np.bool_), origins)
         if rows is None:
             return
         with self._folder.locked():
-            if self._is_calibrated() or has_detector != self._has_detector:
+            if self._is_calibrated() or origin != self._origin_of_the_store():
                 return
             earlier = self._folder.sample()
             if earlier and earlier.schema == table.schema:
@@ -126,6 +129,14 @@ class OwnBaseline:
             )
             self._folder.save_baseline(fitted.following(self._folder.intact_baseline()))
         self._fitted_to = table.folder
+
+    def _origin_of_the_store(self) -> Origin | None:
+        """What its flows count as; None if the detector learns them itself."""
+        assert self._site.state is not None
+        if not self._has_detector:
+            return "store"
+        is_at_a_loss = health.NO_BASELINE in (health.problem_of(self._site.state) or "")
+        return "log" if is_at_a_loss and not self._folder.baseline_file.exists() else None
 
     def _is_calibrated(self) -> bool:
         with suppress(DamagedError):

@@ -146,10 +146,11 @@ def demo(out: PathLike | None = None, *, progress: bool = False) -> Run:
         raise InputError(f"{folder} is not an empty folder; choose another --out")
     logs = folder / "synthetic-traffic"
     write_synthetic_logs(logs)
-    write_unlabelled_logs(folder / "unlabelled-traffic")
-    return simulate(
+    run = simulate(
         data=logs, out=folder, partition="file", rounds=8, local_epochs=1, progress=progress
     )
+    write_unlabelled_logs(folder / "unlabelled-traffic")  # for the operator's tutorial
+    return run
 
 
 def as_paths(data: PathLike | Sequence[PathLike]) -> list[Path]:

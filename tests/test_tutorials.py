@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -71,9 +72,26 @@ def test_the_researchers_tutorial(followed, text_of):
     assert metrics["test"]["accuracy"] > clean["three-tier"] - 0.05
 
 
-@pytest.mark.parametrize("text_of", [todays_text, released_text])
-def test_the_operators_tutorial(followed, text_of):
-    folder, printed = followed(blocks_of("operator", text_of))
+def alerts_in(path):
+    return list(map(json.loads, path.read_text().splitlines()))
+
+
+def test_the_operators_tutorial(followed):
+    folder, printed = followed(blocks_of("operator", todays_text))
     assert len(re.findall(r"site-\d +connected", printed)) == 3
-    alerts = list(map(json.loads, (folder / "alerts.json").read_text().splitlines()))
-    assert len({alert["fedids"]["class"] for alert in alerts}) >= 3
+    assert "may raise 10 alerts a day" in printed
+    for site, day, signature in ((1, 7, "Unlike any benign traffic"), (2, 8, "Scan")):
+        alerts = alerts_in(folder / f"site-{site}.alerts.json")
+        scanner, hour = f"192.168.{site}.13", f"2026-01-0{day}T14"
+        flagged = Counter()
+        for alert in alerts:
+            if (alert["src_ip"], alert["timestamp"][:13]) == (scanner, hour):
+                flagged[alert["alert"]["signature"]] += alert["fedids"]["count"]
+        assert flagged.total() > 120 and flagged[f"FEDIDS {signature}"] > 40  # of 150
+    assert len(alerts_in(folder / "site-3.alerts.json")) <= 4 * 10
+
+
+def test_the_released_operators_tutorial(followed):
+    folder, printed = followed(blocks_of("operator", released_text))
+    assert len(re.findall(r"site-\d +connected", printed)) == 3
+    assert len({alert["fedids"]["class"] for alert in alerts_in(folder / "alerts.json")}) >= 3

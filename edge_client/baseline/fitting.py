@@ -21,6 +21,8 @@ FEWEST_FLOWS = 20
 _FOLDS, _BLOCKS, _BLOCK_SECONDS = 4, 20, 5 * 3600
 _LOWEST_THRESHOLD = 0.25
 """Examples are chosen to about this distance, so anything nearer is noise."""
+_FIRST_DAYS_THRESHOLD, _NEARLY_A_DAY = 1.5 * MISMATCH, 0.8
+"""A few hours say nothing of the services that devices use at other hours."""
 _CLASSIFIERS_SHARE = 0.5
 
 
@@ -86,10 +88,12 @@ def fit_baseline(
     """It gets what the ``classifier`` leaves of the target."""
     budget, scores = Budget(sample, target), held_out_scores(sample, schema)
     spent = classifier.spent * budget.size if classifier else 0
+    origins = tuple(sorted(sample["origin"].unique()))
+    is_young = origins == ("log",) and budget.days < _NEARLY_A_DAY
     lowest = max(
         budget.lowest_cut(scores, budget.room - spent),
         budget.above_the_bulk(scores, below=MISMATCH),
-        _LOWEST_THRESHOLD,
+        _FIRST_DAYS_THRESHOLD if is_young else _LOWEST_THRESHOLD,
     )
     threshold = math.ceil(1000 * lowest) / 1000
     is_flagged = scores >= threshold
@@ -99,7 +103,7 @@ def fit_baseline(
     flagged = np.flatnonzero(is_flagged)
     baseline = Baseline.fit(sample.filter("is_learned"), schema)
     report = BaselineReport(
-        origins=tuple(sorted(sample["origin"].unique())),
+        origins=origins,
         fitted_at=time.time(),
         flows=round(budget.flows),
         days=budget.days or None,

@@ -81,9 +81,7 @@ def bare_points(count: int) -> pl.DataFrame:
     )
 
 
-def table_points(
-    table: FlowTable, rows: Rows, *, counting: bool = True
-) -> Iterator[tuple[Rows, pl.DataFrame]]:
+def table_points(table: FlowTable, rows: Rows) -> Iterator[tuple[Rows, pl.DataFrame]]:
     """Parts of these rows, each with its points. Each file is counted by itself, as a log is."""
 
     def column(values: NDArray[Any] | None, part: Rows, absent: np.generic) -> NDArray[Any]:
@@ -91,7 +89,7 @@ def table_points(
 
     no_host = np.uint64(NO_HOST)
     for of_file in np.split(rows, np.flatnonzero(np.diff(np.asarray(table.file)[rows])) + 1):
-        maker = PointMaker(table.schema, counting=counting)
+        maker = PointMaker(table.schema)
         for start in range(0, len(of_file), _ROWS_IN_A_PART):
             part = of_file[start : start + _ROWS_IN_A_PART]
             codes = np.asarray(table.codes)[part].T

@@ -32,9 +32,9 @@ _HOUR = 3600
 _SOONEST_RETURN, _LATEST_RETURN = 4 * _HOUR, 50 * _HOUR
 _KEPT_DAYS = 60
 _MOST_WAITING, _MOST_UNLABELLED = 3000, 5000
-_NEAR_MISS, _FALSE_ALARM = 1 / 3, 1.5
-"""In thresholds: from where a flow beside an alert waits with it, and up to where an alert is
-taken for a false one, which the threshold must allow for."""
+_NEAR_MISS, _SLIGHT = 1 / 3, 1.5
+"""In thresholds."""
+_FEW = 3
 _ROWS_AT_ONCE = 48
 
 
@@ -47,47 +47,31 @@ def reviewed(
 ) -> tuple[pl.DataFrame, list[Learned]]:
     """The sample within its bounds, with `is_learned` and `is_counted`; and what is new in it."""
     is_attack, is_benign, is_vouched = _labels(sample, book, benign_names)
-    waits, resembles = (sample[name].to_numpy(writable=True) for name in ("waits", "resembles"))
-    resembles &= ~is_vouched
+    resembles = sample["resembles"].to_numpy() & ~is_vouched
     is_suspect = _is_mostly(sample, resembles) & ~is_vouched
     taken, is_false_alarm = np.zeros((2, len(sample)), np.bool_)
     if current:
-        novelty = sample["novelty"].to_numpy(writable=True)
-        if (early := np.isnan(novelty) & ~sample["is_learned"].to_numpy()).any():
-            # From before the first baseline, and no part of it.
-            novelty[early] = current.baseline.scores(sample[_POINTS].filter(early))
-            waits |= early & (novelty >= current.report.threshold)
-            sample = sample.with_columns(pl.Series("novelty", novelty, nan_to_null=True))
-        novelty = np.nan_to_num(novelty / current.report.threshold)
-        peak = _peak_of_the_hours_around(sample, np.where(waits, novelty, 0))
-        waits |= sample["is_fresh"].to_numpy() & (peak >= 1) & (novelty >= _NEAR_MISS)
-        candidates = waits & is_benign & ~is_suspect
+        sample, is_false_alarm = _with_near_misses(sample, current)
+        candidates = sample["waits"].to_numpy() & is_benign & ~is_suspect
         taken[candidates] = _comes_back(sample[_POINTS].filter(candidates), current)
-        taken &= ~resembles
-        if (candidates := taken | (waits & is_vouched)).any():
+        if (candidates := taken | (candidates & is_vouched)).any():
             has_signature = sample["has_signature"].to_numpy(writable=True)
             has_signature[candidates] |= signatures(sample.filter(candidates))
-            sample, is_attack = (
-                sample.with_columns(has_signature=has_signature),
-                is_attack | has_signature,
-            )
+            sample = sample.with_columns(has_signature=has_signature)
+            is_attack |= has_signature
         if taken.any() and is_attack.any():
-            taken[taken] = ~_is_near(
-                sample[_POINTS].filter(taken), sample[_POINTS].filter(is_attack), current
-            )
-        is_false_alarm = ~resembles & (peak < _FALSE_ALARM)
+            points = sample[_POINTS]
+            taken[taken] = ~_is_near(points.filter(taken), points.filter(is_attack), current)
     is_benign &= ~is_attack
-    taken = (taken | is_vouched) & waits & is_benign
-    news = _described(
-        sample.with_columns(is_vouched=is_vouched).filter(taken & sample["alerted"].to_numpy())
-    )
-    waits &= ~taken
+    taken = (taken & ~resembles | is_vouched) & is_benign & sample["waits"].to_numpy()
+    news = _described(sample.with_columns(is_vouched=is_vouched).filter(taken, "alerted"))
+    waits = sample["waits"].to_numpy() & ~taken
     sample = sample.with_columns(
         waits=waits,
         is_fresh=False,
         is_benign=is_benign,
-        is_learned=is_benign & ~waits & ~resembles & ~is_suspect,
-        is_counted=is_benign & (~waits | is_false_alarm) & ~is_suspect,
+        is_learned=is_benign & ~is_suspect & ~waits & ~resembles,
+        is_counted=is_benign & ~is_suspect & (~waits | (is_false_alarm & ~resembles)),
     )
     is_old = _is_old(sample, is_benign)
     pools = (
@@ -97,6 +81,27 @@ def reviewed(
         (~is_old & ~is_benign, _MOST_UNLABELLED),
     )
     return thinned(sample, pools), news
+
+
+def _with_near_misses(sample: pl.DataFrame, current: SiteBaseline) -> tuple[pl.DataFrame, Mask]:
+    """Odd flows around an alert wait with it, or an attack would be learned from its start.
+
+    Also gives the flows that may be false alarms: their device's alerts were slight, or few.
+    """
+    novelty, threshold = sample["novelty"].to_numpy(writable=True), current.report.threshold
+    waits = sample["waits"].to_numpy(writable=True)
+    if (early := np.isnan(novelty) & ~sample["is_learned"].to_numpy()).any():
+        # From before the first baseline, and no part of it.
+        novelty[early] = current.baseline.scores(sample[_POINTS].filter(early))
+        waits |= early & (novelty >= threshold)
+    height = np.nan_to_num(novelty / threshold)
+    peak = _in_the_hours_around(sample, height * waits, np.maximum)
+    alerts = _in_the_hours_around(
+        sample, sample["weight"].to_numpy() * (waits & (height >= 1)), np.add
+    )
+    waits |= sample["is_fresh"].to_numpy() & (peak >= 1) & (height >= _NEAR_MISS)
+    sample = sample.with_columns(pl.Series("novelty", novelty, nan_to_null=True), waits=waits)
+    return sample, (peak < _SLIGHT) | (alerts <= _FEW)
 
 
 def waiting_flows(sample: pl.DataFrame) -> int:
@@ -151,18 +156,18 @@ def _is_old(sample: pl.DataFrame, is_benign: Mask) -> Mask:
     return is_old
 
 
-def _peak_of_the_hours_around(
-    sample: pl.DataFrame, scores: NDArray[np.floating]
+def _in_the_hours_around(
+    sample: pl.DataFrame, values: NDArray[np.floating], combine: np.ufunc
 ) -> NDArray[np.float64]:
-    """For each flow, the highest score of its device in its hour and the two beside it."""
+    """For each flow, its device's values in its hour and the two beside it, combined."""
     device = sample["keys"].to_numpy()[:, DEVICE]
     hour = (np.nan_to_num(sample["time"].to_numpy()) // _HOUR).astype(np.int64)
     hours, places = np.unique(
         [combined(device, hour + step) for step in (0, -1, 1)], return_inverse=True
     )
-    places, peaks = places.reshape(3, -1), np.zeros(len(hours))
-    np.maximum.at(peaks, places[0], scores)
-    found: NDArray[np.float64] = peaks[places].max(axis=0)
+    places, of_hour = places.reshape(3, -1), np.zeros(len(hours))
+    combine.at(of_hour, places[0], values.astype(np.float64))
+    found: NDArray[np.float64] = combine.reduce(of_hour[places])
     return found
 
 

@@ -44,12 +44,12 @@ def benign_sample(
 
 
 def novelty_of(
-    baseline: Baseline, flows: Selection, wanted: Mask | None = None, *, counting: bool = True
+    baseline: Baseline, flows: Selection, wanted: Mask | None = None
 ) -> NDArray[np.float32]:
     """Of the ``wanted`` flows, by default all. The table has the baseline's features."""
     is_wanted = np.zeros(len(flows.table), np.bool_)
     is_wanted[flows.rows] = True if wanted is None else wanted
-    parts = table_points(flows.table, flows.rows, counting=counting)
+    parts = table_points(flows.table, flows.rows)
     scores = [baseline.scores(points.filter(is_wanted[rows])) for rows, points in parts]
     return np.concatenate([np.empty(0, np.float32), *scores])
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from shared_models.atomic import folder_lock, write_atomically
 
 _FOLDER, _PROBLEM_FILE = "detector-health", "problem.txt"
+NO_BASELINE = "has no baseline, as too few flows are labelled benign; give it `rules`"
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from edge_client.baseline.sample import Sampler, joined
 from edge_client.baseline.stored import BaselineFolder, KeptSample
 from edge_client.detection.benign_sample import rescored, sample_rows
 from edge_client.detection.flows import Scored
+from edge_client.detection.health import NO_BASELINE
 from edge_client.detection.judge import Judge
 from edge_client.detection.thresholds import refitted
 from edge_client.kept.segments import Segments
@@ -63,6 +64,8 @@ class Learner:
         if self._pending and judge.version != self.judge.version:
             self._pending.replace(rescored(self._pending.sample(), judge))
         self.judge = judge
+        if judge.baseline and self.problem == NO_BASELINE:
+            self.problem = None
 
     def add(self, scored: Scored) -> None:
         schema = scored.flows.points_of
@@ -137,7 +140,7 @@ class Learner:
             _log.info("has a baseline, from %d flows", judge.baseline.report.flows)
         self.judge, self._pending, self.problem = judge, None, None
         if judge.baseline is None and self._flows >= _FIRST_FLOWS:
-            self.problem = "has no baseline, as too few flows are labelled benign; give it `rules`"
+            self.problem = NO_BASELINE
 
     def _signatures(self, flows: pl.DataFrame, book: RuleBook, options: ReadOptions) -> Mask:
         """From the alerts that the edge has kept, which outlast the rotation of their log."""

@@ -10,7 +10,7 @@ from shared_models.deployment.node_folder import NodeFolder
 from shared_models.settings import Section
 
 STATUS_FILE = "status.json"
-LONGEST_PROBLEM = 500
+LONGEST_PROBLEM = 2000
 LARGEST_NUMBER = 1 << 53
 
 Word = Annotated[str, Field(max_length=100)]
