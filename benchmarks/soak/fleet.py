@@ -77,8 +77,11 @@ class Fleet(ExitStack):
 
     def verdicts(self):
         """By the run's number, of those that the cloud still keeps."""
-        paths = self.node("cloud").glob("state/runs/*/verdict.json")
-        return {int(path.parent.name): json.loads(path.read_text()) for path in paths}
+        paths = self.node("cloud").glob("state/runs/[0-9]*/verdict.json")
+        try:
+            return {int(path.parent.name): json.loads(path.read_text()) for path in paths}
+        except FileNotFoundError:  # an old run was deleted meanwhile
+            return self.verdicts()
 
     def megabytes(self):
         """Each process's resident set, and each node's state on disk."""

@@ -75,9 +75,8 @@ class Budget:
         fitting = _most_that_fit(lambda count: self.cost(order[:count]) <= room, len(order) - 1)
         return _just_above(float(scores[order[fitting]]))
 
-    def above_the_bulk(self, scores: NDArray[np.float32], below: float = np.inf) -> float:
+    def above_the_bulk(self, scores: NDArray[np.float32], usual: NDArray[np.bool_]) -> float:
         """A budget of alerts may not be met by flagging many flows: their groups hide attacks."""
-        usual = scores < below
         if not (self.target.alerts_per_day and usual.any()):
             return -np.inf
         weights = self._weights[usual]

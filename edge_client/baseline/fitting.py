@@ -57,25 +57,24 @@ def held_out_scores(
     return scores
 
 
-def cut_classifier(
-    sample: pl.DataFrame, target: Target, of_run: float | None, *, is_vouched_for: bool
-) -> ClassifierCut:
+def cut_classifier(sample: pl.DataFrame, target: Target, of_run: float | None) -> ClassifierCut:
     """The run's threshold, or a higher one if that would spend over half of the target.
 
-    A sample that nobody vouched for may hold real attacks. So it must overspend by a whole day's
-    alerts, and not just by flagging many flows.
+    Flows from a log may hold real attacks. So they must overspend by a whole day's alerts, and
+    that many of them are flagged is no reason.
     """
     sample = sample.filter(pl.col("log_odds").is_not_null())
     if not len(sample):
         return ClassifierCut(of_run)
     budget, scores = Budget(sample, target), sample["log_odds"].to_numpy()
-    least_room = 0 if is_vouched_for else budget.target.alerts_per_day or 0
+    is_vouched_for = (sample["origin"] == "calibration").to_numpy()
+    least_room = 0 if is_vouched_for.all() else budget.target.alerts_per_day or 0
     room, cut = _CLASSIFIERS_SHARE * max(budget.room, least_room), of_run
 
     def cost() -> float:
         return budget.cost(np.flatnonzero(scores >= (cut or 0)))
 
-    if is_vouched_for and (floor := budget.above_the_bulk(scores)) > (cut or 0):
+    if (floor := budget.above_the_bulk(scores, is_vouched_for)) > (cut or 0):
         cut = floor
     if cost() > room:
         cut = max(budget.lowest_cut(scores, room), cut or 0)
@@ -92,7 +91,7 @@ def fit_baseline(
     is_young = origins == ("log",) and budget.days < _NEARLY_A_DAY
     lowest = max(
         budget.lowest_cut(scores, budget.room - spent),
-        budget.above_the_bulk(scores, below=MISMATCH),
+        budget.above_the_bulk(scores, scores < MISMATCH),
         _FIRST_DAYS_THRESHOLD if is_young else _LOWEST_THRESHOLD,
     )
     threshold = math.ceil(1000 * lowest) / 1000

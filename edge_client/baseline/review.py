@@ -47,8 +47,13 @@ def reviewed(
 ) -> tuple[pl.DataFrame, list[Learned]]:
     """The sample within its bounds, with `is_learned` and `is_counted`; and what is new in it."""
     is_attack, is_benign, is_vouched = _labels(sample, book, benign_names)
+    # What has long been normal here stays so, whatever a new model makes of it.
+    is_settled = ~(sample["is_fresh"] | sample["waits"]).to_numpy()
+    is_usual = _is_mostly(sample, sample["is_learned"].to_numpy(), is_settled)
     resembles = sample["resembles"].to_numpy() & ~is_vouched
-    is_suspect = _is_mostly(sample, resembles) & ~is_vouched
+    resembles &= ~is_usual | sample["waits"].to_numpy()
+    # A classifier's false alarms are scattered among like flows. An attack that it knows is not.
+    is_suspect = _is_mostly(sample, resembles) & ~is_vouched & ~is_usual
     taken, is_false_alarm = np.zeros((2, len(sample)), np.bool_)
     if current:
         sample, is_false_alarm = _with_near_misses(sample, current)
@@ -130,13 +135,10 @@ def _labels(
     return is_attack, is_benign & ~is_attack, is_vouched & ~is_attack
 
 
-def _is_mostly(sample: pl.DataFrame, flags: Mask) -> Mask:
-    """Flows of a device, service and size of which most have the flag.
-
-    A classifier's false alarms are scattered among like flows. An attack that it knows is not.
-    """
+def _is_mostly(sample: pl.DataFrame, flags: Mask, among: Mask | bool = True) -> Mask:
+    """Flows of a device, service and size of which most have the flag."""
     habits = combined(sample["behaviour"].to_numpy(), *sample["keys"].to_numpy().T)
-    habit, weights = np.unique(habits, return_inverse=True)[1], sample["weight"].to_numpy()
+    habit, weights = np.unique(habits, return_inverse=True)[1], sample["weight"].to_numpy() * among
     return (2 * np.bincount(habit, weights * flags) > np.bincount(habit, weights))[habit]
 
 

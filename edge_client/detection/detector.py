@@ -158,10 +158,9 @@ class Detector:
         elif root is None:
             root, purpose = platformdirs.user_state_path("fedids"), str(site.given.absolute())
         files = [stack.enter_context(bookmark_file(root, log, purpose)) for log in logs]
-        note: Callable[[str | None], None] = lambda problem: None  # noqa: E731
         if site.state:
             stack.enter_context(recording_losses(site.state))
-            note = stack.enter_context(reporting(site.state))
+        note = stack.enter_context(reporting(site.state))
         if not self._can_score():
             _log.warning(_WAITS)
             note(_WAITS)

@@ -48,8 +48,10 @@ class EventWriter:
             return []
         flows, alerts = scored.flows.take(rows), (scored.is_attack | scored.is_novel)[rows]
         stand_outs = iter(self._stand_outs.of(scored, rows[alerts]))
-        cut = scored.thresholds.log_odds
-        threshold = None if cut is None else float(score_of(cut))
+        usual, of_novel = (
+            None if cut is None else float(score_of(cut))
+            for cut in (scored.thresholds.log_odds, scored.novel_cut)
+        )
         novelty = [None] * len(rows) if scored.novelty is None else scored.novelty[rows].tolist()
         events = []
         for facts, predicted, score, its_novelty, is_attack, is_novel in zip(
@@ -66,7 +68,7 @@ class EventWriter:
             ours = {
                 "class": name,
                 "score": score,
-                "threshold": threshold,
+                "threshold": of_novel if is_novel else usual,
                 "novel": is_novel,
                 "novelty": its_novelty and round(its_novelty, 3),
                 "novelty_threshold": scored.thresholds.novelty,

@@ -63,6 +63,8 @@ class Scored:
     is_attack: NDArray[np.bool_]
     is_novel: NDArray[np.bool_]
     thresholds: Thresholds
+    novel_cut: float | None
+    """The classifier's threshold for the novel flows."""
     baseline: Baseline | None
     """What the novelty is from, if not from the model's shared score."""
 

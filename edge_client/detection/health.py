@@ -11,8 +11,11 @@ NO_BASELINE = "has no baseline, as too few flows are labelled benign; give it `r
 
 
 @contextmanager
-def reporting(state: Path) -> Iterator[Callable[[str | None], None]]:
+def reporting(state: Path | None) -> Iterator[Callable[[str | None], None]]:
     """Marks the detector as running, and gives a function that notes its problem."""
+    if state is None:  # of no node, so there is nobody to tell
+        yield lambda problem: None
+        return
     (folder := state / _FOLDER).mkdir(exist_ok=True)
     noted: str | None = "unknown"
 

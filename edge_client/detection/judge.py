@@ -124,5 +124,17 @@ class Judge:
         is_novel = np.zeros(len(flows), np.bool_)
         if novelty is not None and thresholds.novelty is not None:
             is_novel = novelty >= thresholds.novelty
+        novel_cut = thresholds.log_odds
+        if (
+            baseline
+            and site
+            and site.report.raised_cut is not None
+            and "calibration" not in site.report.origins
+        ):
+            # A novel flow alerts anyway, so the budget is no reason to leave its attack unnamed.
+            named = Verdicts.at(logits[is_novel], benign, novel_cut := self.model.cut)
+            verdicts.predicted[is_novel] = named.predicted
         is_attack = ~benign[verdicts.predicted]
-        return Scored(flows, verdicts, novelty, is_attack, is_novel, thresholds, baseline)
+        return Scored(
+            flows, verdicts, novelty, is_attack, is_novel, thresholds, novel_cut, baseline
+        )

@@ -106,10 +106,11 @@ class Learner:
         try:
             with self._folder.locked():
                 self._refresh()
-        except (InputError, OSError) as error:
+        except Exception as error:  # whatever it is, detection must go on
             problem = "cannot refresh its baseline; see the detector's log"
             if self.problem != problem:  # the cause may quote the rules, so it stays here
-                _log.warning("cannot refresh the baseline: %s", error)
+                is_foreseen = isinstance(error, InputError | OSError)
+                _log.warning("cannot refresh the baseline: %s", error, exc_info=not is_foreseen)
             self.problem = problem
         self._next_at = self._flows + self._flows_before_a_refresh()
 

@@ -31,14 +31,11 @@ def load_model(site: ModelSite, threads: int = 1, loaded: Judge | None = None) -
         if site.state is None:
             raise DamagedError(f"{error}; copy the model again") from error
         files = ModelStore(site.state).newest_intact()
+        stand_in = "the previous model" if files else "no model"
         LOSSES.warning(
-            "%s; the detector goes on with %s until the parent sends the model again",
+            "%s; the detector goes on with %s until the parent sends it again",
             error,
-            "the model that it has loaded"
-            if loaded
-            else "the previous one"
-            if files
-            else "no model",
+            "the model that it has loaded" if loaded else stand_in,
         )
         if loaded:
             return loaded

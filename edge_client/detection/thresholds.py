@@ -64,10 +64,7 @@ def refitted(
     target, counted = stored.target or site.usual_target(), for_fitting(kept.rows)
     fitted, thresholds = earlier, of_run
     if counted["is_learned"].sum() >= FEWEST_FLOWS:
-        is_vouched_for = bool((counted["origin"] == "calibration").all())
-        cut = cut_classifier(
-            counted.filter(~pl.col("waits")), target, of_run.log_odds, is_vouched_for=is_vouched_for
-        )
+        cut = cut_classifier(counted.filter(~pl.col("waits")), target, of_run.log_odds)
         thresholds = of_run.model_copy(update={"log_odds": cut.log_odds})
         fitted = fit_baseline(counted, kept.schema, target, cut).following(earlier, news)
         fitted = fitted.reporting(
@@ -123,8 +120,11 @@ def _of_first_format(site: ModelSite, judge: Judge, stored: StoredCalibration) -
         return None
     if scores is None or not len(scores):
         return None
-    sample, target = scores.with_columns(weight=1), stored.target or Target.usual()
-    cut = cut_classifier(sample, target, judge.thresholds.log_odds, is_vouched_for=True)
+    sample, target = (
+        scores.with_columns(weight=1, origin=pl.lit("calibration")),
+        stored.target or Target.usual(),
+    )
+    cut = cut_classifier(sample, target, judge.thresholds.log_odds)
     budget = Budget(sample, target)
     novelty = budget.lowest_cut(sample["novelty"].to_numpy(), budget.room - cut.spent * budget.size)
     thresholds = Thresholds(log_odds=cut.log_odds, novelty=novelty)

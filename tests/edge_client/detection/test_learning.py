@@ -140,6 +140,28 @@ def test_an_attack_that_the_model_knows_is_never_learned_or_tuned_out(box, train
     assert box.report.raised_cut is None and SCANNER not in dict(box.learned)
 
 
+def test_a_new_models_false_alarms_keep_to_the_budget_and_attacks_keep_their_name(box, trained):
+    """Every device here has always probed a port now and then, which the model calls a scan."""
+
+    def probes(day):
+        times = [START + day * DAY + 9000 * n for n in range(19)]
+        bursts = [
+            scan(1, at + 700 * n, source=f"10.0.0.{2 + n}") * 6 for n in range(6) for at in times
+        ]
+        return [flow | {"id.resp_p": 22} for burst in bursts for flow in burst]
+
+    box.sees(usual(0, 2), probes(0))
+    box.sees(usual(2, 2), probes(2))
+    ModelStore(box.state).install(ModelFiles.read(trained))
+    events = box.sees(usual(4, 2), probes(4), scan(100, START + 5 * DAY))
+    assert box.report.raised_cut is not None
+    assert len(events) - len(of(events, SCANNER)) <= 2 * 10
+    assert (
+        sum(e["fedids"]["count"] for e in of(events, SCANNER) if e["fedids"]["class"] == "Scan")
+        > 80
+    )
+
+
 def test_a_dated_rule_holds_for_ever_and_vouches_at_once(box):
     def dated(hosts, day):
         date = datetime.fromtimestamp(START + day * DAY, UTC).date()
