@@ -13,6 +13,7 @@ from shared_models.settings import Settings
 
 _BENIGN_RULE = "give the edges a rule for benign flows, in the file that `rules` names"
 NO_BENIGN = f"no edge has flows labelled benign, so a model would alert on all; {_BENIGN_RULE}"
+_RARE = 0.1
 
 _log = logging.getLogger(__name__)
 
@@ -50,4 +51,19 @@ def survey_edges(
         blueprint = Blueprint.from_survey(survey, settings, most_rows, hostile)
     if deployed and not blueprint.classes.has_benign_rows:
         raise InputError("`classes` permits no benign class; add the one that the edges have")
+    if is_guarded and settings.refit.round_trips and _is_mostly_benign_edges(survey):
+        blueprint = blueprint.model_copy(update={"benign_edges_rest": True})
     return survey, blueprint
+
+
+def _is_mostly_benign_edges(survey: Survey) -> bool:
+    """Such edges can only pull towards calling everything benign. Where they have most of the rows
+    and attacks are rare, they undo in each round what the edges with both kinds have learned."""
+    benign, has_teacher = survey.benign, False
+    rows = attacks = of_benign_edges = 0
+    for held in survey.holdings.values():
+        own, own_attacks = sum(held.values()), sum(n for c, n in held.items() if c not in benign)
+        rows, attacks = rows + own, attacks + own_attacks
+        of_benign_edges += 0 if own_attacks else own
+        has_teacher |= 0 < own_attacks < own
+    return has_teacher and 2 * of_benign_edges > rows and attacks <= _RARE * rows

@@ -95,7 +95,7 @@ class Edge:
         training = train_locally(
             mounted.network,
             request.blueprint.model_copy(update={"settings": settings.model_copy(update=batches)}),
-            shares.training,
+            _rows_for_a_round(request.blueprint, shares.training),
             stepper=mounted.stepper,
             progress=request.progress,
             seed=derive_seed(settings.seed, self.name, request.cloud_round, request.gateway_round),
@@ -172,6 +172,14 @@ class Edge:
 
 def _is_surveyed(request: Request, flows: Selection) -> bool:
     return bool(np.count_nonzero(flows.label != UNLABELLED) >= request.settings.survey_min_rows)
+
+
+def _rows_for_a_round(blueprint: Blueprint, flows: Selection) -> Selection:
+    if blueprint.benign_edges_rest:
+        is_attack = np.append(~blueprint.classes.benign, False)[blueprint.classes.targets(flows)]
+        if not is_attack.any():
+            return flows.where(is_attack)
+    return flows
 
 
 def _unknown_classes(blueprint: Blueprint, flows: Selection) -> dict[str, int]:

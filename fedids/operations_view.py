@@ -58,6 +58,8 @@ def show_status(status: NodeStatus) -> None:
             print(printable(f"{node.name}: {node.problem}"))
         if node.stands_out:
             print(printable(f"{node.name} stands out: {node.stands_out}"))
+    if getattr(status, "detector_runs", False):
+        print("Its detector is running.")
     if baseline := getattr(status, "baseline", None):
         for line in baseline.in_words():
             print(printable(line))

@@ -1,6 +1,8 @@
 """Everything but the weights: what a node needs to rebuild the network and feed it."""
 
-from typing import Self
+from typing import Annotated, Self
+
+from pydantic import Field
 
 from shared_models.errors import InputError
 from shared_models.flows.classes import ClassList
@@ -18,6 +20,8 @@ class Blueprint(Section):
     classes: ClassList
     most_rows: int | None = None
     """What one edge may count for, by the sizes of all edges."""
+    benign_edges_rest: Annotated[bool, Field(exclude_if=lambda rests: not rests)] = False
+    """Whether edges with only benign rows leave the rounds to the others, and join in the refit."""
 
     @classmethod
     def from_survey(

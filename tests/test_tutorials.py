@@ -79,7 +79,7 @@ def alerts_in(path):
 def test_the_operators_tutorial(followed):
     folder, printed = followed(blocks_of("operator", todays_text))
     assert len(re.findall(r"site-\d +connected", printed)) == 3
-    assert "may raise 10 alerts a day" in printed
+    assert "its target is 10 alerts a day" in printed
     for site, day, signature in ((1, 7, "Unlike any benign traffic"), (2, 8, "Scan")):
         alerts = alerts_in(folder / f"site-{site}.alerts.json")
         scanner, hour = f"192.168.{site}.13", f"2026-01-0{day}T14"

@@ -33,8 +33,9 @@ _PLAIN_ARRAYS = ("scale", "centre", "devices", "habits", "usual_counts")
 
 @dataclass(frozen=True)
 class Baseline:
-    """Block 0 holds examples of the whole site, for devices that it does not know yet. The known
-    devices are spread over the other blocks, so that a flow costs the same at any size of site."""
+    """Block 0 holds examples of the whole site, for devices that it does not know yet. Only a row
+    that `is_local` keeps its device there. The known devices are spread over the other blocks, so
+    that a flow costs the same at any size of site."""
 
     schema: Schema
     scale: NDArray[np.float32]
@@ -50,7 +51,7 @@ class Baseline:
     def fit(
         cls, points: pl.DataFrame, schema: Schema, only_for: pl.DataFrame | None = None
     ) -> Self:
-        """``only_for`` saves the work on blocks that those flows do not need."""
+        """To rows of a sample. ``only_for`` saves the work on blocks that those do not need."""
         values, counts = _log_values(points, schema), _log_counts(points)
         scale = _PORTABLE_SCALE if schema == PORTABLE else 1 / values.std(axis=0).clip(0.25, 1)
         devices = _known_devices(points)
@@ -67,7 +68,9 @@ class Baseline:
 
         places = empty.places(points)
         block_of = empty._blocks_of(places)
-        parts = [replace(empty, devices=devices[:0]).places(points) if len(devices) else places]
+        site = replace(empty, devices=devices[:0]).places(points)
+        site.keys[~points["is_local"].to_numpy(), DEVICE] = 0
+        parts = [site]
         parts += [places.take(block_of == at) for at in range(1, empty._block_count)]
         most = np.full(len(parts), _EXAMPLES_OF_A_BLOCK * (1 if len(devices) else 2))
         if only_for is not None:
@@ -81,9 +84,9 @@ class Baseline:
     def places(self, points: pl.DataFrame) -> Places:
         """Flows that all lack counts are compared without them."""
         numbers = (_log_values(points, self.schema) - self.centre) * self.scale
-        keys, counts = _keys_of(points, self.devices), _log_counts(points)
+        keys, counts = points["keys"].to_numpy().copy(), _log_counts(points)
         if len(self.habits) and not np.isnan(counts[:, 0]).all():
-            habits = combined(*keys.T)
+            habits = combined(*_keys_of(points, self.devices).T)
             at = np.searchsorted(self.habits, habits).clip(max=len(self.habits) - 1)
             counts = np.fmax(counts, self.usual_counts[at] * (self.habits[at] == habits)[:, None])
             numbers = np.hstack([numbers, np.rint(counts * _COUNT_STEPS) / _COUNT_STEPS])
@@ -113,8 +116,9 @@ class Baseline:
         width, keyed = places.numbers.shape[1], places.keys.shape[1] - 1
         gaps = np.zeros((len(points), len(self.feature_names)))
         shares, block_of = np.ones_like(gaps), self._blocks_of(places)
-        for device in np.unique(places.keys[:, DEVICE]):
-            rows = np.flatnonzero(places.keys[:, DEVICE] == device)
+        devices = places.keys[:, DEVICE] * (block_of > 0)
+        for device in np.unique(devices):
+            rows = np.flatnonzero(devices == device)
             ours, block = places.take(rows), self.blocks[block_of[rows[0]]]
             is_own = block.keys[:, DEVICE] == device
             own = block.take(is_own) if is_own.any() else block
@@ -150,7 +154,8 @@ class Baseline:
     def _blocks_of(self, places: Places) -> NDArray[np.intp]:
         device = places.keys[:, DEVICE]
         rank = np.searchsorted(self.devices, device)
-        return np.where(device == 0, 0, rank % max(self._block_count - 1, 1) + 1)
+        is_known = (np.append(self.devices, 0)[rank] == device) & (device != 0)
+        return np.where(is_known, rank % max(self._block_count - 1, 1) + 1, 0)
 
 
 def spans_of(
@@ -167,18 +172,18 @@ def _known_devices(points: pl.DataFrame) -> NDArray[np.uint32]:
     """Those that have shown what they do: over most of a day, and with hardly a service that was
     seen only once, which tells how likely another is (Good, 1953)."""
     keys = points["keys"].to_numpy()
-    found, flows, spans = spans_of(keys[:, DEVICE], points["time"].to_numpy())
-    _, firsts, uses = np.unique(combined(*keys.T), return_index=True, return_counts=True)
-    once = np.bincount(
-        np.searchsorted(found, keys[firsts[uses == 1], DEVICE]), minlength=len(found)
-    )
+    found, _, spans = spans_of(keys[:, DEVICE], points["time"].to_numpy())
+    device, weights = np.searchsorted(found, keys[:, DEVICE]), points["weight"].to_numpy()
+    service = np.unique(combined(*keys.T), return_inverse=True)[1]
+    flows = np.bincount(device, weights)
+    once = np.bincount(device, np.bincount(service, weights)[service] == 1)
     is_known = (found != 0) & ~(spans < _SECONDS_OF_A_KNOWN_DEVICE) & (once + 1 <= _UNSEEN * flows)
     known: NDArray[np.uint32] = found[is_known]
     return known
 
 
 def _keys_of(points: pl.DataFrame, known_devices: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    """A device that is not known may be like any."""
+    """With 0 for a device that is not known."""
     keys: NDArray[np.uint32] = points["keys"].to_numpy().copy()
     at = np.searchsorted(known_devices, keys[:, DEVICE])
     keys[np.append(known_devices, 0)[at] != keys[:, DEVICE], DEVICE] = 0

@@ -11,6 +11,7 @@ Numbers = NDArray[np.float64]
 
 COUNT_NAMES = ("recent_flows_to_port", "recent_new_contacts", "recent_unanswered_flows")
 _RECENT_SECONDS, _CONTACT_SECONDS = 600, 3600
+_DAY, _WEEK = 86_400, 7 * 86_400
 _SLOT_BITS = 15
 _FORGOTTEN = 40
 """After this many time constants nothing is left of a count."""
@@ -38,11 +39,22 @@ class FlowClock:
         steps = np.zeros(len(times))
         if count := int(known.sum()):
             both = np.concatenate([self._latest, times[known]])
-            steps[known] = np.diff(steady_clock(both), prepend=0)[-count:] / 1e6
+            steps[known] = np.diff(steady_clock(_without_leaps(both)), prepend=0)[-count:] / 1e6
             self._latest = both[-CLOCK_FLOWS:]
         clock: Numbers = self.now + steps.cumsum()
         self.now = float(clock.max(initial=self.now))
         return clock
+
+
+def _without_leaps(times: Numbers) -> Numbers:
+    """A clock that waited for the others to catch up with a wrong time would let no count fade."""
+    steps = np.diff(times, prepend=times[0])
+    if np.abs(steps).max() <= _DAY:
+        return times
+    times = np.where(steps > _DAY, times - steps, times)  # until the next flow bears it out
+    steps = np.diff(times, prepend=times[0])
+    continued: Numbers = times - np.where(steps < -_WEEK, steps, 0).cumsum()
+    return continued
 
 
 class DecayingCounts:

@@ -21,7 +21,7 @@ FEWEST_FLOWS = 20
 _FOLDS, _BLOCKS, _BLOCK_SECONDS = 4, 20, 5 * 3600
 _LOWEST_THRESHOLD = 0.25
 """Examples are chosen to about this distance, so anything nearer is noise."""
-_FIRST_DAYS_THRESHOLD, _NEARLY_A_DAY = 1.5 * MISMATCH, 0.8
+_FIRST_DAYS_THRESHOLD, NEARLY_A_DAY = 1.5 * MISMATCH, 0.8
 """A few hours say nothing of the services that devices use at other hours."""
 _CLASSIFIERS_SHARE = 0.5
 
@@ -35,7 +35,7 @@ class ClassifierCut:
 
 def for_fitting(sample: pl.DataFrame) -> pl.DataFrame:
     """The rows that count, without the columns that only take up memory here."""
-    needed = (*POINT_COLUMNS, "weight", "origin", "log_odds", "waits", "is_learned")
+    needed = (*POINT_COLUMNS, "weight", "origin", "log_odds", "waits", "is_learned", "is_local")
     return sample.select(needed).filter(sample["is_counted"])
 
 
@@ -49,7 +49,7 @@ def held_out_scores(
     blocks = np.arange(len(order)) * _BLOCKS // len(order) + times[order] // _BLOCK_SECONDS
     fold, scores = np.empty(len(order), np.int64), np.zeros(len(order), np.float32)
     fold[order] = np.cumsum(np.diff(blocks, prepend=blocks[0]) != 0) % folds
-    points = sample.select("values", "counts", "keys", "time")
+    points = sample.select("values", "counts", "keys", "time", "weight", "is_local")
     for held in (fold == number for number in range(folds)):
         if held.any() and (others := is_learned & ~held).any():
             ours = points.filter(held)
@@ -88,7 +88,7 @@ def fit_baseline(
     budget, scores = Budget(sample, target), held_out_scores(sample, schema)
     spent = classifier.spent * budget.size if classifier else 0
     origins = tuple(sorted(sample["origin"].unique()))
-    is_young = origins == ("log",) and budget.days < _NEARLY_A_DAY
+    is_young = origins == ("log",) and budget.days < NEARLY_A_DAY
     lowest = max(
         budget.lowest_cut(scores, budget.room - spent),
         budget.above_the_bulk(scores, scores < MISMATCH),

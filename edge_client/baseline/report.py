@@ -11,11 +11,18 @@ Origin = Literal["calibration", "data", "store", "log"]
 _STEADY, _SHOWN = 2, 10
 
 
+def span_in_words(days: float) -> str:
+    units = (("days", 1), ("hours", 24), ("minutes", 1440), ("seconds", 86_400))
+    unit, count = next(((u, n) for u, n in units if days * n >= 2), units[-1])
+    return f"{days * count:.3g} {unit}"
+
+
 class Learned(Section):
     """A behaviour that raised alerts, and then became normal."""
 
     source: str | None
     destination: str | None
+    destinations: int
     protocol: str | None
     port: int | None
     ports: int
@@ -25,12 +32,13 @@ class Learned(Section):
     why: Literal["it went on", "it is labelled benign"]
 
     def in_words(self) -> str:
-        more = f" and {self.ports - 1} more" if self.ports > 1 else ""
-        port = "" if self.port is None else f" port {self.port}{more}"
+        hosts, ports = (f" and {n - 1} more" * (n > 1) for n in (self.destinations, self.ports))
+        port = "" if self.port is None else f" port {self.port}{ports}"
         first, last = (datetime.fromtimestamp(t, UTC) for t in (self.first_seen, self.last_seen))
         return (
-            f"{self.source} to {self.destination} {self.protocol}{port}, {self.flows:,} flows from"
-            f" {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC, as {self.why}"
+            f"{self.source} to {self.destination}{hosts}, {self.protocol}{port}, about"
+            f" {self.flows:,} flows from {first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC,"
+            f" as {self.why}"
         )
 
 
@@ -66,7 +74,7 @@ class BaselineReport(Section):
         if self.vouched_for <= _STEADY * self.target.amount:
             return None
         needed = 3 / self.target.amount
-        more = f"{24 * needed:.3g} hours" if self.target.alerts_per_day else f"{needed:,.0f} flows"
+        more = span_in_words(needed) if self.target.alerts_per_day else f"{needed:,.0f} flows"
         return (
             f"The sample is short for {self.target.in_words()}: it can vouch only for"
             f" {self.target.in_words(self.vouched_for)}. It would take about {more} to vouch for"
@@ -74,11 +82,11 @@ class BaselineReport(Section):
         )
 
     def in_words(self) -> list[str]:
-        span = f" over {self.days:.3g} days" if self.days else ""
+        span = f" over {span_in_words(self.days)}" if self.days else ""
         expected = self.alerts_per_day if self.target.alerts_per_day else self.flagged / self.flows
         lines = [
-            f"Baseline: {self.flows:,} benign flows{span}, with {self.devices} devices known."
-            f" It expects {self.target.in_words(expected)}, and may raise {self.target.in_words()}."
+            f"Baseline: about {self.flows:,} benign flows{span}, with {self.devices} devices known."
+            f" It expects {self.target.in_words(expected)}; its target is {self.target.in_words()}."
         ]
         lines += [self.shortfall] if self.shortfall else []
         if self.raised_cut is not None:

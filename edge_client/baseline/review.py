@@ -6,7 +6,8 @@ is not learned unless it keeps coming back, and never before it has alerted.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,7 @@ from edge_client.baseline.counts import combined
 from edge_client.baseline.examples import MISMATCH, Places, nearest_distances, squared_distances
 from edge_client.baseline.points import DEVICE
 from edge_client.baseline.report import Learned
-from edge_client.baseline.sample import MOST_FLOWS, thinned
+from edge_client.baseline.sample import MOST_FLOWS, as_sample, thinned
 from edge_client.baseline.stored import SiteBaseline
 from shared_models.flows.datasets.catalogue import ANY_TABLE, catalogue
 from shared_models.flows.labelling.rules import RuleBook
@@ -34,7 +35,7 @@ _KEPT_DAYS = 60
 _MOST_WAITING, _MOST_UNLABELLED = 3000, 5000
 _NEAR_MISS, _SLIGHT = 1 / 3, 1.5
 """In thresholds."""
-_FEW = 3
+_FEW, _BURST = 3, 20
 _ROWS_AT_ONCE = 48
 
 
@@ -67,13 +68,16 @@ def reviewed(
         if taken.any() and is_attack.any():
             points = sample[_POINTS]
             taken[taken] = ~_is_near(points.filter(taken), points.filter(is_attack), current)
+    else:
+        sample = sample.with_columns(waits=sample["waits"].to_numpy() | _is_in_a_burst(sample))
     is_benign &= ~is_attack
     taken = (taken & ~resembles | is_vouched) & is_benign & sample["waits"].to_numpy()
     news = _described(sample.with_columns(is_vouched=is_vouched).filter(taken, "alerted"))
-    waits = sample["waits"].to_numpy() & ~taken
+    waits, is_local = sample["waits"].to_numpy() & ~taken, sample["is_local"].to_numpy()
     sample = sample.with_columns(
         waits=waits,
         is_fresh=False,
+        is_local=(taken & ~is_vouched) | is_local | _is_mostly(sample, is_local, is_settled),
         is_benign=is_benign,
         is_learned=is_benign & ~is_suspect & ~waits & ~resembles,
         is_counted=is_benign & ~is_suspect & (~waits | (is_false_alarm & ~resembles)),
@@ -107,6 +111,23 @@ def _with_near_misses(sample: pl.DataFrame, current: SiteBaseline) -> tuple[pl.D
     waits |= sample["is_fresh"].to_numpy() & (peak >= 1) & (height >= _NEAR_MISS)
     sample = sample.with_columns(pl.Series("novelty", novelty, nan_to_null=True), waits=waits)
     return sample, (peak < _SLIGHT) | (alerts <= _FEW)
+
+
+def _is_in_a_burst(sample: pl.DataFrame) -> Mask:
+    """Of first contacts or unanswered flows. A scan among the first flows is not taken on trust."""
+    counts = np.nan_to_num(sample["counts"].to_numpy()[:, 1:]).max(axis=1)
+    found: Mask = (counts >= 2) & (_in_the_hours_around(sample, counts, np.maximum) >= _BURST)
+    return found
+
+
+def still_benign(
+    learned: Sequence[Learned], book: RuleBook, benign_names: tuple[str, ...]
+) -> tuple[Learned, ...]:
+    """Without what a rule has since marked as an attack."""
+    rows = [(one.source, one.destination, one.port, one.first_seen) for one in learned]
+    columns = {"src_ip": pl.String, "dest_ip": pl.String, "dest_port": pl.Int32, "time": pl.Float64}
+    flows = as_sample(pl.DataFrame(rows, columns, orient="row"))
+    return tuple(compress(learned, ~_labels(flows, book, benign_names)[0])) if rows else ()
 
 
 def waiting_flows(sample: pl.DataFrame) -> int:
@@ -223,6 +244,7 @@ def _described(taken: pl.DataFrame) -> list[Learned]:
     groups = taken.group_by("src_ip", "behaviour", maintain_order=True).agg(
         source=pl.first("src_ip"),
         destination=pl.first("dest_ip"),
+        destinations=pl.n_unique("dest_ip"),
         protocol=pl.first("proto"),
         port=pl.first("dest_port"),
         ports=pl.n_unique("dest_port"),

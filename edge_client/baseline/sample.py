@@ -37,9 +37,11 @@ _DEFAULTS = {
     # What `review.py` made of it. A counted flow sets the thresholds, and a learned one is normal.
     "is_fresh": pl.lit(False),
     "waits": pl.lit(False),
+    # Learned for its own device only, since it was new there.
+    "is_local": pl.lit(False),
     **dict.fromkeys(("is_benign", "is_counted", "is_learned"), pl.lit(True)),
 }
-_USUAL_NOVELTY, _FAR = 0.35, 2.5
+_USUAL_NOVELTY, _FAR = (0.1, 0.35), 8
 _DEVICES_OF_A_SERVICE = 32
 
 
@@ -71,8 +73,12 @@ def drawn_weights(sample: pl.DataFrame, most: int) -> NDArray[np.float64]:
     the others out. Within it, the odd flows, which set a threshold, come first.
     """
     keys, weight = sample["keys"].to_numpy(), sample["weight"].to_numpy()
-    novelty = np.where(sample["is_attack"], _FAR, sample["novelty"].fill_null(0).clip(0, _FAR))
-    size = weight * (1 + np.square(np.square(novelty / _USUAL_NOVELTY)))
+    novelty = sample["novelty"].fill_null(0).to_numpy()
+    usual = np.clip(
+        1.5 * np.quantile(novelty, 0.5, weights=weight, method="inverted_cdf"), *_USUAL_NOVELTY
+    )
+    oddness = np.where(sample["is_attack"], _FAR, np.minimum(novelty / usual, _FAR))
+    size = weight * (1 + np.square(np.square(oddness)))
     service = combined(sample["behaviour"].to_numpy(), *keys[:, 2:].T)
     _, firsts, habit = np.unique(
         combined(service, *keys[:, :2].T), return_index=True, return_inverse=True

@@ -224,9 +224,10 @@ def _next_model(models: ModelWatch, old: Judge, check: Callable[[Judge], object]
         _log.warning("goes on with model %s, and not %s: %s", old.version, new.version, error)
         models.problem = f"cannot use model {new.version} on its logs; see the detector's log"
         return None
-    _log.info(
-        "takes up %s", "a new calibration" if new.version == old.version else f"model {new.version}"
-    )
+    if new.version != old.version:
+        _log.info("takes up model %s", new.version)
+    elif new.baseline and new.baseline.report.origins == ("calibration",):
+        _log.info("takes up a new calibration")
     return new
 
 

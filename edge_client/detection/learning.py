@@ -11,7 +11,8 @@ import numpy as np
 import polars as pl
 
 from edge_client.baseline.budget import DAY
-from edge_client.baseline.review import Mask, reviewed
+from edge_client.baseline.fitting import NEARLY_A_DAY
+from edge_client.baseline.review import Mask, reviewed, still_benign
 from edge_client.baseline.sample import Sampler, joined
 from edge_client.baseline.stored import BaselineFolder, KeptSample
 from edge_client.detection.benign_sample import rescored, sample_rows
@@ -30,7 +31,7 @@ from shared_models.flows.options import ReadOptions
 from shared_models.model_site import ModelSite
 
 _FIRST_FLOWS, _YOUNG_FLOWS = 200, 10_000
-_YOUNG_GROWTH, _GROWTH = 3, 20
+_YOUNG_GROWTH, _GROWTH = 2, 20
 """A baseline is refitted whenever its flows have grown by such a factor, also within a backlog."""
 _SOONEST, _LATEST = 600, 4 * 3600
 """Otherwise after an eighth of the time that it covers, within these seconds."""
@@ -134,7 +135,13 @@ class Learner:
                 options.benign,
                 lambda rows: self._signatures(rows, book, options),
             )
-            judge = refitted(self._site, judge, KeptSample(sample, schema, judge.version), news)
+            judge = refitted(
+                self._site,
+                judge,
+                KeptSample(sample, schema, judge.version),
+                news,
+                lambda earlier: still_benign(earlier, book, options.benign),
+            )
             for learned in news:
                 _log.warning("has learned as normal: %s", learned.in_words())
         if judge.baseline and not self.judge.baseline:
@@ -166,8 +173,11 @@ class Learner:
         return max(self.judge.baseline.report.flows if self.judge.baseline else 0, self._flows)
 
     def _flows_before_a_refresh(self) -> int:
-        flows = self._flows_known
-        return max(flows * (_YOUNG_GROWTH if flows < _YOUNG_FLOWS else _GROWTH), _FIRST_FLOWS)
+        flows, baseline = self._flows_known, self.judge.baseline
+        is_young = flows < _YOUNG_FLOWS or bool(
+            baseline and (baseline.report.days or 1) < NEARLY_A_DAY
+        )
+        return max(flows * (_YOUNG_GROWTH if is_young else _GROWTH), _FIRST_FLOWS)
 
     def _rules_stamp(self) -> object:
         with suppress(InputError, OSError):

@@ -1,7 +1,7 @@
 """A site's baseline and thresholds for the model in use: read, or set anew from its sample."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
@@ -39,7 +39,7 @@ def for_site(site: ModelSite, judge: Judge) -> Judge:
                 return refitted(site, judge, kept)
         if stored and (thresholds := _of_first_format(site, judge, stored)):
             return replace(judge, thresholds=thresholds)
-    if stored and not known:
+    if stored and stored.thresholds and not known:
         site.warn_of_another_model()
     return judge
 
@@ -49,6 +49,7 @@ def refitted(
     judge: Judge,
     kept: KeptSample,
     news: Sequence[Learned] = (),
+    still_holding: Callable[[Sequence[Learned]], Sequence[Learned]] = tuple,
     *,
     anew: StoredCalibration | None = None,
 ) -> Judge:
@@ -62,6 +63,7 @@ def refitted(
     stored, earlier, _ = (anew, None, True) if anew else _read(site, folder)
     stored = stored or StoredCalibration()
     target, counted = stored.target or site.usual_target(), for_fitting(kept.rows)
+    earlier = earlier and earlier.reporting(learned=still_holding(earlier.report.learned))
     fitted, thresholds = earlier, of_run
     if counted["is_learned"].sum() >= FEWEST_FLOWS:
         cut = cut_classifier(counted.filter(~pl.col("waits")), target, of_run.log_odds)

@@ -23,7 +23,7 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL")]
 _USUAL_MEGABYTES = 100
 _FRUGAL = {"OPENBLAS_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
 """The box's other cores are the sensor's."""
-_FRUGAL["_RJEM_MALLOC_CONF"] = "narenas:1,tcache:false"  # Polars then holds 10 MB less
+_FRUGAL["_RJEM_MALLOC_CONF"] = "narenas:1"  # Polars then holds 7 MB less
 
 
 @app.command()
@@ -144,7 +144,9 @@ def calibrate(
     if as_json:
         print(result.model_dump_json(indent=1))
         return
-    span = f" over {24 * result.days:.3g} hours" if result.days else ""
+    from edge_client.baseline.report import span_in_words
+
+    span = f" over {span_in_words(result.days)}" if result.days else ""
     left_out = f", without {result.attacks_left_out:,} labelled as attacks"
     print(f"Calibrated on {result.flows:,} flows{span}{left_out * bool(result.attacks_left_out)}.")
     before, after = (

@@ -35,6 +35,17 @@ def frozen(rng, label):
     )
 
 
+def test_edges_with_only_benign_flows_leave_the_rounds_to_the_one_with_an_attack(tmp_path):
+    edges = {f"calm-{n}": make_flows(900, label=[0] * 900, seed=n) for n in range(4)}
+    edges["attacked"] = make_flows(940, label=[0] * 900 + [1] * 40, seed=9)
+    model, history = train_federation(tmp_path / "default", edges, rounds=3, local_epochs=3)
+    assert history[-1].rows_trained < 3 * 940
+    scores = evaluate_model(model, make_flows(1000, label=[0, 1] * 500, seed=7), "cpu", None).scores
+    assert scores.attack_recall > 0.6 and scores.false_positive_rate < 0.03
+    _, plain = train_federation(tmp_path / "mean", edges, rounds=1, aggregator="mean")
+    assert plain[-1].rows_trained > 4000
+
+
 def test_a_lone_edges_attack_is_refitted_although_the_layer_is_sure_that_all_is_benign():
     """Parents count no edge whose loss is over 100 a row, as a full Newton step here makes it."""
     rng = np.random.default_rng(0)

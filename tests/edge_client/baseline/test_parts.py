@@ -36,11 +36,13 @@ def test_forged_sources_neither_add_to_a_count_nor_wipe_one_out():
     assert (found[1], found[2:].max()) == pytest.approx((40, 1))
 
 
-def test_the_clock_gets_over_a_wild_time():
-    clock, times = FlowClock(), np.arange(5000.0)
-    times[100] = 4e9
-    now = np.concatenate([clock.advance(part) for part in np.array_split(times, 7)])
-    assert (np.diff(now) >= 0).all() and now[-1] - now[2000] == pytest.approx(2999)
+@pytest.mark.parametrize("wrong", [slice(100, 101), slice(100, 400), slice(100, None)])
+@pytest.mark.parametrize("by", [4e8, -1.7e9])
+def test_the_clock_goes_on_after_wrong_times(wrong, by):
+    clock, times = FlowClock(), 1.8e9 + np.arange(2000.0)
+    times[wrong] += by
+    steps = np.diff(np.concatenate([clock.advance(part) for part in np.array_split(times, 7)]))
+    assert steps.min() >= 0 and np.isclose(steps, 1).sum() >= 1990
 
 
 @given(SEEDS, st.integers(1, 600), st.integers(1, 600))

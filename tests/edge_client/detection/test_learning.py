@@ -103,11 +103,14 @@ def test_new_behaviour_alerts_before_it_is_learned_and_a_mark_takes_it_back(box)
     box.sees(usual(0, 3))
     assert 1 <= len(of(box.sees(usual(3), polling(288, START + 3 * DAY)), POLLER)) <= 6
     assert (POLLER, 502) in box.learned
-    assert any(f"{POLLER} to 10.0.0.9 tcp port 502" in line for line in box.report.in_words())
+    assert any(f"{POLLER} to 10.0.0.9, tcp port 502" in line for line in box.report.in_words())
     assert not of(box.sees(usual(4), polling(288, START + 4 * DAY)), POLLER)
+
+    assert of(box.sees(polling(9, START + 5 * DAY - 60, gap=5, source="10.0.0.51")), "10.0.0.51")
 
     box.set_rules(BROAD, f"{{label: Beacon, sources: {POLLER}}}")
     box.sees(usual(5)[:1])
+    assert (POLLER, 502) not in box.learned
     for day in (5, 6):
         alerts = of(box.sees(usual(day)[1:], polling(288, START + day * DAY)), POLLER)
         assert sum(alert["fedids"]["count"] for alert in alerts) == 288
@@ -129,6 +132,24 @@ def test_attacks_under_a_broad_rule_move_no_threshold_and_are_found_again(box):
         assert len(events) < 5 * 10 + 25
     assert box.report.threshold < 1.2 * before
     assert all(port in (53, 443) for _, port in box.learned)
+
+
+def test_a_scan_among_the_first_flows_is_not_taken_on_trust(box):
+    box.sees(usual(0, 2), scan(150, START + 600))
+    alerts = of(box.sees(usual(2), scan(150, START + 2.5 * DAY)), SCANNER)
+    assert sum(alert["fedids"]["count"] for alert in alerts) >= 145
+
+
+def test_each_device_of_a_large_site_has_its_own_baseline(box):
+    """Far more flows than a node keeps. Every device asks for names, and every other one polls."""
+    hosts = [f"10.0.0.{n}" for n in range(2, 242)]
+    flows = [
+        flow | {"id.orig_h": hosts[at % 240]} for at, flow in enumerate(slowly(benign(48_000), 4))
+    ]
+    polls = [polling(20, START, gap=9000, source=host) for host in hosts[::2]]
+    fedids.calibrate(box.node, write_zeek(box.node / "sample.log", in_order(flows, *polls)))
+    later = [polling(3, START + 3 * DAY, gap=9000, source=host) for host in hosts[:2]]
+    assert {alert["src_ip"] for alert in box.sees(*later)} == {hosts[1]}
 
 
 def test_an_attack_that_the_model_knows_is_never_learned_or_tuned_out(box, trained):
