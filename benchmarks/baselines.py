@@ -56,7 +56,7 @@ class Site:
         return np.array(names)[self.table.label]
 
 
-def read_site(path, validation):
+def read_site(path, validation, at_random=False):
     table = read_flows([path], ReadOptions(features="portable"))
     rng = np.random.default_rng(0)
     if table.time is None:
@@ -69,6 +69,7 @@ def read_site(path, validation):
     site = Site(table, *np.zeros((3, len(table)), bool))
     is_benign = benign_flags(Selection.whole(table))
     benign, attacks = np.flatnonzero(is_benign), np.flatnonzero(~is_benign)
+    benign = rng.permutation(benign) if at_random else benign
     first, last = (int(share * len(benign)) for share in ((0.45, 0.7) if validation else (0.7, 1)))
     site.fitted[benign[:first]] = site.scored[benign[first:last]] = True
     classes, tested = site.classes, attacks[not validation :: 2]
@@ -86,10 +87,10 @@ def mean_recall(site, flagged):
     return np.mean([flagged[classes == name].mean() for name in np.unique(classes) if name])
 
 
-def at_the_rate(site, scores):
+def at_the_rate(site, scores, rate=RATE):
     """Recall at the lowest threshold that at most that share of the scored benign flows passes."""
     benign = np.sort(scores[site.classes[site.scored] == ""])[::-1]
-    cut = benign[int(RATE * len(benign))]
+    cut = benign[int(rate * len(benign))]
     return mean_recall(site, scores > cut + 1e-3 * max(abs(cut), 1))
 
 
@@ -145,15 +146,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--validation", action="store_true")
+    parser.add_argument("--random", action="store_true", help="split all benign flows at random")
     parser.add_argument("--baselines-only", action="store_true", help="train no federation")
     given = parser.parse_args()
-    sites = {name: read_site(given.data / path, given.validation) for name, path in SITES.items()}
+    sites = {
+        name: read_site(given.data / path, given.validation, given.random)
+        for name, path in SITES.items()
+    }
     columns = {}
     for name, site in sites.items():
         with tempfile.TemporaryDirectory() as folder:
             scores = {} if given.baselines_only else of_federations(name, sites, Path(folder))
         own, flagged = of_baselines(site)
         columns[name] = {title: at_the_rate(site, s) for title, s in (scores | own).items()} | {
+            "The same, at 3% false positives": at_the_rate(site, [*own.values()][-1], 3 * RATE),
             "At the threshold that it sets itself: recall": mean_recall(site, flagged),
             "False positives there": flagged[site.classes[site.scored] == ""].mean(),
         }
