@@ -19,6 +19,7 @@ from shared_models.federation.compression.memory import MEMORY_FOLDER
 from shared_models.federation.link.child import Uplink
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import Phase
+from shared_models.memory import use_one_heap
 from shared_models.model_site import ModelSite
 from shared_models.networks.base import NetworkFactory
 
@@ -40,6 +41,8 @@ def run_edge(
     factory: NetworkFactory | None,
     make_edge: Callable[..., Edge] = Edge,
 ) -> None:
+    if config.threads == 1:  # more would wait for each other there
+        use_one_heap()
     node = Resident(folder)
     with node.running(config.metrics), ExitStack() as stack:
         keep_cache_in(folder.state, follows=bool(config.follow))

@@ -22,6 +22,7 @@ class OnnxNetwork:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _FATAL_ONLY
+        options.enable_cpu_mem_arena = False  # or two models at a handover hold one each
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # A model may come from another box, and must not name files of this one as its weights.
         options.add_session_config_entry(_EXTERNAL_WEIGHTS_FOLDER, os.devnull)

@@ -1,9 +1,10 @@
 """A real deployment on loopback, whose processes are started as systemd would."""
 
 import json
+import re
 from contextlib import ExitStack
+from pathlib import Path
 
-import psutil
 import yaml
 
 import fedids
@@ -84,11 +85,8 @@ class Fleet(ExitStack):
             return self.verdicts()
 
     def megabytes(self):
-        """Each process's resident set, and each node's state on disk."""
-        memory = {
-            name: psutil.Process(p.pid).memory_info().rss / 1e6
-            for name, p in self.processes.items()
-        }
+        """Each process's largest resident set so far, and each node's state on disk."""
+        memory = {name: _peak_megabytes(p.pid) for name, p in self.processes.items()}
         disk = {}
         for state in self._folder.glob("nodes/*/state"):
             for _ in range(5):
@@ -105,3 +103,9 @@ class Fleet(ExitStack):
 
     def _alerts_file(self, site):
         return self._folder / f"{site}.alerts.json"
+
+
+def _peak_megabytes(process):
+    return (
+        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024e-6
+    )

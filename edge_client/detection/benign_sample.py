@@ -25,7 +25,7 @@ from shared_models.stored import DamagedError
 
 _NUMBER, _CATEGORY = "number:", "category:"
 _KEPT_FACTS = ("src_ip", "src_port", "dest_ip", "dest_port", "proto", "flow_id", "label", "start")
-_ROWS_AT_ONCE = 4000
+_ROWS_AT_ONCE = 2000
 
 
 def sample_rows(
@@ -63,7 +63,7 @@ def sample_rows(
 
 def rescored(sample: pl.DataFrame, judge: Judge) -> pl.DataFrame:
     """A row that lacks this model's features has no score."""
-    judge = replace(judge, thresholds=Thresholds.of_run(judge.model))
+    judge = replace(judge, thresholds=Thresholds.of_run(judge.model), baseline=None)
     wanted = [_NUMBER + f.name for f in judge.blueprint.encoder.numeric]
     wanted += [_CATEGORY + f.name for f in judge.blueprint.encoder.categorical]
     columns = {
@@ -71,6 +71,10 @@ def rescored(sample: pl.DataFrame, judge: Judge) -> pl.DataFrame:
         "is_attack": np.zeros(len(sample), np.bool_),
         "resembles": np.zeros(len(sample), np.bool_),
     }
+    if judge.version:  # other features are of no more use, and take up memory
+        sample = sample.drop(
+            n for n in sample.columns if n.startswith((_NUMBER, _CATEGORY)) and n not in wanted
+        )
     if set(wanted) <= set(sample.columns):
         has_features = sample.select(pl.all_horizontal(pl.col(wanted).is_not_null())).to_series()
         for in_order in (True, False):

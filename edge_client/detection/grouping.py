@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_client.baseline.counts import DecayingCounts, FlowClock, Keys, Numbers, combined
-from edge_client.baseline.periods import QUIET_SECONDS, next_period
+from edge_client.baseline.periods import LONGEST_PERIOD, QUIET_SECONDS, next_period
 from edge_client.detection.events import Event, timestamp
 from edge_client.detection.flows import Scored
 from shared_models.flows.table import NO_HOST, Rows
@@ -28,7 +28,7 @@ _PASSING_SOURCES, _BUSY_SOURCES = 5, 10
 """Groups of one behaviour for sources that are about as busy. Further ones share a group."""
 _BUSIER = 8
 _MOST_GROUPS, _MOST_ENDED = 5000, 2000
-_LONGEST_RETURN = 8 * 3600
+_SHORT_PAUSE, _DAILY_RETURN, _RETURNS_OF_A_HABIT = 8 * 3600, 30 * 3600, 2
 _MOST_DISTINCT = 100_000
 """Hosts and ports remembered, in all groups. Past it, their counts stop growing."""
 _HOSTS_NAMED = 5
@@ -91,6 +91,8 @@ class _Group:
     """This long after it was last seen, it ends."""
     quotas: tuple[Hashable, ...]
     """That it takes a place in."""
+    returns: int
+    """How often in a row it has ended and come back."""
     owners: set[int] = field(default_factory=set)
     tally: _Tally | None = None
 
@@ -109,8 +111,8 @@ class Grouper:
         """A short cut to a source's own group, by the hash of its flows' source and kind."""
         self._agenda: list[tuple[float, int, _Key]] = []
         self._numbers = itertools.count()
-        self._ended: dict[_Key, float] = {}
-        """When each of the latest groups to end was last seen."""
+        self._ended: dict[_Key, tuple[float, int]] = {}
+        """When each of the latest groups to end was last seen, and its returns."""
         self._taken: Counter[Hashable] = Counter()
         self._clock, self._moved_at = FlowClock(), time.monotonic()
         self._flagged, self._contacts, self._spread = (DecayingCounts(3600) for _ in range(3))
@@ -238,9 +240,13 @@ class Grouper:
 
     def _open(self, key: _Key, quotas: tuple[Hashable, ...], now: float) -> None:
         # What came back after a pause will do so again, and should not alert each time.
-        pause = now - self._ended.pop(key, -math.inf)
-        quiet = max(QUIET_SECONDS, self._seconds, 1.5 * pause if pause < _LONGEST_RETURN else 0)
-        group = self._groups[key] = _Group(self._seconds, now + self._seconds, now, quiet, quotas)
+        seen, returns = self._ended.pop(key, (-math.inf, 0))
+        pause, period = now - seen, self._seconds
+        returns = returns + 1 if pause < _DAILY_RETURN else 0
+        quiet = max(QUIET_SECONDS, period, 1.5 * pause if pause < _SHORT_PAUSE else 0)
+        if returns >= _RETURNS_OF_A_HABIT:
+            period, quiet = LONGEST_PERIOD, _DAILY_RETURN
+        group = self._groups[key] = _Group(period, now + period, now, quiet, quotas, returns)
         self._taken.update(quotas)
         heapq.heappush(self._agenda, (group.due, next(self._numbers), key))
 
@@ -272,6 +278,6 @@ class Grouper:
             self._taken[quota] -= 1
             if not self._taken[quota]:
                 del self._taken[quota]
-        self._ended[key] = group.seen
+        self._ended[key] = group.seen, group.returns
         if len(self._ended) > _MOST_ENDED:
             del self._ended[next(iter(self._ended))]

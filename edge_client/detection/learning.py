@@ -28,6 +28,7 @@ from shared_models.flows.labelling.rules import RuleBook
 from shared_models.flows.live.bookmark import bookmark_folder
 from shared_models.flows.live.names import logs_at
 from shared_models.flows.options import ReadOptions
+from shared_models.memory import give_back_free_memory
 from shared_models.model_site import ModelSite
 
 _FIRST_FLOWS, _YOUNG_FLOWS = 200, 10_000
@@ -104,6 +105,7 @@ class Learner:
     def refresh(self) -> None:
         self._rules, self._refreshed_at = self._rules_stamp(), time.monotonic()
         self._first_time, self._tries = math.nan, self._tries + 1
+        give_back_free_memory()
         try:
             with self._folder.locked():
                 self._refresh()
@@ -114,6 +116,7 @@ class Learner:
                 _log.warning("cannot refresh the baseline: %s", error, exc_info=not is_foreseen)
             self.problem = problem
         self._next_at = self._flows + self._flows_before_a_refresh()
+        give_back_free_memory()
 
     def _refresh(self) -> None:
         options = self._site.read_options(self.judge.blueprint.settings.features, {})

@@ -11,6 +11,7 @@ from edge_client.detection.thresholds import for_site
 from shared_models.deployment.model_store import ModelStore
 from shared_models.errors import InputError
 from shared_models.logs import LOSSES
+from shared_models.memory import give_back_free_memory
 from shared_models.model_folder import ModelFiles, model_folder_in
 from shared_models.model_site import ModelSite
 from shared_models.stored import DamagedError
@@ -45,7 +46,9 @@ def load_model(site: ModelSite, threads: int = 1, loaded: Judge | None = None) -
 
 
 def load_judge(site: ModelSite, threads: int, loaded: Judge | None = None) -> Judge:
-    return for_site(site, load_model(site, threads, loaded))
+    judge = for_site(site, load_model(site, threads, loaded))
+    give_back_free_memory()
+    return judge
 
 
 class ModelWatch:

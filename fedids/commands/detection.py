@@ -16,6 +16,7 @@ from fedids.commands.options import AsJson, Assignments, Description, Label, giv
 from fedids.detection import detector_for
 from shared_models.errors import InputError
 from shared_models.logs import log_to_standard_error
+from shared_models.memory import use_one_heap
 from shared_models.text import printable
 
 app = typer.Typer(rich_markup_mode=None)
@@ -23,7 +24,9 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL")]
 _USUAL_MEGABYTES = 100
 _FRUGAL = {"OPENBLAS_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
 """The box's other cores are the sensor's."""
-_FRUGAL["_RJEM_MALLOC_CONF"] = "narenas:1"  # Polars then holds 7 MB less
+_FRUGAL["_RJEM_MALLOC_CONF"] = (  # Polars then holds about 15 MB less
+    "narenas:1,tcache:false,dirty_decay_ms:100,muzzy_decay_ms:0"
+)
 
 
 @app.command()
@@ -58,6 +61,7 @@ def detect(
     """
     for name, value in _FRUGAL.items():
         os.environ.setdefault(name, value)
+    use_one_heap()
     gc.disable()  # imports leave no garbage, and searching them for it slows the start and the end
     import edge_client.detection.detector  # noqa: F401
     from edge_client.detection.outputs import FileOutput, Output, SyslogOutput

@@ -197,6 +197,12 @@ def test_a_device_that_polls_is_a_handful_of_alerts_and_then_one_a_day(gap, trai
     assert len(alerts) <= 8 and sum(answers(alerts, "count")) == count
 
 
+def test_a_device_that_is_busy_twice_a_day_comes_down_to_one_alert_a_day(trained, tmp_path):
+    flows = in_order(*(polling(30, START + n * 43_200, gap=200) for n in range(20)))
+    alerts = list(fedids.detect(trained, write_zeek(tmp_path / "conn.log", flows)))
+    assert len(alerts) <= 20 and sum(answers(alerts, "count")) == 600
+
+
 def test_each_field_of_an_alert_has_one_type(run, tmp_path):
     odd = [flow | {"proto": "icmp", "duration": "inf"} for flow in polling(3, START + 900)]
     log = write_zeek(tmp_path / "conn.log", with_scans(300) + polling(9, START + 300, gap=9) + odd)
