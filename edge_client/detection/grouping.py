@@ -93,7 +93,7 @@ class _Group:
     """That it takes a place in."""
     returns: int
     """How often in a row it has ended and come back."""
-    owners: set[int] = field(default_factory=set)
+    owner: int | None = None
     tally: _Tally | None = None
 
     @property
@@ -149,19 +149,25 @@ class Grouper:
         due: list[_Draft | _Tally] = []
         has_room = sum(tally.size() for tally in self._tallies()) < _MOST_DISTINCT
         soonest, own = self._soonest(), self._own
+        shared: dict[tuple[int, int, str | None], _Group] = {}  # a short cut for forged sources
         for at, end, owner, number, behaviour, has_source, source, destination, port in runs:
             while at < end:
                 if (now := clock_at[at]) >= soonest:
                     due += self._expire(now)
                     soonest = self._soonest()
-                if (group := own.get(owner)) is None or (tally := group.tally) is None:
+                    shared.clear()
+                group = own.get(owner)
+                if group is None and has_source and not levels[at]:
+                    group = shared.get((number, behaviour, destination))
+                if group is None or (tally := group.tally) is None:
                     key, quotas = self._key(
                         (names[number], behaviour), source, destination, levels[at]
                     )
                     if not has_source or (group := self._groups.get(key)) is None:
                         if has_source and self._seconds:
-                            self._open(key, quotas, now)
+                            self._open(key, quotas, now, owner)
                             soonest = self._soonest()
+                            shared.clear()
                         drafts.append(_Draft(int(rows[at])))
                         due.append(drafts[-1])
                         at += 1
@@ -169,9 +175,8 @@ class Grouper:
                     if (tally := group.tally) is None:
                         drafts.append(_Draft(int(rows[at])))
                         tally = group.tally = _Tally(drafts[-1], key.by, moment_at[at])
-                    if key.by == "source":
-                        own[owner] = group
-                        group.owners.add(owner)
+                    if key.by != "source" and not levels[at]:
+                        shared[number, behaviour, destination] = group
                 # A source in a shared group may earn its own with any flow.
                 stop = bisect_left(clock_at, soonest, at + 1, end) if owner in own else at + 1
                 group.seen = clock_at[stop - 1]
@@ -238,7 +243,7 @@ class Grouper:
             return key, (of_level, on_target)
         return crowd or crowds[1], ()
 
-    def _open(self, key: _Key, quotas: tuple[Hashable, ...], now: float) -> None:
+    def _open(self, key: _Key, quotas: tuple[Hashable, ...], now: float, owner: int) -> None:
         # What came back after a pause will do so again, and should not alert each time.
         seen, returns = self._ended.pop(key, (-math.inf, 0))
         pause, period = now - seen, self._seconds
@@ -248,6 +253,8 @@ class Grouper:
             period, quiet = LONGEST_PERIOD, _DAILY_RETURN
         group = self._groups[key] = _Group(period, now + period, now, quiet, quotas, returns)
         self._taken.update(quotas)
+        if key.by == "source":
+            self._own[owner], group.owner = group, owner
         heapq.heappush(self._agenda, (group.due, next(self._numbers), key))
 
     def _soonest(self) -> float:
@@ -272,8 +279,8 @@ class Grouper:
 
     def _close(self, key: _Key) -> None:
         group = self._groups.pop(key)
-        for owner in group.owners:
-            self._own.pop(owner, None)
+        if group.owner is not None:
+            self._own.pop(group.owner, None)
         for quota in group.quotas:
             self._taken[quota] -= 1
             if not self._taken[quota]:

@@ -1,6 +1,5 @@
 """One batch of cells to features, times and hosts. It needs no file, cache or other batch."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
@@ -22,7 +21,8 @@ Categories = tuple[NDArray[np.integer], list[str]]
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _WRAPPED_FROM = 0.9
-_LOCAL = re.compile(r"10\.|192\.168\.|172\.(1[6-9]|2\d|3[01])\.|169\.254\.|f[cd]\w\w:|fe80:")
+_IPV4 = r"^[0-9]+(\.[0-9]+){3}$"
+_LOCAL = r"^(10\.|192\.168\.|172\.(1[6-9]|2\d|3[01])\.|169\.254\.|f[cd]\w\w:|fe80:)"
 _NUMBER_ROLES: tuple[Role, ...] = ("duration", *portable.COUNTS, *portable.HEADERS)
 
 
@@ -117,9 +117,17 @@ class Extractor:
     def _host(self, flows: Batch, role: Role) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
         if role not in self._layout.roles:
             return np.full(len(flows.cells), NO_HOST, np.uint64), np.zeros(len(flows.cells), bool)
-        codes, addresses = _categories(flows.cells[self._layout.roles[role]])
-        known = np.array([address != cells.MISSING for address in addresses], bool)
-        local = np.array([bool(_LOCAL.match(address)) for address in addresses], bool)
+        codes, texts = cells.distinct(flows.cells[self._layout.roles[role]])
+        # A flood has a new address in each flow, so the usual spelling must be quick.
+        is_plain = pl.Series(texts, dtype=pl.String).str.contains(_IPV4).to_list()
+        addresses = [
+            t if plain else cells.category(t) for t, plain in zip(texts, is_plain, strict=True)
+        ]
+        spelled = pl.Series(addresses, dtype=pl.String)
+        known, local = (
+            (spelled != cells.MISSING).to_numpy(),
+            spelled.str.contains(_LOCAL).to_numpy(),
+        )
         return np.where(known, cells.hashes(addresses), np.uint64(NO_HOST))[codes], local[codes]
 
     def _number_column(self, flows: Batch, name: str, repairs: Repairs) -> pl.Series:
