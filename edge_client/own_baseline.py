@@ -85,12 +85,12 @@ class OwnBaseline:
     def _keep_fitting(self) -> None:
         pause = _FIRST_PAUSE
         while not self._is_stopped:
-            self._wake.clear()
             try:
                 self._fit()
             except (InputError, OSError) as error:
                 _log.warning("cannot fit its baseline: %s", error)
             self._wake.wait(pause)
+            self._wake.clear()
             pause = min(2 * pause, _LONGEST_PAUSE if self._folder.baseline_file.exists() else 600)
 
     def _fit(self) -> None:

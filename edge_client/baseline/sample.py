@@ -21,8 +21,8 @@ _DEFAULTS = {
     # How many flows it stands for.
     "weight": pl.lit(1, pl.Float32),
     # What the operator's rules go by, and what its file says: true for benign.
-    **dict.fromkeys(("src_ip", "dest_ip"), pl.lit(None, pl.String)),
-    "dest_port": pl.lit(None, pl.Int32),
+    **dict.fromkeys(("src_ip", "dest_ip", "proto", "flow_id"), pl.lit(None, pl.String)),
+    **dict.fromkeys(("src_port", "dest_port"), pl.lit(None, pl.Int32)),
     "start": pl.lit(None, pl.Float64),
     "label": pl.lit(True),
     "has_signature": pl.lit(False),

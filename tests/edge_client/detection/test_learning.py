@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 
 import pytest
@@ -10,9 +10,11 @@ import pytest
 import fedids
 from edge_client.baseline.stored import BaselineFolder
 from edge_client.detection import health
+from edge_client.recent import RecentFlows
 from fedids.detection import detector_for
 from shared_models.deployment.losses import recent_losses
 from shared_models.deployment.model_store import ModelStore
+from shared_models.deployment.node_config import EdgeOptions
 from shared_models.model_folder import ModelFiles
 from shared_models.model_site import ModelSite
 from tests.deployments import wait_for
@@ -21,6 +23,7 @@ from tests.sensors import (
     START,
     append,
     benign,
+    eve_event,
     in_order,
     polling,
     scan,
@@ -132,6 +135,19 @@ def test_attacks_under_a_broad_rule_move_no_threshold_and_are_found_again(box):
         assert len(events) < 5 * 10 + 25
     assert box.report.threshold < 1.2 * before
     assert all(port in (53, 443) for _, port in box.learned)
+
+
+def test_what_suricata_has_alerted_on_is_not_learned_by_going_on(box):
+    flows, eve = polling(288, START + 2 * DAY), box.node / "eve.json"
+    eve.write_text("".join(eve_event(f, "alert", alert={"signature": "Bot"}) for f in flows[::12]))
+    append(box.node / "node.yaml", f"alerts: {eve}\n")
+    with ExitStack() as stack:
+        options = EdgeOptions(follow=str(box.log), alerts=str(eve))
+        with RecentFlows(box.state, options, stack).held() as (_, kept):
+            assert kept
+    box.sees(usual(0, 2))
+    box.sees(usual(2), flows)
+    assert (POLLER, 502) not in box.learned and box.report.waiting < 288
 
 
 def test_a_scan_among_the_first_flows_is_not_taken_on_trust(box):
