@@ -23,8 +23,8 @@ from edge_client.baseline.stored import SiteBaseline
 from shared_models.flows.datasets.catalogue import ANY_TABLE, catalogue
 from shared_models.flows.labelling.rules import RuleBook
 from shared_models.flows.spelling import label_key
+from shared_models.flows.splits import Mask
 
-Mask = NDArray[np.bool_]
 Signatures = Callable[[pl.DataFrame], Mask]
 """Which of these flows have an alert of Suricata's."""
 

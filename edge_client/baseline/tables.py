@@ -15,9 +15,8 @@ from shared_models.flows.extraction.portable import PORTABLE
 from shared_models.flows.options import ReadOptions
 from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
+from shared_models.flows.splits import Mask
 from shared_models.flows.table import FlowTable, Schema
-
-Mask = NDArray[np.bool_]
 
 
 def benign_flags(flows: Selection) -> Mask:

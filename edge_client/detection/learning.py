@@ -12,7 +12,7 @@ import polars as pl
 
 from edge_client.baseline.budget import DAY
 from edge_client.baseline.fitting import NEARLY_A_DAY
-from edge_client.baseline.review import Mask, reviewed, still_benign
+from edge_client.baseline.review import reviewed, still_benign
 from edge_client.baseline.sample import Sampler, joined
 from edge_client.baseline.stored import BaselineFolder, KeptSample
 from edge_client.detection.benign_sample import rescored, sample_rows
@@ -28,6 +28,7 @@ from shared_models.flows.labelling.rules import RuleBook
 from shared_models.flows.live.bookmark import bookmark_folder
 from shared_models.flows.live.names import logs_at
 from shared_models.flows.options import ReadOptions
+from shared_models.flows.splits import Mask
 from shared_models.memory import give_back_free_memory
 from shared_models.model_site import ModelSite
 
