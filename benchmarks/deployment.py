@@ -20,18 +20,18 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from shared_models.config.settings import Settings
+from shared_models.deployment.link.child import Uplink
 from shared_models.deployment.node_config import EdgeConfig
 from shared_models.deployment.node_folder import NodeFolder
-from shared_models.deployment.resident import Resident
+from shared_models.deployment.runtime import NodeRuntime
 from shared_models.federation.apps import client_app
 from shared_models.federation.flower import QUIET_ENVIRONMENT
 from shared_models.federation.grid import child_names
-from shared_models.federation.link.child import Uplink
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import TRAIN
-from shared_models.federation.rounds import run_round
-from shared_models.processes import free_ports, started
-from shared_models.settings import Settings
+from shared_models.federation.round import run_round
+from shared_models.util.processes import free_ports, started
 from tests.deployments import TREE, Deployment, describe, provision, wait_for
 from tests.support import FEDIDS, write_csv
 
@@ -84,7 +84,7 @@ def echo_edges(folders):
     """Edges that send the weights straight back, so that only the overhead is left."""
     app = client_app(lambda phase, request: Reply(1, request.arrays))
     for folder in map(NodeFolder, map(Path, folders)):
-        uplink = Uplink(Resident(folder), folder.config(EdgeConfig).parent, "native")
+        uplink = Uplink(NodeRuntime(folder), folder.config(EdgeConfig).parent, "native")
         threading.Thread(target=uplink.serve, args=(app,)).start()
 
 

@@ -18,7 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-from shared_models.processes import ONE_THREAD
+from shared_models.util.processes import ONE_THREAD
 
 FEDIDS = (sys.executable, "-m", "fedids")
 PEER = (sys.executable, "-m", "benchmarks.detection_peer")
@@ -28,9 +28,9 @@ def write_log(source, path, flows, *, without_copies=False, labelled=False, chan
     import numpy as np
     import polars as pl
 
-    from shared_models.flows.formats.containers import find_files, members_of
-    from shared_models.flows.formats.opening import open_source
-    from shared_models.flows.formats.source import Repairs, Wanted
+    from edge_client.ingest.formats.containers import find_files, members_of
+    from edge_client.ingest.formats.opening import open_source
+    from edge_client.ingest.formats.source import Repairs, Wanted
 
     [member] = members_of(*find_files([source]))
     batches = open_source(member).batches(member, Wanted(frozenset({"ts"})), Repairs())
@@ -81,15 +81,15 @@ def latency(run):
 
     from benchmarks.detection_peer import eager_network
     from shared_models.flows.encoder import Encoded
-    from shared_models.model_folder import Model
-    from shared_models.onnx_network import OnnxNetwork
+    from shared_models.model.folder import Model
+    from shared_models.model.onnx_session import OnnxSession
 
     model = Model.load(run)
-    encoder, settings = model.blueprint.encoder, model.blueprint.settings
+    encoder, settings = model.spec.encoder, model.spec.settings
     length = settings.window.flows if settings.model == "ogg" else 1
     numeric = np.random.default_rng(0).standard_normal((length, len(encoder.numeric)), np.float32)
     flows = Encoded(numeric, np.ones((length, len(encoder.categorical)), np.int64))
-    exported, eager = OnnxNetwork(model.onnx), eager_network(model)
+    exported, eager = OnnxSession(model.onnx), eager_network(model)
     positions, tensors = np.arange(length)[None], [torch.from_numpy(part[None]) for part in flows]
     with torch.inference_mode():
         return [

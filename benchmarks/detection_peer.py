@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 import torch
 
+from edge_client.ingest.extraction import portable
 from shared_models.flows.encoder import Encoded, Encoding
-from shared_models.flows.extraction import portable
-from shared_models.model_folder import Model
+from shared_models.model.folder import Model
+from shared_models.model.novelty import novelty_scores
+from shared_models.model.predictions import Predictions
 from shared_models.networks.building import build_network
 from shared_models.networks.weights import write_tensors
-from shared_models.novelty import novelty_scores
-from shared_models.verdicts import Verdicts
 
 CHUNK_FLOWS, BATCH_WINDOWS = 50_000, 10
 COUNTS = dict(
@@ -28,7 +28,7 @@ COUNTS = dict(
 
 def eager_network(model):
     torch.set_num_threads(1)
-    network = build_network(model.blueprint).eval()
+    network = build_network(model.spec).eval()
     write_tensors(network, model.tensors)
     return network
 
@@ -60,16 +60,16 @@ def logits_of(network, flows, window):
 @torch.inference_mode()
 def main(run, log):
     model = Model.load(run)
-    blueprint, network = model.blueprint, eager_network(model)
-    encoding = Encoding(blueprint.encoder, portable.PORTABLE.numeric, portable.PORTABLE.categorical)
+    spec, network = model.spec, eager_network(model)
+    encoding = Encoding(spec.encoder, portable.PORTABLE.numeric, portable.PORTABLE.categorical)
     with log.open() as file:
         names = [file.readline() for _ in range(2)][1].split()[1:]
     used = ["ts", "id.orig_h", "id.resp_h", "id.resp_p", "proto", "duration", *COUNTS.values()]
     options = {"names": names, "usecols": used, "skiprows": 2, "na_values": "-"}
     for frame in pd.read_csv(log, sep="\t", chunksize=CHUNK_FLOWS, **options):
-        flows, benign = encoded(frame, encoding), blueprint.classes.benign
-        logits = logits_of(network, flows, blueprint.settings.window)
-        frame["class"] = predicted = Verdicts.at(logits, benign, model.cut).predicted
+        flows, benign = encoded(frame, encoding), spec.classes.benign
+        logits = logits_of(network, flows, spec.settings.window)
+        frame["class"] = predicted = Predictions.at(logits, benign, model.cut).predicted
         is_novel = novelty_scores(model.profile, flows) >= model.novelty_threshold
         for (source, kind), count in (
             frame[~benign[predicted] | is_novel].groupby(["id.orig_h", "class"]).size().items()

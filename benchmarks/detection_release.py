@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.detection import FEDIDS, peak_megabytes, write_log
-from shared_models.processes import ONE_THREAD, free_ports
+from shared_models.util.processes import ONE_THREAD, free_ports
 
 ROOT = Path(__file__).parents[1]
 LOGS = {"usual": "IoT-23", "distinct": "no two flows alike", "forged": "forged sources"}

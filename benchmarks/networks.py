@@ -15,8 +15,8 @@ from benchmarks.peers import plain
 from shared_models.networks.devices import choose_device, has_bfloat16
 from shared_models.networks.inputs import FlowInput
 from shared_models.networks.ogg import Ogg
-from shared_models.networks.stepper import Stepper
 from shared_models.networks.stwga import Stwga
+from shared_models.networks.train_step import TrainStep
 
 NUMBERS, CATEGORIES, CLASSES, RATE = 52, 70, 5, 1e-3
 CASES = {  # model, flows in a window, windows in a step
@@ -53,7 +53,7 @@ def rates(model, length, batch, given, device):
     theirs = plain.build(work).to(device)
 
     def ours(bfloat16):
-        step = Stepper(our_network(model).to(device), CLASSES, weight_decay=0, bfloat16=bfloat16)
+        step = TrainStep(our_network(model).to(device), CLASSES, weight_decay=0, bfloat16=bfloat16)
 
         def train():
             step.begin(RATE)

@@ -53,12 +53,12 @@ def with_pandas(path: Path) -> Work:
 
 def with_fedids(path: Path) -> Work:
     """As in a run: an edge on each core surveys its rows, then encodes them a batch at a time."""
-    import shared_models.flows.building  # noqa: F401 (loaded on demand, which is not the work)
+    import edge_client.ingest.building  # noqa: F401 (loaded on demand, which is not the work)
+    from edge_client.ingest.reading import read_flows
+    from shared_models.config.settings import EncodingSettings
     from shared_models.flows.encoder import Encoder
-    from shared_models.flows.reading import read_flows
     from shared_models.flows.selection import Selection
     from shared_models.flows.survey import Survey
-    from shared_models.settings import EncodingSettings
 
     def work() -> int:
         table = read_flows([path])

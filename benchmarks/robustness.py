@@ -20,7 +20,7 @@ from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE
 from cloud_server.history import History
 from cloud_server.stages import standing_out
-from shared_models.flows.reading import read_flows
+from edge_client.ingest.reading import read_flows
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import class_codes
 from simulations import partitions

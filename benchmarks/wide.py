@@ -15,13 +15,13 @@ from benchmarks.alerting import IOT_23
 from benchmarks.detection import write_log
 from benchmarks.measuring import FEDIDS, measure
 from cloud_server.checkpoint import Checkpoint
-from shared_models.blueprint import Blueprint
-from shared_models.flows.reading import read_flows
+from edge_client.ingest.reading import read_flows
+from shared_models.config.settings import BUILT_IN_MODELS, Settings
 from shared_models.flows.selection import Selection
 from shared_models.flows.survey import Survey
+from shared_models.model.spec import ModelSpec
 from shared_models.networks.building import build_network
 from shared_models.networks.training import train_locally
-from shared_models.settings import BUILT_IN_MODELS, Settings
 from simulations.report.page import render_report
 
 SMALL, LARGE = 1000, 2_000_000
@@ -91,10 +91,8 @@ def command_rows(data, root):
                 continue
             column[title], result = timed(partial(getattr(fedids, command), *arguments, **options))
             if command == "simulate":
-                blueprint = Checkpoint.load(
-                    result.folder / "checkpoint.safetensors"
-                ).progress.blueprint
-                report = timed(partial(render_report, result, blueprint))[0]
+                spec = Checkpoint.load(result.folder / "checkpoint.safetensors").progress.spec
+                report = timed(partial(render_report, result, spec))[0]
         columns.append(column)
     os.environ["FEDIDS_CACHE"] = str(root.parent / "cache")
     yield from ([title, *(column[title] for column in columns)] for title in columns[0])
@@ -108,11 +106,9 @@ def model_rates(path):
     flows = Selection.whole(read_flows([path]))
     flows, rates = flows.where(flows.rows < 4000), []
     for model in BUILT_IN_MODELS:
-        blueprint = Blueprint.from_survey(
+        spec = ModelSpec.from_survey(
             Survey.of(flows, "edge"), Settings(model=model, task="binary", local_epochs=1)
         )
-        train = partial(
-            train_locally, build_network(blueprint), blueprint, flows, progress=0, seed=0
-        )
+        train = partial(train_locally, build_network(spec), spec, flows, progress=0, seed=0)
         rates.append(f"`{model}` {len(flows) / min(timeit.repeat(train, number=1, repeat=2)):,.0f}")
     return ", ".join(rates)

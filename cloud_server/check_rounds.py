@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from cloud_server.checkpoint import Progress
-from cloud_server.succession import weights_of
-from shared_models.blueprint import Blueprint
-from shared_models.errors import RunError
+from cloud_server.retraining import weights_of
+from shared_models.config.settings import BUILT_IN_MODELS
 from shared_models.federation.check_request import check_arrays
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import CHECK, Phase
 from shared_models.flows.classes import ClassList, FlowClass
 from shared_models.flows.spelling import spelling_key
 from shared_models.flows.survey import add_counts
-from shared_models.metrics import Confusion
-from shared_models.model_folder import Model
+from shared_models.model.folder import Model
+from shared_models.model.metrics import Confusion
+from shared_models.model.spec import ModelSpec
 from shared_models.networks.base import NetworkFactory
-from shared_models.settings import BUILT_IN_MODELS
+from shared_models.util.errors import RunError
 
 _OF_THE_CHECK = (
     *("seed", "split", "validation_share", "survey_min_rows", "deadline", "quorum"),
@@ -26,10 +26,10 @@ _OF_THE_CHECK = (
 """Settings that decide which rows count. Both models get those of the new run."""
 
 
-def can_be_scored(old: Model, new: Blueprint, factory: NetworkFactory | None) -> bool:
+def can_be_scored(old: Model, new: ModelSpec, factory: NetworkFactory | None) -> bool:
     """The edges must still have the old model's features, and its code if that is a user's."""
-    settings = old.blueprint.settings
-    needed, there = old.blueprint.encoder.source_schema, new.encoder.source_schema
+    settings = old.spec.settings
+    needed, there = old.spec.encoder.source_schema, new.encoder.source_schema
     return (
         settings.features == new.settings.features
         and set(needed.numeric) <= set(there.numeric)
@@ -41,7 +41,7 @@ def can_be_scored(old: Model, new: Blueprint, factory: NetworkFactory | None) ->
 
 def true_classes(run: Progress, earlier_attacks: Iterable[str]) -> ClassList:
     """The run's classes and the earlier attacks. A binary model is judged on each attack, too."""
-    classes = run.blueprint.classes
+    classes = run.spec.classes
 
     def listing(members: Iterable[FlowClass]) -> ClassList:
         once = {spelling_key(member.name): member for member in members}
@@ -59,7 +59,7 @@ def true_classes(run: Progress, earlier_attacks: Iterable[str]) -> ClassList:
 
 def score_on_edges(
     models: Sequence[Model],
-    run: Blueprint,
+    run: ModelSpec,
     classes: ClassList,
     ask: Callable[[Phase, Request], Reply],
     factory: NetworkFactory | None,
@@ -68,13 +68,13 @@ def score_on_edges(
     shared = {key: getattr(run.settings, key) for key in _OF_THE_CHECK}
     confusions, answers = [], set()
     for model in models:
-        settings = model.blueprint.settings.model_copy(update=shared)
-        blueprint = model.blueprint.model_copy(update={"settings": settings})
+        settings = model.spec.settings.model_copy(update=shared)
+        spec = model.spec.model_copy(update={"settings": settings})
         arrays = (weights_of(model, factory) or {}) | check_arrays(classes, model.cut)
-        reply = ask(CHECK, Request(blueprint, arrays, settings.rounds, trip=1))
+        reply = ask(CHECK, Request(spec, arrays, settings.rounds, trip=1))
         counts = reply.arrays["counts"]
-        confusions.append(_as_confusion(counts, blueprint.classes, classes))
-        answers.add((frozenset(reply.totals.left_out), tuple(counts.sum(axis=1))))
+        confusions.append(_as_confusion(counts, spec.classes, classes))
+        answers.add((frozenset(reply.stats.left_out), tuple(counts.sum(axis=1))))
     if len(answers) > 1:
         raise RunError("the edges did not score the old and the new model on the same rows")
     return confusions, set(answers.pop()[0])

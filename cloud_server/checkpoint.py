@@ -9,13 +9,12 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from cloud_server.stages import Stage
-from shared_models.atomic import write_atomically
-from shared_models.blueprint import Blueprint
 from shared_models.federation.messages import Arrays
-from shared_models.metrics import Scores
-from shared_models.model_folder import HighCut
-from shared_models.settings import Section
-from shared_models.stored import DamagedError, parse_stored
+from shared_models.model.folder import HighCut
+from shared_models.model.metrics import Scores
+from shared_models.model.spec import ModelSpec, StoredWithSpec
+from shared_models.util.atomic import write_atomically
+from shared_models.util.versioned_json import DamagedError, parse_stored
 
 _PARTS = ("weights", "optimiser", "profile")
 
@@ -30,10 +29,10 @@ class Finish(Stage):
     macro_f1_before_refit: float | None
 
 
-class Progress(Section):
+class Progress(StoredWithSpec):
     format_version: int = 2
     """As in a model's card, it is written as 1 unless there is a ``high_cut``."""
-    blueprint: Blueprint
+    spec: ModelSpec
     holdings: dict[str, dict[str, int]]
     """For each surveyed edge, its training rows in each class."""
     benign: tuple[str, ...]

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable
 
 from cloud_server.fleet import Fleet
-from cloud_server.verdict import Holdings, outline
-from shared_models.errors import InputError, RunError
-from shared_models.federation.rounds import QuorumError
+from cloud_server.publish_decision import Holdings, outline
+from shared_models.federation.round import QuorumError
 from shared_models.networks.export import ExportError
+from shared_models.util.errors import InputError, RunError
 
 _TOO_SLOW = "before the deadline"
 _PASSING = (_TOO_SLOW, "OSError", "No space left", "left each time")

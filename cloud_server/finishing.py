@@ -9,27 +9,34 @@ from numpy.typing import NDArray
 from cloud_server.checkpoint import Checkpoint, Finish
 from cloud_server.profiling import profile_flows
 from cloud_server.refit import Matrix, refit_layer
-from cloud_server.stages import Meter
+from cloud_server.stages import StageRecorder
 from shared_models.federation.messages import Arrays, Reply, Request
 from shared_models.federation.phases import HISTOGRAM, REFIT, VALIDATE, Phase
 from shared_models.flows.classes import ClassList
-from shared_models.metrics import Scores
+from shared_models.model.metrics import Scores
+from shared_models.model.predictions import (
+    CUTS,
+    Cuts,
+    as_stored,
+    choose_threshold,
+    has_far_more_errors,
+    selection_score,
+)
 from shared_models.networks.base import Network
 from shared_models.networks.output_layer import read_layer, write_layer
 from shared_models.networks.weights import read_weights, write_weights
-from shared_models.verdicts import CUTS, Cuts, as_stored, choose_threshold, errs_far_more, merit
 
 _MOST_CURVATURE = 8_000_000
 """With more values than this a reply would not fit the link, and there is no refit."""
 
 
-def finish(state: Checkpoint, network: Network, meter: Meter) -> Checkpoint:
+def finish(state: Checkpoint, network: Network, meter: StageRecorder) -> Checkpoint:
     """The refit is kept only if it validates better. Without validation rows, nothing changes."""
-    blueprint, trips = state.progress.blueprint, itertools.count(1)
-    settings, classes = blueprint.settings, blueprint.classes
+    spec, trips = state.progress.spec, itertools.count(1)
+    settings, classes = spec.settings, spec.classes
 
     def reply_to(phase: Phase, arrays: Arrays) -> Reply:
-        request = Request(blueprint, arrays, state.progress.rounds_done, trip=next(trips))
+        request = Request(spec, arrays, state.progress.rounds_done, trip=next(trips))
         return meter.ask(phase, request)
 
     def judged(weights: Arrays) -> tuple[float | None, Scores | None]:
@@ -60,11 +67,15 @@ def finish(state: Checkpoint, network: Network, meter: Meter) -> Checkpoint:
         write_layer(layer, matrix)
         refitted = read_weights(network)
         its_cut, after = judged(refitted)
-        if after and merit(after) > merit(before) and not errs_far_more(after, before):
+        if (
+            after
+            and selection_score(after) > selection_score(before)
+            and not has_far_more_errors(after, before)
+        ):
             kept = True
             weights, cut, scores = refitted, its_cut, after
 
-    profile, novelty_threshold = profile_flows(blueprint, reply_to)
+    profile, novelty_threshold = profile_flows(spec, reply_to)
     threshold, high_cut = as_stored(cut)
     record = Finish(
         threshold=threshold,

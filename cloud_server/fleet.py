@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from shared_models.deployment.node_config import CloudConfig
-from shared_models.deployment.resident import Resident
+from shared_models.deployment.runtime import NodeRuntime
 from shared_models.deployment.status import NodeStatus
 
 _POLL_SECONDS = 0.1
@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 class Fleet:
-    def __init__(self, node: Resident, config: CloudConfig) -> None:
+    def __init__(self, node: NodeRuntime, config: CloudConfig) -> None:
         self._node, self._config = node, config
 
     def absent(self) -> list[str]:

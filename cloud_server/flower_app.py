@@ -9,14 +9,14 @@ from cloud_server.cloud import Cloud
 from cloud_server.history import RoundRecord
 from cloud_server.runs import current_run
 from cloud_server.supernodes import AdmittedSuperNodes
-from shared_models.config_files import checked, parse_assignments, read_yaml
+from shared_models.config.files import checked, parse_assignments, read_yaml
+from shared_models.config.presets import overlay
+from shared_models.config.settings import OF_GATEWAYS, Settings
 from shared_models.deployment.node_config import USUAL_DEADLINE
-from shared_models.errors import InputError
-from shared_models.federation.defence.limits import refuse_unfit_rules
+from shared_models.federation.aggregation.limits import refuse_unfit_rules
 from shared_models.federation.flower import Context, Grid, ServerApp
-from shared_models.model_folder import MODEL_FOLDER
-from shared_models.presets import overlay
-from shared_models.settings import OF_GATEWAYS, Settings
+from shared_models.model.folder import MODEL_FOLDER
+from shared_models.util.errors import InputError
 
 _REMIND_SECONDS = 30
 

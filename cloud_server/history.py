@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from cloud_server.stages import Stage
-from shared_models.atomic import write_atomically
-from shared_models.logs import LOSSES
+from shared_models.util.atomic import write_atomically
+from shared_models.util.logs import LOSSES
 
 
 class ValidationScores(BaseModel):

@@ -16,20 +16,20 @@ from cloud_server.failures import ChangeWatch, may_pass, with_remedy
 from cloud_server.fleet import Fleet, named
 from cloud_server.history import History, RoundRecord
 from cloud_server.publish_check import InUse, PublishCheck
+from cloud_server.publish_decision import PublishDecision, outline
 from cloud_server.stages import standing_out
 from cloud_server.surveying import NO_BENIGN
-from cloud_server.verdict import Verdict, outline
+from shared_models.deployment.child_manager import ChildManager
+from shared_models.deployment.link.admission import Admission
+from shared_models.deployment.link.parent import listening
 from shared_models.deployment.node_config import CloudConfig
 from shared_models.deployment.node_folder import NodeFolder
-from shared_models.deployment.parenting import Family
-from shared_models.deployment.resident import Resident
-from shared_models.errors import InputError, RunError
+from shared_models.deployment.runtime import NodeRuntime
 from shared_models.federation.flower import new_context
 from shared_models.federation.grid import NodeGrid
-from shared_models.federation.link.admission import Admission
-from shared_models.federation.link.parent import listening
-from shared_models.model_folder import MODEL_FOLDER, Model, ModelFiles
+from shared_models.model.folder import MODEL_FOLDER, Model, ModelFiles
 from shared_models.networks.base import NetworkFactory
+from shared_models.util.errors import InputError, RunError
 
 _POLL_SECONDS = 0.5
 _LONGEST_PAUSE = 60
@@ -44,9 +44,9 @@ class CloudNode:
     def __init__(self, folder: NodeFolder) -> None:
         self._config = folder.config(CloudConfig)
         self._runs = folder.state / "runs"
-        self._node = Resident(folder)
+        self._node = NodeRuntime(folder)
         self._node.copy_of_model = partial(runs.copy_of_model, self._runs)
-        self._family = Family(self._node, self._config, "gateway")
+        self._family = ChildManager(self._node, self._config, "gateway")
         self.grid = NodeGrid(self._family.children, of_gateways=True)
         self.fleet = Fleet(self._node, self._config)
         self._pause, self._tries = 1, 0
@@ -66,15 +66,15 @@ class CloudNode:
         self._node.note(rounds=self._config.training.rounds)
         run = self._insist(partial(self._first_run, new=new_run), gives_up=then_exit)
         while True:
-            verdict = self._insist(partial(self._finish, run, factory), gives_up=then_exit)
+            decision = self._insist(partial(self._finish, run, factory), gives_up=then_exit)
             if then_exit:
-                if verdict.failed:
-                    raise self._failure(verdict.notice(run))
+                if decision.failed:
+                    raise self._failure(decision.notice(run))
                 while not self._all_have_the_model():
                     time.sleep(_POLL_SECONDS)
                 return
-            self._wait_for_next_run(run, verdict)
-            run = self._insist(partial(self._run_after, run, verdict))
+            self._wait_for_next_run(run, decision)
+            run = self._insist(partial(self._run_after, run, decision))
 
     def publish(self, run: Path) -> None:
         self._node.install(ModelFiles.read(run))
@@ -98,38 +98,38 @@ class CloudNode:
 
     def _first_run(self, *, new: bool) -> Path:
         run = runs.current_run(self._runs, self._config.training, new=new)
-        verdict, has_model = runs.intact_verdict(run), self._node.status().model is not None
-        if verdict and (verdict.failed or not (verdict.published or has_model)):
-            return self._run_after(run, verdict)
+        decision, has_model = runs.intact_decision(run), self._node.status().model is not None
+        if decision and (decision.failed or not (decision.published or has_model)):
+            return self._run_after(run, decision)
         return run
 
-    def _run_after(self, run: Path, verdict: Verdict) -> Path:
+    def _run_after(self, run: Path, decision: PublishDecision) -> Path:
         """After a start from the model in use has gone wrong, the same start would do so again."""
-        went_wrong = verdict.failed or not (verdict.published or verdict.lacked)
+        went_wrong = decision.failed or not (decision.published or decision.lacked)
         afresh = went_wrong and (run / runs.START_FOLDER).exists()
         start = None if afresh else self._node.models.newest_intact()
         self._node.note(round=0)
         return runs.current_run(self._runs, self._config.training, new=True, start_from=start)
 
-    def _finish(self, run: Path, factory: NetworkFactory | None) -> Verdict:
+    def _finish(self, run: Path, factory: NetworkFactory | None) -> PublishDecision:
         runs.set_damage_aside(run)
-        verdict = Verdict.of(run)
-        if verdict is None or not (verdict.failed or (run / MODEL_FOLDER).exists()):
-            verdict = self._train_and_judge(run, factory, verdict)
-            verdict.save(run)
-        if not verdict.failed:
-            verdict = self._publish_if_allowed(run, verdict)
+        decision = PublishDecision.of(run)
+        if decision is None or not (decision.failed or (run / MODEL_FOLDER).exists()):
+            decision = self._train_and_judge(run, factory, decision)
+            decision.save(run)
+        if not decision.failed:
+            decision = self._publish_if_allowed(run, decision)
             self._mark_nodes(run)
             _log.info("the run in %s is finished", run)
-        self._node.problem("verdict", verdict.notice(run), once=True)
-        self._node.note(round=0 if verdict.failed else self._config.training.rounds)
+        self._node.problem("verdict", decision.notice(run), once=True)
+        self._node.note(round=0 if decision.failed else self._config.training.rounds)
         runs.delete_old_runs(self._runs, self._node.models.versions())
-        return verdict
+        return decision
 
     def _train_and_judge(
-        self, run: Path, factory: NetworkFactory | None, verdict: Verdict | None
-    ) -> Verdict:
-        """A run that has a ``verdict`` already only has its model made again."""
+        self, run: Path, factory: NetworkFactory | None, decision: PublishDecision | None
+    ) -> PublishDecision:
+        """A run that has a ``decision`` already only has its model made again."""
         start = None
         if not (run / CHECKPOINT_FILE).exists():
             self.fleet.wait_for_start()
@@ -144,7 +144,7 @@ class CloudNode:
         )
         try:
             cloud.server_app()(self.grid, new_context())
-            return verdict or self._judge(cloud, ModelFiles.read(run), factory)
+            return decision or self._judge(cloud, ModelFiles.read(run), factory)
         except Exception as error:  # whatever it is, a restart must not run into it again
             self._tries = 0 if may_pass(error, self.fleet) else self._tries + 1
             if isinstance(error, RunError | OSError) and self._tries < _MOST_TRIES:
@@ -152,8 +152,8 @@ class CloudNode:
             if not isinstance(error, RunError | InputError):
                 _log.exception("run %s failed", run.name)
             self._failure = InputError if isinstance(error, InputError) else RunError
-            last = runs.last_verdict(self._runs)
-            return Verdict(
+            last = runs.last_decision(self._runs)
+            return PublishDecision(
                 published=False,
                 failed=True,
                 reasons=(with_remedy(error),),
@@ -161,7 +161,9 @@ class CloudNode:
                 lacked=outline(cloud.progress.holdings if cloud.progress else {}),
             )
 
-    def _judge(self, cloud: Cloud, new: ModelFiles, factory: NetworkFactory | None) -> Verdict:
+    def _judge(
+        self, cloud: Cloud, new: ModelFiles, factory: NetworkFactory | None
+    ) -> PublishDecision:
         assert cloud.progress is not None
         self._node.look_at_models(surely=True)
         is_settled = self._config.publish == "always" or self._node.status().model == new.version
@@ -172,37 +174,37 @@ class CloudNode:
             factory,
             self.fleet.edges_under,
         )
-        return check.verdict_on(Model.of(new))
+        return check.decide(Model.of(new))
 
     def _in_use(self) -> InUse:
-        models, last = self._node.models, runs.last_verdict(self._runs)
+        models, last = self._node.models, runs.last_decision(self._runs)
         intact, version = models.newest_intact(), models.links()[0]
         # Release 0.1 could publish a model of attacks alone, whose recall means nothing.
-        if version is None or (intact and not intact.card.blueprint.classes.has_benign_rows):
+        if version is None or (intact and not intact.card.spec.classes.has_benign_rows):
             return InUse()
         is_damaged = intact is None or intact.version != version
         return InUse(
             Model.of(intact) if intact else None, last.attacks if last else None, is_damaged
         )
 
-    def _publish_if_allowed(self, run: Path, verdict: Verdict) -> Verdict:
+    def _publish_if_allowed(self, run: Path, decision: PublishDecision) -> PublishDecision:
         model = ModelFiles.read(run)
-        if not model.card.blueprint.classes.has_benign_rows:  # from a run of release 0.1
+        if not model.card.spec.classes.has_benign_rows:  # from a run of release 0.1
             ended = {"failed": True, "reasons": (NO_BENIGN,), "lacked": outline({})}
-            return verdict.changed(published=False, **ended)
-        if not verdict.published and self._config.publish == "always":
-            verdict = verdict.changed(published=True, reasons=(), attacks=None, lacked=None)
-            verdict.save(run)
-        if verdict.published:
+            return decision.changed(published=False, **ended)
+        if not decision.published and self._config.publish == "always":
+            decision = decision.changed(published=True, reasons=(), attacks=None, lacked=None)
+            decision.save(run)
+        if decision.published:
             self._node.install(model)
-        return verdict
+        return decision
 
-    def _wait_for_next_run(self, run: Path, verdict: Verdict) -> None:
+    def _wait_for_next_run(self, run: Path, decision: PublishDecision) -> None:
         hours, watch = self._config.retrain_hours, None
-        due = min(verdict.finished, time.time()) + 3600 * hours if hours else math.inf
-        if verdict.lacked and not (hours and self._node.models.current()):
+        due = min(decision.finished, time.time()) + 3600 * hours if hours else math.inf
+        if decision.lacked and not (hours and self._node.models.current()):
             cloud = Cloud(self._config.training, run, deployed=True)
-            watch = ChangeWatch(verdict.lacked, self.fleet, partial(cloud.holdings_now, self.grid))
+            watch = ChangeWatch(decision.lacked, self.fleet, partial(cloud.holdings_now, self.grid))
         is_delivered = False
         while (left := due - time.time()) > 0:
             is_delivered = is_delivered or self._all_have_the_model()
@@ -210,8 +212,8 @@ class CloudNode:
                 if watch and watch.has_changed():
                     break
             except InputError as error:  # labels may have come, and still not the right ones
-                if verdict.failed:
-                    notice = verdict.changed(reasons=(str(error),)).notice(run)
+                if decision.failed:
+                    notice = decision.changed(reasons=(str(error),)).notice(run)
                     self._node.problem("verdict", notice, once=True)
             time.sleep(min(left, _POLL_SECONDS))
         self._node.problem("model", None)

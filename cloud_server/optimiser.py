@@ -6,8 +6,8 @@ of its bias. Only parameters take the step: extrapolating a variance could make 
 
 import numpy as np
 
+from shared_models.config.settings import ServerSettings
 from shared_models.federation.messages import Arrays
-from shared_models.settings import ServerSettings
 
 
 def server_step(

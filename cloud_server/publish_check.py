@@ -7,17 +7,17 @@ from cloud_server import regressions
 from cloud_server.check_rounds import can_be_scored, score_on_edges, true_classes
 from cloud_server.checkpoint import Progress
 from cloud_server.fleet import named
+from cloud_server.publish_decision import KnownAttack, PublishDecision, outline
 from cloud_server.surveying import NO_BENIGN
-from cloud_server.verdict import KnownAttack, Verdict, outline
-from shared_models.errors import InputError
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import Phase
 from shared_models.flows.classes import ClassList
 from shared_models.flows.spelling import spelling_key
-from shared_models.metrics import Confusion, Scores
-from shared_models.model_folder import Model
+from shared_models.model.folder import Model
+from shared_models.model.metrics import Confusion, Scores
+from shared_models.model.predictions import why_rate_is_unmet
 from shared_models.networks.base import NetworkFactory
-from shared_models.verdicts import why_rate_is_unmet
+from shared_models.util.errors import InputError
 
 _NEARLY_ALL = 0.8
 _OVERRIDE = "set `publish: always` for one run"
@@ -35,12 +35,12 @@ class InUse:
     def attack_names(self) -> list[str]:
         """Without those that an operator has given up, which are classes with no rows."""
         recorded = list(self.attacks or ())
-        if self.model is None or self.model.blueprint.classes.task == "binary":
+        if self.model is None or self.model.spec.classes.task == "binary":
             return recorded
         keys = set(map(spelling_key, recorded))
         return [
             member.name
-            for member in self.model.blueprint.classes.members
+            for member in self.model.spec.classes.members
             if not member.benign and (member.training_rows or spelling_key(member.name) in keys)
         ] + (recorded if self.is_damaged else [])
 
@@ -54,25 +54,27 @@ class PublishCheck:
     edges_under: Callable[[], Mapping[str, list[str]]] = dict
     """By gateway."""
 
-    def verdict_on(self, new: Model) -> Verdict:
-        blueprint, old = self.run.blueprint, self.in_use.model
-        if not blueprint.classes.has_benign_rows:
+    def decide(self, new: Model) -> PublishDecision:
+        spec, old = self.run.spec, self.in_use.model
+        if not spec.classes.has_benign_rows:
             raise InputError(NO_BENIGN)
         if why := self._why_incomparable():
             reason = f"it cannot be compared with the one in use, {why}; to publish it, {_OVERRIDE}"
-            return Verdict(published=False, reasons=(reason,), attacks=self._attacks_in_use())
+            return PublishDecision(
+                published=False, reasons=(reason,), attacks=self._attacks_in_use()
+            )
         classes = true_classes(self.run, self.in_use.attack_names())
         if classes.benign.all():
-            return Verdict(published=True, attacks={})
+            return PublishDecision(published=True, attacks={})
 
         models = [old, new] if old else [new]
-        confusions, silent = score_on_edges(models, blueprint, classes, self.ask, self.factory)
+        confusions, silent = score_on_edges(models, spec, classes, self.ask, self.factory)
         before, after = confusions[0] if old else None, confusions[-1]
         away = silent.union(*(self.edges_under().get(node, ()) for node in silent))
         is_first = old is None and not self.in_use.is_damaged
         unchecked = [] if is_first else self._unchecked(after, classes, away)
         reasons = self._regressions(before, after, classes) + unchecked
-        return Verdict(
+        return PublishDecision(
             published=not reasons,
             reasons=tuple(reasons),
             warnings=tuple(self._warnings(after, classes)),
@@ -84,7 +86,7 @@ class PublishCheck:
 
     def _why_incomparable(self) -> str | None:
         old = self.in_use.model
-        if old and not can_be_scored(old, self.run.blueprint, self.factory):
+        if old and not can_be_scored(old, self.run.spec, self.factory):
             return "whose features or network the edges no longer have"
         if self.in_use.is_damaged and self.in_use.attacks is None and old is None:
             return "which is damaged"
@@ -130,14 +132,14 @@ class PublishCheck:
                 to_keep[name] = min(then[name] + known.slipped, 1)
         reasons = regressions.lost_attacks(new, classes, to_keep)
         if old is not None:
-            rate = self.run.blueprint.settings.alert.false_positive_rate
+            rate = self.run.spec.settings.alert.false_positive_rate
             reasons += regressions.more_false_alarms(old, new, classes, rate)
-            if self.in_use.model and self.in_use.model.blueprint.classes.task == "multiclass":
+            if self.in_use.model and self.in_use.model.spec.classes.task == "multiclass":
                 reasons += regressions.more_wrong_names(old, new, classes, self._known(classes))
         return reasons
 
     def _warnings(self, new: Confusion, classes: ClassList) -> list[str]:
-        counts, blueprint = regressions.alarms_in(new, classes), self.run.blueprint
+        counts, spec = regressions.alarms_in(new, classes), self.run.spec
         unlearned = [
             "{} (finds {} of {} flows)".format(name, *counts[name])
             for name, recall in regressions.recalls_in(new, classes).items()
@@ -145,7 +147,7 @@ class PublishCheck:
         ]
         advice = "mark more of its flows, and see that no benign rule covers the like"
         warnings = [f"it has not learned {named(unlearned)}: {advice}"] if unlearned else []
-        unmet = why_rate_is_unmet(blueprint.settings.alert, blueprint.classes, self.run.validation)
+        unmet = why_rate_is_unmet(spec.settings.alert, spec.classes, self.run.validation)
         return [*warnings, unmet] if unmet else warnings
 
     def _attacks(

@@ -12,8 +12,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from shared_models.config.settings import RefitSettings
 from shared_models.federation.messages import Arrays, Reply
-from shared_models.settings import RefitSettings
 
 Matrix = NDArray[np.float64]
 _STEPS = np.array([0, 0.25, 0.5, 1, 2])

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import binom, hypergeom
 
 from shared_models.flows.classes import ClassList
-from shared_models.metrics import Confusion
+from shared_models.model.metrics import Confusion
 
 LEARNED = 0.5
 """The recall from which an attack counts as learned."""

@@ -7,20 +7,20 @@ from pathlib import Path
 
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
-from cloud_server.verdict import VERDICT_FILE, Verdict
-from shared_models.atomic import write_atomically
-from shared_models.config_files import RUN_CONFIG_FILE, as_yaml, checked, read_yaml
+from cloud_server.publish_decision import DECISION_FILE, PublishDecision
+from shared_models.config.files import RUN_CONFIG_FILE, as_yaml, checked, read_yaml
+from shared_models.config.settings import FREE_ON_RESUMING, Settings
 from shared_models.deployment.model_store import intact_model
-from shared_models.errors import InputError
-from shared_models.logs import LOSSES
-from shared_models.model_folder import CARD_FILE, MODEL_FOLDER, Model, ModelFiles
-from shared_models.settings import FREE_ON_RESUMING, Settings
-from shared_models.stored import DamagedError
+from shared_models.model.folder import CARD_FILE, MODEL_FOLDER, Model, ModelFiles
+from shared_models.util.atomic import write_atomically
+from shared_models.util.errors import InputError
+from shared_models.util.logs import LOSSES
+from shared_models.util.versioned_json import DamagedError
 
 START_FOLDER = "started-from"
 _TEMPORARY_FILE = "temporary"
 """Only a run that has it is ever deleted, so those of release 0.1 stay."""
-_SIGNS_OF_A_RUN = (RUN_CONFIG_FILE, CHECKPOINT_FILE, VERDICT_FILE)
+_SIGNS_OF_A_RUN = (RUN_CONFIG_FILE, CHECKPOINT_FILE, DECISION_FILE)
 _RUNS_KEPT = 10
 
 
@@ -64,7 +64,9 @@ def _has_settings(run: Path, settings: Settings) -> bool:
 
 def set_damage_aside(run: Path) -> None:
     """Leaves the files that the run can go on from. It makes the others again."""
-    has_ended = _is_intact(run / VERDICT_FILE, lambda: Verdict.of(run), "its model is judged again")
+    has_ended = _is_intact(
+        run / DECISION_FILE, lambda: PublishDecision.of(run), "its model is judged again"
+    )
     model = run / MODEL_FOLDER
     was_saved = has_ended or (model / CARD_FILE).exists()  # the card is written last
     has_model = was_saved and _is_intact(model, lambda: ModelFiles.read(run), "it is made again")
@@ -73,8 +75,8 @@ def set_damage_aside(run: Path) -> None:
     then = "its model is intact" if is_whole else "the run starts again"
     if not _is_intact(path, lambda: Checkpoint.load(path), then) and not is_whole:
         shutil.rmtree(model, ignore_errors=True)
-        if (verdict := Verdict.of(run)) and not verdict.failed:
-            (run / VERDICT_FILE).unlink()
+        if (decision := PublishDecision.of(run)) and not decision.failed:
+            (run / DECISION_FILE).unlink()
 
 
 def _is_intact(path: Path, read: Callable[[], object], then: str) -> bool:
@@ -100,14 +102,14 @@ def starting_model(run: Path, in_use: ModelFiles | None) -> Model | None:
     return Model.of(start) if start else None
 
 
-def intact_verdict(run: Path) -> Verdict | None:
+def intact_decision(run: Path) -> PublishDecision | None:
     with suppress(DamagedError):
-        return Verdict.of(run)
+        return PublishDecision.of(run)
     return None
 
 
-def last_verdict(runs: Path) -> Verdict | None:
-    return next(filter(None, map(intact_verdict, newest_first(runs))), None)
+def last_decision(runs: Path) -> PublishDecision | None:
+    return next(filter(None, map(intact_decision, newest_first(runs))), None)
 
 
 def copy_of_model(runs: Path, version: str) -> ModelFiles | None:
@@ -122,7 +124,7 @@ def delete_old_runs(runs: Path, in_use: Collection[str]) -> None:
         with suppress(OSError, InputError):  # the next run tries again
             if not (run / _TEMPORARY_FILE).exists():
                 continue
-            if kept < _RUNS_KEPT and not ((verdict := intact_verdict(run)) and verdict.failed):
+            if kept < _RUNS_KEPT and not ((decision := intact_decision(run)) and decision.failed):
                 kept += 1
             elif not ((model := intact_model(run)) and model.version in in_use):
                 shutil.rmtree(trash, ignore_errors=True)

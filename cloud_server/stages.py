@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import Phase
-from shared_models.federation.rounds import SENT, RoundResult
+from shared_models.federation.round import SENT, RoundResult
 
 
 class Traffic(BaseModel):
@@ -34,7 +34,7 @@ class Stage(Traffic):
     stand_out: dict[str, str] = {}
 
 
-class Meter:
+class StageRecorder:
     """Asks the children, and keeps the account of one stage."""
 
     def __init__(
@@ -46,14 +46,14 @@ class Meter:
 
     def ask(self, phase: Phase, request: Request) -> Reply:
         result, stage = self._ask(phase, request), self._stage
-        totals = result.reply.totals
+        stats = result.reply.stats
         stage.round_trips += 1
-        stage.bytes_to_gateways += totals.bytes_from_edges
+        stage.bytes_to_gateways += stats.bytes_from_edges
         stage.bytes_to_cloud += result.bytes_up
         stage.bytes_from_cloud += result.bytes_down
-        stage.bytes_to_edges += totals.bytes_to_edges
-        stage.left_out = totals.left_out | stage.left_out
-        stage.stand_out = totals.stand_out | stage.stand_out
+        stage.bytes_to_edges += stats.bytes_to_edges
+        stage.left_out = stats.left_out | stage.left_out
+        stage.stand_out = stats.stand_out | stage.stand_out
         return result.reply
 
     def stage(self) -> Stage:

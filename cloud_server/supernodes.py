@@ -4,13 +4,13 @@ import logging
 import time
 from collections.abc import Iterable
 
+from shared_models.config.settings import Settings
 from shared_models.deployment.children import Children
 from shared_models.deployment.flower_site import HELLO
+from shared_models.deployment.link.admission import Admission, RefusedError
+from shared_models.deployment.link.greeting import check_greeting
 from shared_models.federation.flower import Grid, Message, RecordDict
-from shared_models.federation.greeting import check_greeting
 from shared_models.federation.grid import NodeGrid, name_by_id
-from shared_models.federation.link.admission import Admission, RefusedError
-from shared_models.settings import Settings
 
 _ASK_AGAIN_SECONDS = 60
 

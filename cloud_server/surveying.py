@@ -1,15 +1,15 @@
-"""The first phase of a run: from the edges' statistics to the blueprint."""
+"""The first phase of a run: from the edges' statistics to the spec."""
 
 import logging
 from collections.abc import Callable
 
-from shared_models.blueprint import Blueprint
-from shared_models.errors import InputError
-from shared_models.federation.defence.limits import allowance, tolerated
+from shared_models.config.settings import Settings
+from shared_models.federation.aggregation.limits import row_cap, tolerated
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import SURVEY, Phase
 from shared_models.flows.survey import Survey
-from shared_models.settings import Settings
+from shared_models.model.spec import ModelSpec
+from shared_models.util.errors import InputError
 
 _BENIGN_RULE = "give the edges a rule for benign flows, in the file that `rules` names"
 NO_BENIGN = f"no edge has flows labelled benign, so a model would alert on all; {_BENIGN_RULE}"
@@ -20,13 +20,13 @@ _log = logging.getLogger(__name__)
 
 def survey_edges(
     settings: Settings, ask: Callable[[Phase, Request], Reply], *, deployed: bool = False
-) -> tuple[Survey, Blueprint]:
+) -> tuple[Survey, ModelSpec]:
     """Asks again if some edge must count for less in the statistics, or not at all.
 
     A ``deployed`` model must know benign flows. A simulation may tell attacks apart and no more.
     """
 
-    def surveyed(plan: Settings | Blueprint) -> Survey:
+    def surveyed(plan: Settings | ModelSpec) -> Survey:
         return ask(SURVEY, Request(plan)).survey or Survey()
 
     survey = surveyed(settings)
@@ -36,7 +36,7 @@ def survey_edges(
         raise InputError(NO_BENIGN)
     if any(survey.edges_with[name] < survey.edges for name in survey.common_features):
         # Edges that lack a feature cannot train, so they must not shape the run either.
-        survey = surveyed(Blueprint.from_survey(survey, settings))
+        survey = surveyed(ModelSpec.from_survey(survey, settings))
     if unused := sorted(survey.edges_with.keys() - survey.common_features):
         _log.warning("too few edges have these features: %.500s", ", ".join(unused))
 
@@ -44,16 +44,16 @@ def survey_edges(
     rules = {tier.rule for tier in settings.tiers}
     share, is_guarded = settings.aggregation.tolerated_share, rules != {"mean"}
     hostile = max(tolerated(rule, share, len(sizes)) for rule in rules)
-    most_rows = allowance(sizes, hostile)
-    blueprint = Blueprint.from_survey(survey, settings, most_rows, hostile * is_guarded)
+    most_rows = row_cap(sizes, hostile)
+    spec = ModelSpec.from_survey(survey, settings, most_rows, hostile * is_guarded)
     if is_guarded and most_rows and max(sizes) > most_rows:
-        survey = surveyed(blueprint)
-        blueprint = Blueprint.from_survey(survey, settings, most_rows, hostile)
-    if deployed and not blueprint.classes.has_benign_rows:
+        survey = surveyed(spec)
+        spec = ModelSpec.from_survey(survey, settings, most_rows, hostile)
+    if deployed and not spec.classes.has_benign_rows:
         raise InputError("`classes` permits no benign class; add the one that the edges have")
     if is_guarded and settings.refit.round_trips and _is_mostly_benign_edges(survey):
-        blueprint = blueprint.model_copy(update={"benign_edges_rest": True})
-    return survey, blueprint
+        spec = spec.model_copy(update={"benign_edges_rest": True})
+    return survey, spec
 
 
 def _is_mostly_benign_edges(survey: Survey) -> bool:

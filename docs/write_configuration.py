@@ -8,10 +8,10 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from edge_client.detection.options import DetectOptions
+from edge_client.ingest.labelling.rules import Rule, RuleBook
 from fedids.provisioning.federation_file import EdgeEntry, Federation, GatewayEntry
-from shared_models.flows.labelling.rules import Rule, RuleBook
-from shared_models.flows.options import ReadOptions
-from shared_models.settings import Settings
+from shared_models.config.read_options import ReadOptions
+from shared_models.config.settings import Settings
 from simulations.comparison.plan import CompareOptions, Study
 from simulations.config import SimulationConfig
 

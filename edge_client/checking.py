@@ -7,10 +7,10 @@ from shared_models.federation.messages import Request
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import rows_to_check
 from shared_models.flows.table import UNLABELLED
-from shared_models.metrics import Confusion
+from shared_models.model.metrics import Confusion
+from shared_models.model.predictions import Predictions
 from shared_models.networks.base import Network
 from shared_models.networks.scoring import score_flows
-from shared_models.verdicts import Verdicts
 
 
 def count_verdicts(
@@ -20,11 +20,11 @@ def count_verdicts(
 
     ``flows`` are those of both shares, so that windows are the detector's.
     """
-    classes, true_classes = request.blueprint.classes, true_classes_of(request)
+    classes, true_classes = request.spec.classes, true_classes_of(request)
     targets = true_classes.targets(flows)
     wanted = rows_to_check(flows, np.isin(flows.rows, validation.rows)) & (targets != UNLABELLED)
-    logits = score_flows(network, request.blueprint, flows, wanted)
-    predicted = Verdicts.at(logits, classes.benign, cut_of(request)).predicted
+    logits = score_flows(network, request.spec, flows, wanted)
+    predicted = Predictions.at(logits, classes.benign, cut_of(request)).predicted
     counts = np.zeros((len(true_classes), len(classes)), np.int64)
     np.add.at(counts, (targets[wanted], predicted), 1)
     return counts

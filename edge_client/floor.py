@@ -16,7 +16,7 @@ from shared_models.flows.table import UNLABELLED, Rows
 
 
 @dataclass(frozen=True)
-class Shares:
+class LocalSplit:
     """The two have rows in common only where one would be under the floor."""
 
     training: Selection
@@ -32,14 +32,14 @@ class Shares:
 class Floor:
     fewest_rows: int
 
-    def divide(self, flows: Selection, held: Mask) -> Shares:
+    def divide(self, flows: Selection, held: Mask) -> LocalSplit:
         """Each share has at least `fewest_rows` flows of a class, or none of them.
 
         A smaller class is left out. Training takes the rows that it lacks from the ``held`` ones,
         and validation then also scores as many training rows as it lacks.
         """
         if self.fewest_rows <= 1:
-            return Shares(flows.where(~held), flows.where(held))
+            return LocalSplit(flows.where(~held), flows.where(held))
         classes, training, validation = _classes(flows), ~held, held.copy()
         for code in np.unique(classes):
             members = classes == code
@@ -52,7 +52,7 @@ class Floor:
                 latest_first = np.flatnonzero(members & training)[::-1]
                 validation[latest_first[: self._lacking(members & validation)]] = True
         flows = self._without_rare_categories(flows, training | validation)
-        return Shares(flows.where(training), flows.where(validation))
+        return LocalSplit(flows.where(training), flows.where(validation))
 
     def withheld_classes(self, flows: Selection) -> list[str]:
         classes = _classes(flows)

@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from edge_client.own_files import FileEdge, keep_cache_in
-from shared_models.config_files import checked, read_yaml
+from shared_models.config.files import checked, read_yaml
 from shared_models.deployment.flower_site import HELLO
+from shared_models.deployment.link.frames import VERSION, Hello
 from shared_models.deployment.model_store import ModelStore
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.deployment.publishing import PUBLISH, accept_models
 from shared_models.deployment.status import NodeStatus
 from shared_models.federation.apps import client_app, handle
-from shared_models.federation.compression.memory import MEMORY_FOLDER
+from shared_models.federation.compression.error_feedback import COMPRESSION_FOLDER
 from shared_models.federation.flower import (
     ClientApp,
     ConfigRecord,
@@ -26,7 +27,6 @@ from shared_models.federation.flower import (
     RecordDict,
     error_reply,
 )
-from shared_models.federation.link.frames import VERSION, Hello
 from shared_models.federation.phases import PHASES
 
 _log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ def _app_for(context: Context) -> ClientApp:
         content = RecordDict({"hello": ConfigRecord({"json": hello.model_dump_json()})})
         return Message(content, reply_to=message)
 
-    resident = client_app(edge.answer, Path(state, MEMORY_FOLDER) if state else None)
+    resident = client_app(edge.answer, Path(state, COMPRESSION_FOLDER) if state else None)
     handle(resident, HELLO, greet)
     if store is not None:
         accept_models(resident, store.install)

@@ -3,10 +3,10 @@
 from edge_client.baseline.report import BaselineReport
 from edge_client.baseline.stored import BaselineFolder
 from edge_client.detection import health
+from edge_client.model_site import ModelSite
 from shared_models.deployment.losses import recent_losses
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.status import NodeStatus, read_status
-from shared_models.model_site import ModelSite
 
 
 class EdgeStatus(NodeStatus):

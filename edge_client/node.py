@@ -6,21 +6,21 @@ from contextlib import ExitStack
 
 from edge_client.detection import health
 from edge_client.edge import Edge
+from edge_client.heap import use_one_heap
+from edge_client.model_site import ModelSite
 from edge_client.own_baseline import OwnBaseline
 from edge_client.own_files import FileEdge, keep_cache_in
 from edge_client.recent import RecentFlows
-from shared_models.config_files import differences
+from shared_models.config.files import differences
+from shared_models.deployment.link.child import Uplink
 from shared_models.deployment.node_config import EdgeConfig
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.publishing import accept_models
-from shared_models.deployment.resident import Resident
+from shared_models.deployment.runtime import NodeRuntime
 from shared_models.federation.apps import client_app
-from shared_models.federation.compression.memory import MEMORY_FOLDER
-from shared_models.federation.link.child import Uplink
+from shared_models.federation.compression.error_feedback import COMPRESSION_FOLDER
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import Phase
-from shared_models.memory import use_one_heap
-from shared_models.model_site import ModelSite
 from shared_models.networks.base import NetworkFactory
 
 _FOR_THE_DETECTOR = {
@@ -43,7 +43,7 @@ def run_edge(
 ) -> None:
     if config.threads == 1:  # more would wait for each other there
         use_one_heap()
-    node = Resident(folder)
+    node = NodeRuntime(folder)
     with node.running(config.metrics), ExitStack() as stack:
         keep_cache_in(folder.state, follows=bool(config.follow))
         _note_given_options(folder, config)
@@ -52,8 +52,8 @@ def run_edge(
         edge = FileEdge(node.name, config, factory, recent, make_edge, baseline)
         baseline.start(stack)
         if config.follow:
-            node.chores.append(_detector_check(node))
-        node.chores.append(
+            node.tasks.append(_detector_check(node))
+        node.tasks.append(
             lambda: node.problem(
                 "flows", (recent.problem if recent else None) or edge.problem, once=True
             )
@@ -66,7 +66,7 @@ def run_edge(
             node.note(**edge.facts)
             return reply
 
-        app = client_app(answer, folder.state / MEMORY_FOLDER)
+        app = client_app(answer, folder.state / COMPRESSION_FOLDER)
         accept_models(app, node.install)
         Uplink(node, config.parent, config.features, columns=edge.columns).serve(app)
 
@@ -77,7 +77,7 @@ def _note_given_options(folder: NodeFolder, config: EdgeConfig) -> None:
     ModelSite(folder.path).note_given_options(differences(given, stored))
 
 
-def _detector_check(node: Resident) -> Callable[[], None]:
+def _detector_check(node: NodeRuntime) -> Callable[[], None]:
     """A detector that starts or restarts with the edge is given a moment."""
     seen_at = time.monotonic()
 

@@ -16,16 +16,16 @@ from edge_client.baseline.sample import joined
 from edge_client.baseline.stored import BaselineFolder, KeptSample
 from edge_client.baseline.tables import benign_flags, benign_sample, novelty_of, read_as
 from edge_client.detection import health
+from edge_client.ingest.extraction.portable import PORTABLE
+from edge_client.ingest.reading import read_flows
+from edge_client.model_site import ModelSite, Target
 from edge_client.recent import RecentFlows
+from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.node_config import EdgeOptions
-from shared_models.errors import InputError
-from shared_models.flows.extraction.portable import PORTABLE
-from shared_models.flows.options import ReadOptions
-from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED, FlowTable
-from shared_models.model_site import ModelSite, Target
-from shared_models.stored import DamagedError
+from shared_models.util.errors import InputError
+from shared_models.util.versioned_json import DamagedError
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 86_400
 

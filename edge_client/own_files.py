@@ -12,20 +12,20 @@ from threadpoolctl import threadpool_limits
 
 from edge_client.edge import Edge
 from edge_client.floor import Floor
+from edge_client.ingest.labelling.rules import RuleBook
+from edge_client.ingest.reading import read_flows
 from edge_client.own_baseline import OwnBaseline
 from edge_client.recent import RecentFlows
 from edge_client.workbench import Workbench
-from shared_models.blueprint import Blueprint
 from shared_models.deployment.node_config import EdgeOptions
-from shared_models.errors import InputError
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import SURVEY, Phase
-from shared_models.flows.labelling.rules import RuleBook
-from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED, FlowTable, Schema
+from shared_models.model.spec import ModelSpec
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.devices import choose_device
+from shared_models.util.errors import InputError
 
 _CACHE_GIGABYTES = "2"
 _NOTHING = Schema((), ())
@@ -85,7 +85,7 @@ class FileEdge:
             except InputError as error:  # its text may quote the files, so it stays here
                 _log.warning("goes on with the flows that it read before: %s", error)
                 self.problem = "cannot read its flows or rules afresh; see its log"
-        if not len(self._table) and isinstance(request.plan, Blueprint):
+        if not len(self._table) and isinstance(request.plan, ModelSpec):
             return self._on(FlowTable.empty(request.plan.encoder.source_schema)).answer(
                 phase, request
             )

@@ -12,12 +12,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
+from edge_client.ingest.live.bookmark import bookmark_file
+from edge_client.ingest.live.names import logs_at
 from edge_client.kept.stores import AlertStore, FlowStore, Store
 from edge_client.kept.thinning import thin
 from shared_models.deployment.node_config import EdgeOptions
-from shared_models.errors import InputError
-from shared_models.flows.live.bookmark import bookmark_file
-from shared_models.flows.live.names import logs_at
+from shared_models.util.errors import InputError
 
 _POLL_SECONDS = 5
 _SECONDS_AT_ONCE = 30

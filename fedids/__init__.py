@@ -3,7 +3,7 @@
 from fedids.api import compare, demo, evaluate, inspect, simulate
 from fedids.detection import calibrate, detect, reset_calibration, rollback
 from fedids.operations import cloud, edge, gateway, provision, status
-from shared_models.errors import InputError, RunError
+from shared_models.util.errors import InputError, RunError
 
 __version__ = "0.2.0"
 __all__ = [

@@ -9,11 +9,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from fedids.user_network import import_factory, name_of
-from shared_models.errors import InputError
+from fedids.plugins import import_factory, name_of
+from shared_models.util.errors import InputError
 
 if TYPE_CHECKING:
-    from shared_models.flows.audit import Audit
+    from edge_client.ingest.audit import Audit
     from shared_models.networks.base import NetworkFactory
     from simulations.comparison.output import Comparison
     from simulations.evaluation import TestScores
@@ -70,8 +70,8 @@ def compare(
     Those take only ``out``, ``target``, and ``test`` with the keys that say how it is read.
     """
     from fedids.terminal import ComparisonDisplay
-    from shared_models.config_files import checked, read_yaml
-    from shared_models.presets import overlay
+    from shared_models.config.files import checked, read_yaml
+    from shared_models.config.presets import overlay
     from simulations.comparison.compare import compare_arms, compare_runs
     from simulations.comparison.plan import CompareOptions
 
@@ -126,10 +126,10 @@ def inspect(
     data: PathLike | Sequence[PathLike], *, progress: bool = False, **reading: Any
 ) -> Audit:
     """What the files hold, what was repaired or dropped, and what could give the label away."""
-    from shared_models.config_files import checked
-    from shared_models.flows.audit import audit
-    from shared_models.flows.options import ReadOptions
-    from shared_models.flows.reading import read_flows
+    from edge_client.ingest.audit import audit
+    from edge_client.ingest.reading import read_flows
+    from shared_models.config.files import checked
+    from shared_models.config.read_options import ReadOptions
 
     return audit(read_flows(as_paths(data), checked(ReadOptions, reading), progress=progress))
 

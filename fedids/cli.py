@@ -13,9 +13,9 @@ import typer.core
 
 import fedids
 from fedids.commands import detection, operations, research
-from shared_models.errors import InputError, RunError
-from shared_models.logs import log_to_standard_error
-from shared_models.text import printable
+from shared_models.util.errors import InputError, RunError
+from shared_models.util.logs import log_to_standard_error
+from shared_models.util.text import printable
 
 # Help is plain text, but where rich is installed typer still loads it, and prints `\[required]`.
 typer.core.HAS_RICH = False

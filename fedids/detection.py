@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedids.api import PathLike, as_paths
-from shared_models.errors import InputError
+from shared_models.util.errors import InputError
 
 if TYPE_CHECKING:
     from edge_client.detection.calibration import Calibration
@@ -40,8 +40,8 @@ def detector_for(
 ) -> Detector:
     from edge_client.detection.detector import Detector
     from edge_client.detection.options import DetectOptions
-    from shared_models.config_files import checked
-    from shared_models.flows.options import ReadOptions
+    from shared_models.config.files import checked
+    from shared_models.config.read_options import ReadOptions
 
     reading = {key: options[key] for key in options.keys() & ReadOptions.model_fields}
     own = checked(DetectOptions, {k: v for k, v in options.items() if k not in reading})
@@ -65,7 +65,7 @@ def calibrate(
     """
     from edge_client.detection import calibration
     from edge_client.detection.models import load_model
-    from shared_models.model_site import ModelSite, Target
+    from edge_client.model_site import ModelSite, Target
 
     if not all(isinstance(n, int | float | None) for n in (false_positive_rate, alerts_per_day)):
         raise InputError("false_positive_rate and alerts_per_day are numbers, such as 0.01 and 20")
@@ -80,7 +80,7 @@ def calibrate(
         reading["benign"] = reading.pop("benign_labels")
     site = ModelSite(Path(model).expanduser())
     judge = load_model(site)
-    options = site.read_options(judge.blueprint.settings.features, reading)
+    options = site.read_options(judge.spec.settings.features, reading)
     target = Target(false_positive_rate=false_positive_rate, alerts_per_day=alerts_per_day)
     chosen = target if target.amount else None
     return calibration.calibrate(site, judge, as_paths(benign), options, chosen)
@@ -90,7 +90,7 @@ def reset_calibration(model: PathLike) -> None:
     """Go back to the thresholds of the run, and delete the baseline and a node's kept flows."""
     from edge_client.detection import calibration
     from edge_client.detection.models import load_model
-    from shared_models.model_site import ModelSite
+    from edge_client.model_site import ModelSite
 
     load_model(site := ModelSite(Path(model).expanduser()))
     calibration.reset(site)
@@ -101,8 +101,8 @@ def rollback(folder: PathLike) -> str:
 
     The nodes beneath a gateway or cloud follow it. It lasts until a newer model is published.
     """
+    from edge_client.model_site import ModelSite
     from shared_models.deployment.model_store import ModelStore
-    from shared_models.model_site import ModelSite
 
     if (state := ModelSite(Path(folder).expanduser()).state) is None:
         raise InputError(f"{folder} has no node.yaml, and only a node keeps its previous model")

@@ -12,15 +12,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from fedids.provisioning.certificates import as_openssh
-from shared_models.addresses import split_address
-from shared_models.atomic import folder_lock, write_atomically
-from shared_models.config_files import as_yaml
+from shared_models.config.files import as_yaml
 from shared_models.deployment import flower_site
 from shared_models.deployment.node_config import EdgeConfig, GatewayConfig
 from shared_models.deployment.node_folder import NodeFolder
-from shared_models.errors import InputError, RunError
 from shared_models.federation.flower import QUIET_ENVIRONMENT
-from shared_models.processes import free_ports, started
+from shared_models.util.addresses import split_address
+from shared_models.util.atomic import folder_lock, write_atomically
+from shared_models.util.errors import InputError, RunError
+from shared_models.util.processes import free_ports, started
 
 _PAUSE_SECONDS = 5
 _START_SECONDS = 120

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import cast
 
 from edge_client.node import run_edge
-from fedids.user_network import import_factory
+from fedids.plugins import import_factory
 from shared_models.deployment.node_config import EdgeConfig
 from shared_models.deployment.node_folder import NodeFolder
 from simulations.config import Attack

@@ -6,9 +6,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shared_models.flows.audit import Audit
+from edge_client.ingest.audit import Audit
 from shared_models.flows.table import Order
-from shared_models.text import printable
+from shared_models.util.text import printable
 
 _MOST_FILES = 20
 _ORDERS: dict[Order, str] = {

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shared_models.config_files import read_yaml
-from shared_models.errors import InputError
-from shared_models.presets import overlay
+from shared_models.config.files import read_yaml
+from shared_models.config.presets import overlay
+from shared_models.util.errors import InputError
 from simulations.config import SimulationConfig, merge_config
 from simulations.engines.pool import WorkerPool
 from simulations.idle_settings import refuse_idle_settings
@@ -42,7 +42,7 @@ def config_for(
 @contextmanager
 def engine_for(config: SimulationConfig) -> Iterator["Engine"]:
     if config.engine == "deployed":
-        from fedids.rehearsal import deployed_grid
+        from fedids.deployed_engine import deployed_grid
 
         yield deployed_grid
     elif config.engine == "ray":

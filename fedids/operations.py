@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedids.api import PathLike, as_paths
-from fedids.user_network import import_factory
+from fedids.plugins import import_factory
 
 if TYPE_CHECKING:
     from fedids.provisioning.provision import Change
@@ -24,7 +24,7 @@ def provision(
     """
     from fedids.provisioning.federation_file import Federation
     from fedids.provisioning.provision import provision_folders
-    from shared_models.config_files import checked, read_yaml
+    from shared_models.config.files import checked, read_yaml
 
     described = checked(Federation, read_yaml(Path(federation).expanduser()))
     return provision_folders(described, Path(out).expanduser(), renew=renew, rekey=rekey)
@@ -73,7 +73,7 @@ def edge(
 
     ``data`` and ``options``, such as ``label`` and ``device``, win over those of `node.yaml`.
     """
-    from shared_models.config_files import checked
+    from shared_models.config.files import checked
     from shared_models.deployment.node_config import EdgeConfig
     from shared_models.deployment.node_folder import NodeFolder
 

@@ -10,7 +10,7 @@ from rich.table import Table
 from fedids.provisioning.provision import Change
 from fedids.terminal import plain_console
 from shared_models.deployment.status import NodeStatus
-from shared_models.text import printable
+from shared_models.util.text import printable
 
 _WHAT_TO_DO = {
     "added": "copy it to its box, and start the node",

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from shared_models.text import printable
+from shared_models.util.text import printable
 from simulations.observer import Observer
 from simulations.report.phrases import byte_size, describe_windows, duration, percent
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from gateway.node import run_gateway
 from gateway.supernodes import supernodes_of
-from shared_models.atomic import folder_lock
 from shared_models.deployment.flower_site import FOLDER_VARIABLE, HOME
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.federation.flower import Context, Grid, ServerApp
-from shared_models.logs import log_to_standard_error
+from shared_models.util.atomic import folder_lock
+from shared_models.util.logs import log_to_standard_error
 
 app = ServerApp()
 

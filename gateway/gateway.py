@@ -3,20 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-from shared_models.federation.compression.ends import ParentEnd
-from shared_models.federation.drawing import EdgeDraw
+from shared_models.federation.compression.channel import ParentChannel
 from shared_models.federation.flower import Grid
-from shared_models.federation.messages import Reply, Request, Totals
+from shared_models.federation.messages import Reply, Request, RoundStats
 from shared_models.federation.phases import TRAIN, Phase
-from shared_models.federation.rounds import RoundResult, run_round
+from shared_models.federation.round import RoundResult, run_round
+from shared_models.federation.sampling import EdgeSampler
 
 
 class Gateway:
     def __init__(self, name: str, edges: Grid, memory: Path | None = None) -> None:
         self.name = name
         self._edges = edges
-        self._draw = EdgeDraw(name)
-        self._end = ParentEnd(memory)
+        self._draw = EdgeSampler(name)
+        self._end = ParentChannel(memory)
 
     def answer(self, phase: Phase, request: Request) -> Reply:
         if phase is TRAIN:
@@ -26,13 +26,13 @@ class Gateway:
     def _train(self, request: Request) -> Reply:
         """Each gateway round starts from the one before. The last one's rows are the weight."""
         reply = Reply(arrays=request.arrays)
-        totals = []
+        stats = []
         for number in range(1, request.settings.gateway_rounds + 1):
             request = replace(request, arrays=reply.arrays, gateway_round=number)
             reply = self._ask(TRAIN, request)
-            totals.append(reply.totals)
-        last = {"edges": reply.totals.edges, "unknown_classes": reply.totals.unknown_classes}
-        return replace(reply, totals=Totals.total(totals).model_copy(update=last))
+            stats.append(reply.stats)
+        last = {"edges": reply.stats.edges, "unknown_classes": reply.stats.unknown_classes}
+        return replace(reply, stats=RoundStats.total(stats).model_copy(update=last))
 
     def _ask(self, phase: Phase, request: Request) -> Reply:
         def run(edges: dict[int, str]) -> RoundResult:
@@ -43,4 +43,4 @@ class Gateway:
 
         result = self._draw.ask(self._edges, phase, request, run)
         hop = {"bytes_to_edges": result.bytes_down, "bytes_from_edges": result.bytes_up}
-        return replace(result.reply, totals=result.reply.totals.model_copy(update=hop))
+        return replace(result.reply, stats=result.reply.stats.model_copy(update=hop))

@@ -6,21 +6,21 @@ from contextlib import AbstractContextManager
 from threadpoolctl import threadpool_limits
 
 from gateway.gateway import Gateway
-from shared_models.blueprint import Blueprint
+from shared_models.deployment.child_manager import ChildManager
+from shared_models.deployment.link.admission import Admission
+from shared_models.deployment.link.child import Uplink
+from shared_models.deployment.link.parent import listening
 from shared_models.deployment.node_config import GatewayConfig
 from shared_models.deployment.node_folder import NodeFolder
-from shared_models.deployment.parenting import Family
 from shared_models.deployment.publishing import accept_models
-from shared_models.deployment.resident import Resident
+from shared_models.deployment.runtime import NodeRuntime
 from shared_models.federation.apps import client_app
-from shared_models.federation.compression.memory import MEMORY_FOLDER
+from shared_models.federation.compression.error_feedback import COMPRESSION_FOLDER
 from shared_models.federation.grid import NodeGrid
-from shared_models.federation.link.admission import Admission
-from shared_models.federation.link.child import Uplink
-from shared_models.federation.link.parent import listening
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import Phase
-from shared_models.model_folder import ModelFiles
+from shared_models.model.folder import ModelFiles
+from shared_models.model.spec import ModelSpec
 
 Door = Callable[[Admission], AbstractContextManager[None]]
 """Lets edges in while it is open."""
@@ -29,21 +29,21 @@ Door = Callable[[Admission], AbstractContextManager[None]]
 def run_gateway(folder: NodeFolder, door: Door | None = None) -> None:
     """Edges come through the link, unless another ``door`` is given."""
     config, credentials = folder.config(GatewayConfig), folder.credentials()
-    node = Resident(folder)
-    family = Family(node, config, "edge")
+    node = NodeRuntime(folder)
+    family = ChildManager(node, config, "edge")
     admission = Admission(node.name, family.children, config.features)
-    memory = folder.state / MEMORY_FOLDER
+    memory = folder.state / COMPRESSION_FOLDER
     gateway = Gateway(node.name, NodeGrid(family.children, away=family.children.away), memory)
 
     def answer(phase: Phase, request: Request) -> Reply:
         node.note(round=request.cloud_round)
         plan = request.plan
-        admission.schema = plan.encoder.source_schema if isinstance(plan, Blueprint) else None
+        admission.schema = plan.encoder.source_schema if isinstance(plan, ModelSpec) else None
         reply = gateway.answer(phase, request)
-        earlier = family.stand_out if isinstance(plan, Blueprint) else {}  # of this run
+        earlier = family.stand_out if isinstance(plan, ModelSpec) else {}  # of this run
         when = f"in round {request.cloud_round}" if request.cloud_round else "in the survey"
         family.stand_out = earlier | {
-            edge: f"{how} ({when})" for edge, how in reply.totals.stand_out.items()
+            edge: f"{how} ({when})" for edge, how in reply.stats.stand_out.items()
         }
         return reply
 
@@ -53,7 +53,7 @@ def run_gateway(folder: NodeFolder, door: Door | None = None) -> None:
     def pass_on(model: ModelFiles) -> None:
         forget_run()
         if model.version != node.models.declined():
-            family.courier.model = model  # the edges get it even if this disk is full
+            family.publisher.model = model  # the edges get it even if this disk is full
         node.install(model)
 
     app = client_app(answer, memory)

@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from shared_models.deployment.flower_site import HELLO
 from shared_models.deployment.identity import key_id
+from shared_models.deployment.link.admission import Admission, RefusedError
+from shared_models.deployment.link.greeting import check_greeting
 from shared_models.deployment.status import LONGEST_PROBLEM
 from shared_models.federation.flower import Grid, Message, RecordDict, as_reply_to
-from shared_models.federation.greeting import check_greeting
-from shared_models.federation.link.admission import Admission, RefusedError
 
 _POLL_SECONDS = 0.25
 _ROLL_SECONDS = 2

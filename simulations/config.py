@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from shared_models.addresses import Address
-from shared_models.config_files import checked, differences
-from shared_models.flows.options import ReadOptions
-from shared_models.presets import overlay
-from shared_models.settings import Count, OpenShare, Positive, Section, Settings, Share
+from shared_models.config.files import checked, differences
+from shared_models.config.presets import overlay
+from shared_models.config.read_options import ReadOptions
+from shared_models.config.settings import Count, OpenShare, Positive, Section, Settings, Share
+from shared_models.util.addresses import Address
 
 Partition = Literal[
     "auto", "iid", "dirichlet", "quantity", "classes", "time", "device", "column", "file"

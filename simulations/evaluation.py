@@ -9,27 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from shared_models.atomic import replacing
-from shared_models.blueprint import Blueprint
-from shared_models.errors import InputError
+from edge_client.ingest.reading import read_flows
+from edge_client.model_site import ModelSite, Thresholds
+from shared_models.config.read_options import ReadOptions
+from shared_models.config.settings import WindowSettings
 from shared_models.flows.classes import ClassList
-from shared_models.flows.options import ReadOptions
-from shared_models.flows.reading import read_flows
 from shared_models.flows.selection import Selection
 from shared_models.flows.spelling import spelling_key
 from shared_models.flows.table import UNLABELLED, FlowTable, Label
 from shared_models.flows.windows import cut_windows
-from shared_models.metrics import Scores, count_confusion, rate
-from shared_models.model_folder import Model, ModelFiles
-from shared_models.model_site import ModelSite, Thresholds
+from shared_models.model.folder import Model, ModelFiles
+from shared_models.model.metrics import Scores, count_confusion, rate
+from shared_models.model.novelty import novelty_scores
+from shared_models.model.predictions import Predictions
+from shared_models.model.spec import ModelSpec
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.building import build_network
 from shared_models.networks.devices import choose_device, explaining_memory
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.weights import write_tensors
-from shared_models.novelty import novelty_scores
-from shared_models.settings import WindowSettings
-from shared_models.verdicts import Verdicts
+from shared_models.util.atomic import replacing
+from shared_models.util.errors import InputError
 from simulations.ranking import Ranking
 from simulations.report.phrases import spreadsheet_text
 
@@ -80,7 +80,7 @@ class Evaluation:
     scores: TestScores
     flows: Selection
     true: NDArray[np.int64]
-    verdicts: Verdicts
+    verdicts: Predictions
     novelty: NDArray[np.float32] | None
 
     def write_predictions(self, path: Path) -> None:
@@ -113,11 +113,11 @@ def evaluate_run(
     """``reading`` says how the files are read, where that is not as the run read its own."""
     site, files = ModelSite(run), ModelFiles.read(run)
     model = Model.of(files)
-    features = model.blueprint.settings.features
+    features = model.spec.settings.features
     options = site.read_options(features, dict(reading))
     # Portable features are worked out from a file's columns, and are not among them.
     is_portable = features == options.features == "portable"
-    schema = None if is_portable else model.blueprint.encoder.source_schema
+    schema = None if is_portable else model.spec.encoder.source_schema
     table = read_flows(data, options, schema=schema, progress=progress)
     flows, sites = Selection.whole(table), _of_its_baseline(site, table, data, options)
     return evaluate_model(model, flows, device, factory, site.thresholds(files), sites)
@@ -150,39 +150,39 @@ def evaluate_model(
     thresholds: Thresholds | None = None,
     sites: SiteNovelty | None = None,
 ) -> Evaluation:
-    blueprint = model.blueprint
+    spec = model.spec
     label = flows.label
     if (label == UNLABELLED).all():
         raise InputError("these flows have no labels to score against; name them with --label")
-    network = build_network(blueprint, factory).to(choose_device(device))
+    network = build_network(spec, factory).to(choose_device(device))
     try:
         write_tensors(network, model.tensors)
     except RuntimeError as error:
-        raise InputError(f"the weights do not fit {blueprint.settings.model}: {error}") from error
+        raise InputError(f"the weights do not fit {spec.settings.model}: {error}") from error
     thresholds = thresholds or Thresholds.of_run(model)
-    counted = flows.with_host_counts(blueprint.encoder.host_seconds)
+    counted = flows.with_host_counts(spec.encoder.host_seconds)
     novelty = None
     if model.scores_novelty:
-        parts = blueprint.encoder.in_parts(counted, np.arange(len(flows)))
+        parts = spec.encoder.in_parts(counted, np.arange(len(flows)))
         novelty = np.concatenate([novelty_scores(model.profile, part) for _, part in parts])
     with explaining_memory():
-        logits = score_flows(network, blueprint, counted)
-    return evaluate_logits(logits, thresholds, blueprint, flows, novelty, sites)
+        logits = score_flows(network, spec, counted)
+    return evaluate_logits(logits, thresholds, spec, flows, novelty, sites)
 
 
 def evaluate_logits(
     logits: NDArray[np.float32],
     thresholds: Thresholds,
-    blueprint: Blueprint,
+    spec: ModelSpec,
     flows: Selection,
     novelty: NDArray[np.float32] | None = None,
     sites: SiteNovelty | None = None,
 ) -> Evaluation:
-    classes = blueprint.classes
-    verdicts = Verdicts.at(logits, classes.benign, thresholds.log_odds)
+    classes = spec.classes
+    verdicts = Predictions.at(logits, classes.benign, thresholds.log_odds)
     if _names_no_attack(classes, flows):
         alarms = ~classes.benign[verdicts.predicted]
-        verdicts = Verdicts(alarms.astype(np.int64), verdicts.log_odds)
+        verdicts = Predictions(alarms.astype(np.int64), verdicts.log_odds)
         logits = np.column_stack([np.zeros_like(verdicts.log_odds), verdicts.log_odds])
         classes = classes.as_binary()
     names, benign, true = _with_new_classes(classes, flows)
@@ -211,7 +211,7 @@ def evaluate_logits(
             **dict(scores),
             **dict(Ranking.of_logits(logits, verdicts.log_odds, true, attack)),
             unseen_attacks=_unseen_attacks(classes, flows, alarm),
-            windows=_window_verdicts(flows, blueprint.settings.window, attack, alarm),
+            windows=_window_verdicts(flows, spec.settings.window, attack, alarm),
             with_novelty=with_novelty,
         ),
         flows,

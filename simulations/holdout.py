@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shared_models.errors import InputError
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import (
     Mask,
@@ -16,7 +15,8 @@ from shared_models.flows.splits import (
     validation_split,
 )
 from shared_models.flows.table import UNLABELLED, FlowTable
-from shared_models.seeds import derive_rng
+from shared_models.util.errors import InputError
+from shared_models.util.seeds import derive_rng
 from simulations.config import SimulationConfig
 
 _LEAST_OF_A_CLASS = 0.1

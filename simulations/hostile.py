@@ -9,14 +9,14 @@ import numpy as np
 
 from edge_client.edge import Edge
 from edge_client.workbench import Workbench
-from shared_models.errors import InputError
 from shared_models.federation.messages import Arrays, Reply, Request
 from shared_models.federation.phases import NOVELTY, REFIT, SURVEY, TRAIN, Phase
 from shared_models.flows.selection import Selection
 from shared_models.flows.spelling import spelling_key
 from shared_models.flows.survey import Survey
 from shared_models.flows.table import Label
-from shared_models.seeds import derive_rng
+from shared_models.util.errors import InputError
+from shared_models.util.seeds import derive_rng
 from simulations.config import Attack, SimulationConfig, count_of
 
 _USUAL_STRENGTH = {"scale": 100, "noise": 100, "forge": 10_000}

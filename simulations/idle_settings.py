@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from shared_models.errors import InputError
-from shared_models.settings import OF_GATEWAYS
+from shared_models.config.settings import OF_GATEWAYS
+from shared_models.util.errors import InputError
 from simulations.config import SimulationConfig
 
 

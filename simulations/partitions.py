@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.errors import InputError
+from shared_models.util.errors import InputError
 
 Owners = NDArray[np.int64]
 Labels = NDArray[np.integer]

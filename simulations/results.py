@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from cloud_server.checkpoint import Finish
 from cloud_server.history import RoundRecord
 from cloud_server.stages import Stage, Traffic
-from shared_models.flows.audit import Audit
-from shared_models.metrics import Scores
+from edge_client.ingest.audit import Audit
+from shared_models.model.metrics import Scores
 from simulations.config import SimulationConfig
 from simulations.evaluation import TestScores
 

@@ -9,13 +9,13 @@ from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
 from cloud_server.history import History, RoundRecord
 from cloud_server.stages import Traffic, estimated_seconds, standing_out
-from shared_models.atomic import write_atomically
+from edge_client.ingest.audit import audit
 from shared_models.federation.flower import Grid, new_context
-from shared_models.flows.audit import audit
 from shared_models.flows.selection import Selection
-from shared_models.model_folder import Model
+from shared_models.model.folder import Model
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.devices import choose_device
+from shared_models.util.atomic import write_atomically
 from simulations.config import SimulationConfig
 from simulations.evaluation import evaluate_model
 from simulations.observer import Observer
@@ -93,7 +93,7 @@ def _test_and_report(scenario: Scenario, factory: NetworkFactory | None) -> Run:
         audit=audit(scenario.table),
     )
     run = Run(config, metrics, history)
-    write_atomically(run.report, render_report(run, progress.blueprint))
+    write_atomically(run.report, render_report(run, progress.spec))
     write_atomically(config.out / METRICS_FILE, metrics.model_dump_json(indent=1))
     return run
 

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from shared_models.atomic import folder_lock, write_atomically
-from shared_models.config_files import RUN_CONFIG_FILE, as_yaml, checked, differences, read_yaml
-from shared_models.errors import InputError
-from shared_models.settings import FREE_ON_RESUMING
+from shared_models.config.files import RUN_CONFIG_FILE, as_yaml, checked, differences, read_yaml
+from shared_models.config.settings import FREE_ON_RESUMING
+from shared_models.util.atomic import folder_lock, write_atomically
+from shared_models.util.errors import InputError
 from simulations.config import SimulationConfig
 
 _INPUTS_FILE = "inputs.json"

@@ -6,15 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from shared_models.errors import InputError
-from shared_models.federation.defence.limits import refuse_unfit_rules
-from shared_models.flows.reading import read_flows
+from edge_client.ingest.reading import read_flows
+from shared_models.federation.aggregation.limits import refuse_unfit_rules
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import class_codes, clock_of
 from shared_models.flows.table import UNLABELLED, FlowTable, Rows
 from shared_models.networks.devices import choose_device
 from shared_models.networks.training import precision_on
-from shared_models.seeds import derive_rng
+from shared_models.util.errors import InputError
+from shared_models.util.seeds import derive_rng
 from simulations import partitions
 from simulations.config import SimulationConfig
 from simulations.holdout import Holdout, hold_out_test

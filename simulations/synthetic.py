@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from shared_models.seeds import derive_rng
+from shared_models.util.seeds import derive_rng
 
 DAY = 86_400
 START = 1_767_571_200  # a Monday, at midnight UTC

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cloud_server.history import RoundRecord
-from shared_models.errors import InputError
+from shared_models.util.errors import InputError
 
 
 def refuse_without_tensorboard(*, wanted: bool) -> None:

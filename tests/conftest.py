@@ -20,7 +20,7 @@ LONGEST_FIRST = (
     "tests/test_tutorials.py",
     "tests/fedids/",
     "tests/edge_client/",
-    "tests/shared_models/federation/link/",
+    "tests/shared_models/deployment/link/",
     "",
 )
 

@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 import fedids
-from shared_models.presets import overlay
-from shared_models.processes import free_ports, started
+from shared_models.config.presets import overlay
+from shared_models.util.processes import free_ports, started
 from tests.support import FEDIDS, READ_CSV, write_csv
 
 TREE = {"north": ["edge-1", "edge-2"], "south": ["edge-3", "edge-4"]}

@@ -137,8 +137,8 @@ def write_rules(path):
 
 def train_on(folder, logs, **settings):
     """A real federation, with an edge for each labelled log."""
-    from shared_models.flows.options import ReadOptions
-    from shared_models.flows.reading import read_flows
+    from edge_client.ingest.reading import read_flows
+    from shared_models.config.read_options import ReadOptions
     from shared_models.flows.selection import Selection
     from tests.support import train_federation
 

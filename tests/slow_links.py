@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 
 import yaml
 
-from shared_models.addresses import split_address
-from shared_models.flows.store import save_table
+from edge_client.ingest.store import save_table
+from shared_models.util.addresses import split_address
 from simulations.scenario import lay_out
 from tests.deployments import Deployment, describe, wait_for
 

@@ -12,8 +12,8 @@ import pandas as pd
 import pytest
 from packaging.requirements import Requirement
 
-from shared_models.flows.options import ReadOptions
-from shared_models.flows.reading import read_flows
+from edge_client.ingest.reading import read_flows
+from shared_models.config.read_options import ReadOptions
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import NO_STRETCH, FlowTable, Label, Schema, SourceFile
 
@@ -74,12 +74,12 @@ def read_edges(files):
     }
 
 
-def make_blueprint(flows, **settings):
-    from shared_models.blueprint import Blueprint
+def make_spec(flows, **settings):
+    from shared_models.config.settings import Settings
     from shared_models.flows.survey import Survey
-    from shared_models.settings import Settings
+    from shared_models.model.spec import ModelSpec
 
-    return Blueprint.from_survey(
+    return ModelSpec.from_survey(
         Survey.of(flows, "edge"), Settings(**{"local_epochs": 1} | settings)
     )
 
@@ -135,9 +135,9 @@ def train_federation(folder, edges, gateways=None, *, on_round=lambda record: No
     """Run the cloud's ServerApp to its end; gives the model and the history."""
     from cloud_server.cloud import HISTORY_FILE, Cloud
     from cloud_server.history import History
+    from shared_models.config.settings import Settings
     from shared_models.federation.flower import new_context
-    from shared_models.model_folder import Model
-    from shared_models.settings import Settings
+    from shared_models.model.folder import Model
 
     folder.mkdir(exist_ok=True)
     cloud = Cloud(

@@ -15,7 +15,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from shared_models.processes import free_ports
+from shared_models.util.processes import free_ports
 from tests.release.archive import released_text
 
 DEMO = "fedids demo --out runs/demo\n"

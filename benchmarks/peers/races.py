@@ -17,10 +17,10 @@ from benchmarks.measuring import FEDIDS, measure
 from benchmarks.peers import plain
 from benchmarks.peers.environments import ISOLATED, environment_of, python_of
 from shared_models.flows.windows import cut_windows
-from shared_models.metrics import Scores
+from shared_models.model.metrics import Scores
 from shared_models.networks.blocks import encode_windows
 from shared_models.networks.building import build_network
-from shared_models.processes import ONE_THREAD
+from shared_models.util.processes import ONE_THREAD
 from simulations.comparison.arms import Trial
 from simulations.comparison.plan import Job
 from simulations.config import merge_config
@@ -60,7 +60,7 @@ class Race:
         trial = Trial(
             Job(panel="", position=None, name="", learner=config.model, arm="flat", config=config)
         )
-        self._blueprint, network = trial.blueprint, build_network(trial.blueprint)
+        self._spec, network = trial.spec, build_network(trial.spec)
         self._inputs = inputs = network.inputs
         shares = [edge.shares(trial.config).training for edge in trial.edges]
         for number, flows in enumerate(shares):
@@ -72,11 +72,9 @@ class Race:
             "model": config.model,
             "width": inputs.width - sum(e.embedding_dim for e in inputs.embeddings),
             "sizes": [embedding.num_embeddings for embedding in inputs.embeddings],
-            "classes": len(self._blueprint.classes),
+            "classes": len(self._spec.classes),
             "learning_rate": config.train.learning_rate,
-            "batch_windows": 8
-            if self._blueprint.settings.window.spans_flows
-            else config.batch_size,
+            "batch_windows": 8 if self._spec.settings.window.spans_flows else config.batch_size,
             "edges": len(shares),
             "rounds": config.rounds,
             "folder": str(folder),
@@ -85,15 +83,15 @@ class Race:
         assert sizes[0] == sizes[1], f"the networks differ in size: {sizes}"
 
     def _write(self, name, flows):
-        blueprint, inputs = self._blueprint, self._inputs
-        windows = max(cut_windows(flows, blueprint.settings.window), key=lambda w: len(w.starts))
-        numeric, codes = encode_windows(windows, blueprint.encoder.bind(flows))
+        spec, inputs = self._spec, self._inputs
+        windows = max(cut_windows(flows, spec.settings.window), key=lambda w: len(w.starts))
+        numeric, codes = encode_windows(windows, spec.encoder.bind(flows))
         one_hot = codes[..., inputs.one_hot_columns.numpy()] == inputs.one_hot_codes.numpy()
         np.savez(
             self.folder / name,
             values=np.concatenate([numeric, one_hot], axis=-1, dtype=np.float32),
             codes=codes[..., inputs.embedded_columns],
-            targets=blueprint.classes.targets(flows)[windows.positions()],
+            targets=spec.classes.targets(flows)[windows.positions()],
         )
 
     def ours(self, **changes):
@@ -129,7 +127,7 @@ class Race:
         return Lap(ends, measured.peak, accuracy, measured.seconds), states
 
     def scores(self, state, rows):
-        network, classes = plain.build(self.work), self._blueprint.classes
+        network, classes = plain.build(self.work), self._spec.classes
         network.load_state_dict(state)
         confusion = plain.confusion(network, plain.load(self.work, rows), len(classes))
         return Scores.of(confusion, classes.names, classes.benign)

@@ -9,7 +9,7 @@ import yaml
 
 import fedids
 from benchmarks.measuring import FEDIDS
-from shared_models.processes import ONE_THREAD, free_ports, started
+from shared_models.util.processes import ONE_THREAD, free_ports, started
 
 GATEWAYS = ("north", "south")
 

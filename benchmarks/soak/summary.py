@@ -4,7 +4,7 @@ from itertools import groupby
 
 import numpy as np
 
-from shared_models.model_site import USUAL_ALERTS_PER_DAY
+from edge_client.model_site import USUAL_ALERTS_PER_DAY
 
 
 def summary(result):

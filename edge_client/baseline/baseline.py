@@ -16,8 +16,8 @@ from edge_client.baseline.examples import (
     squared_distances,
 )
 from edge_client.baseline.points import DEVICE
+from edge_client.ingest.extraction.portable import PORTABLE
 from shared_models.flows.encoder import distinct_rows
-from shared_models.flows.extraction.portable import PORTABLE
 from shared_models.flows.table import Schema
 
 _PORTABLE_SCALE = np.array([0.3, 1, 1, 1, 1, 1, 1, 0.5, 0.5, 5, 5], np.float32)

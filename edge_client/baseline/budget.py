@@ -12,8 +12,8 @@ from edge_client.baseline.baseline import spans_of
 from edge_client.baseline.counts import combined
 from edge_client.baseline.periods import QUIET_SECONDS, period_number
 from edge_client.baseline.points import DEVICE
+from edge_client.model_site import Target
 from shared_models.flows.table import NO_HOST, Rows
-from shared_models.model_site import Target
 
 DAY = 86_400
 _LONGEST_GAP = 3600

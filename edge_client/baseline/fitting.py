@@ -14,8 +14,8 @@ from edge_client.baseline.examples import MISMATCH
 from edge_client.baseline.points import POINT_COLUMNS
 from edge_client.baseline.report import BaselineReport
 from edge_client.baseline.stored import SiteBaseline
+from edge_client.model_site import Target
 from shared_models.flows.table import Schema
-from shared_models.model_site import Target
 
 FEWEST_FLOWS = 20
 _FOLDS, _BLOCKS, _BLOCK_SECONDS = 4, 20, 5 * 3600

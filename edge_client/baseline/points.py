@@ -16,11 +16,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from edge_client.baseline.counts import COUNT_NAMES, Keys, SourceActivity
-from shared_models.flows.extraction.cells import MISSING, hashes
-from shared_models.flows.extraction.extractor import Features
-from shared_models.flows.extraction.portable import PORT_CLASSES, PORTABLE
+from edge_client.ingest.extraction.cells import MISSING, hashes
+from edge_client.ingest.extraction.extractor import Features
+from edge_client.ingest.extraction.portable import PORT_CLASSES, PORTABLE
+from edge_client.ingest.order import steps_forward
 from shared_models.flows.host_counts import Contacts
-from shared_models.flows.order import steps_forward
 from shared_models.flows.table import NO_HOST, NO_PORT, FlowTable, Rows, Schema
 
 POINT_COLUMNS = ("values", "counts", "keys", "time", "source", "behaviour")

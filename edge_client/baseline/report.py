@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 from typing import Literal
 
-from shared_models.model_site import Target
-from shared_models.settings import Section
+from edge_client.model_site import Target
+from shared_models.config.settings import Section
 
 Origin = Literal["calibration", "data", "store", "log"]
 """`fedids calibrate`, an edge's `data`, its store of recent flows, or a log that is followed."""

@@ -20,8 +20,8 @@ from edge_client.baseline.points import DEVICE
 from edge_client.baseline.report import Learned
 from edge_client.baseline.sample import MOST_FLOWS, as_sample, thinned
 from edge_client.baseline.stored import SiteBaseline
-from shared_models.flows.datasets.catalogue import ANY_TABLE, catalogue
-from shared_models.flows.labelling.rules import RuleBook
+from edge_client.ingest.datasets.catalogue import ANY_TABLE, catalogue
+from edge_client.ingest.labelling.rules import RuleBook
 from shared_models.flows.spelling import label_key
 from shared_models.flows.splits import Mask
 

@@ -15,12 +15,12 @@ from safetensors import SafetensorError, safe_open
 
 from edge_client.baseline.baseline import Baseline
 from edge_client.baseline.report import BaselineReport, Learned
-from shared_models.atomic import folder_lock, write_atomically
+from edge_client.model_site import ModelSite
+from shared_models.config.settings import Section
 from shared_models.flows.table import Schema
-from shared_models.logs import LOSSES
-from shared_models.model_site import ModelSite
-from shared_models.settings import Section
-from shared_models.stored import DamagedError, parse_stored
+from shared_models.util.atomic import folder_lock, write_atomically
+from shared_models.util.logs import LOSSES
+from shared_models.util.versioned_json import DamagedError, parse_stored
 
 _FOLDER, _BASELINE_FILE = "baseline", "baseline.safetensors"
 _SAMPLE_FILES = ("flows.safetensors", "flows.previous.safetensors")

@@ -11,9 +11,9 @@ from edge_client.baseline.baseline import Baseline
 from edge_client.baseline.fitting import FEWEST_FLOWS
 from edge_client.baseline.points import table_points
 from edge_client.baseline.sample import Sampler
-from shared_models.flows.extraction.portable import PORTABLE
-from shared_models.flows.options import ReadOptions
-from shared_models.flows.reading import read_flows
+from edge_client.ingest.extraction.portable import PORTABLE
+from edge_client.ingest.reading import read_flows
+from shared_models.config.read_options import ReadOptions
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import Mask
 from shared_models.flows.table import FlowTable, Schema

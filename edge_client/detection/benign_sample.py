@@ -16,12 +16,12 @@ from edge_client.detection.flows import Flows, Scored, category_column
 from edge_client.detection.judge import Judge
 from edge_client.detection.preparing import encode
 from edge_client.detection.scorer import Scorer
+from edge_client.ingest.extraction.cells import distinct
+from edge_client.ingest.extraction.extractor import Features
+from edge_client.model_site import ModelSite, Thresholds
 from shared_models.flows.encoder import Encoding
-from shared_models.flows.extraction.cells import distinct
-from shared_models.flows.extraction.extractor import Features
-from shared_models.model_site import ModelSite, Thresholds
-from shared_models.profile import COUNTS, cells_of
-from shared_models.stored import DamagedError
+from shared_models.model.profile import COUNTS, cells_of
+from shared_models.util.versioned_json import DamagedError
 
 _NUMBER, _CATEGORY = "number:", "category:"
 _KEPT_FACTS = ("src_ip", "src_port", "dest_ip", "dest_port", "proto", "flow_id", "label", "start")
@@ -39,7 +39,7 @@ def sample_rows(
             scored.flows.facts["keys", "behaviour"].hstack(pl.DataFrame(known)), most
         )
         scored, weights = scored.take(np.flatnonzero(weights)), weights[weights > 0]
-    flows, encoder = scored.flows, judge.blueprint.encoder
+    flows, encoder = scored.flows, judge.spec.encoder
     features = [
         pl.Series(_NUMBER + f.name, flows.numeric[:, at]) for at, f in enumerate(encoder.numeric)
     ]
@@ -64,8 +64,8 @@ def sample_rows(
 def rescored(sample: pl.DataFrame, judge: Judge) -> pl.DataFrame:
     """A row that lacks this model's features has no score."""
     judge = replace(judge, thresholds=Thresholds.of_run(judge.model), baseline=None)
-    wanted = [_NUMBER + f.name for f in judge.blueprint.encoder.numeric]
-    wanted += [_CATEGORY + f.name for f in judge.blueprint.encoder.categorical]
+    wanted = [_NUMBER + f.name for f in judge.spec.encoder.numeric]
+    wanted += [_CATEGORY + f.name for f in judge.spec.encoder.categorical]
     columns = {
         "log_odds": np.full(len(sample), np.nan, np.float32),
         "is_attack": np.zeros(len(sample), np.bool_),
@@ -116,7 +116,7 @@ def _resembles_its_class(scored: Scored, judge: Judge) -> NDArray[np.bool_]:
     """
     resembles, counts = scored.is_attack.copy(), judge.model.profile.get(COUNTS)
     if counts is not None and len(rows := np.flatnonzero(resembles)):
-        cells = cells_of(judge.blueprint, scored.flows.encoded.take(rows))
+        cells = cells_of(judge.spec, scored.flows.encoded.take(rows))
         predicted, is_rare = scored.verdicts.predicted[rows], counts[:, 0].sum(axis=1) == 0
         is_seen = counts[predicted[:, None], np.arange(cells.shape[1]), cells].all(axis=1)
         resembles[rows] = is_seen | is_rare[predicted]  # such a class has no counts
@@ -128,7 +128,7 @@ def _flows(frame: pl.DataFrame, judge: Judge) -> Flows:
         [n for n in frame.columns if n.startswith(p)] for p in (_NUMBER, _CATEGORY)
     )
     encoding = Encoding(
-        judge.blueprint.encoder,
+        judge.spec.encoder,
         [name.removeprefix(_NUMBER) for name in numbers],
         [name.removeprefix(_CATEGORY) for name in categories],
     )

@@ -17,10 +17,10 @@ from edge_client.detection.judge import Judge
 from edge_client.detection.preparing import Preparer
 from edge_client.detection.scorer import Scorer
 from edge_client.detection.thresholds import refitted
-from shared_models.errors import InputError
-from shared_models.flows.live.parsing import BadLines
-from shared_models.flows.options import ReadOptions
-from shared_models.model_site import ModelSite, StoredCalibration, Target, Thresholds
+from edge_client.ingest.live.parsing import BadLines
+from edge_client.model_site import ModelSite, StoredCalibration, Target, Thresholds
+from shared_models.config.read_options import ReadOptions
+from shared_models.util.errors import InputError
 
 
 class Calibration(BaseModel):
@@ -50,7 +50,7 @@ def calibrate(
     target: Target | None,
 ) -> Calibration:
     """``judge`` has the thresholds of its run. Without a ``target``, the site's usual one holds."""
-    if not judge.blueprint.classes.benign.any():
+    if not judge.spec.classes.benign.any():
         raise InputError("the model knows no benign traffic, so it has no threshold to set")
     sampler: Sampler | None = None
     row = attacks = flagged = 0

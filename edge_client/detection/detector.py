@@ -23,15 +23,15 @@ from edge_client.detection.models import ModelWatch, load_judge
 from edge_client.detection.options import DetectOptions
 from edge_client.detection.pipes import POLL_SECONDS, is_pipe, needs_a_file, read_pipe
 from edge_client.detection.watch import FLUSH_SECONDS, Watch
+from edge_client.ingest.live.bookmark import bookmark_file
+from edge_client.ingest.live.chunks import LineCutter
+from edge_client.ingest.live.log_reader import LogReader
+from edge_client.ingest.live.names import Log, logs_at
+from edge_client.ingest.live.parsing import Parsed
+from edge_client.model_site import ModelSite
+from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.losses import recording_losses
-from shared_models.errors import InputError
-from shared_models.flows.live.bookmark import bookmark_file
-from shared_models.flows.live.chunks import LineCutter
-from shared_models.flows.live.log_reader import LogReader
-from shared_models.flows.live.names import Log, logs_at
-from shared_models.flows.live.parsing import Parsed
-from shared_models.flows.options import ReadOptions
-from shared_models.model_site import ModelSite
+from shared_models.util.errors import InputError
 
 Batches = Iterator[list[Event]]
 _PIPE_NAME = "standard input"
@@ -65,7 +65,7 @@ class Detector:
         with ExitStack() as stack:
             if self._options.metrics:
                 from edge_client.detection.metrics import DetectorCollector
-                from shared_models.prometheus import metrics_served
+                from shared_models.util.prometheus import metrics_served
 
                 stack.enter_context(
                     metrics_served(self._options.metrics, DetectorCollector(self.totals))
@@ -85,7 +85,7 @@ class Detector:
             raise InputError(f"no line could be read: {cause}")
 
     def _reading(self, judge: Judge) -> ReadOptions:
-        return self._site.read_options(judge.blueprint.settings.features, self._given)
+        return self._site.read_options(judge.spec.settings.features, self._given)
 
     def _files(self, paths: Sequence[Path], judge: Judge, name: str | None = None) -> Batches:
         for file in flow_files(paths, judge, self._reading(judge), self.totals.bad_lines):

@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_client.detection.flows import Scored
 from edge_client.detection.judge import Judge
-from shared_models.profile import COUNTS, cells_of, count_cells
+from shared_models.model.profile import COUNTS, cells_of, count_cells
 
 _MEMORY_FLOWS = 5000
 _FEWEST_FLOWS = 200
@@ -24,7 +24,7 @@ class DriftWatch:
     def __init__(self, judge: Judge, source: str) -> None:
         self.level = 0.0
         """In the worst feature, the share of recent flows that training cannot account for."""
-        self._blueprint, self._source = judge.blueprint, source
+        self._spec, self._source = judge.spec, source
         self._trained = judge.model.profile.get(COUNTS)
         if self._trained is not None:
             self._recent = np.zeros(self._trained.shape)
@@ -39,7 +39,7 @@ class DriftWatch:
             return
         count = len(scored.flows)
         step = count // _FLOWS_SAMPLED + 1
-        cells = cells_of(self._blueprint, scored.flows.encoded.take(slice(None, None, step)))
+        cells = cells_of(self._spec, scored.flows.encoded.take(slice(None, None, step)))
         self._recent *= np.exp(-count / _MEMORY_FLOWS)
         self._recent += step * count_cells(
             cells, scored.verdicts.predicted[::step], self._trained.shape
@@ -54,7 +54,7 @@ class DriftWatch:
         self.level = float(levels.max())
         if self.is_high and time.monotonic() - self._said > _REMIND_SECONDS:
             self._said = time.monotonic()
-            names = self._blueprint.encoder.names
+            names = self._spec.encoder.names
             worst = [names[at] for at in np.argsort(-levels)[:3] if levels[at] >= _WARN_FROM]
             _log.warning(
                 "drift: %.0f%% of the recent flows in %s are unlike the training data, most of all"

@@ -13,10 +13,10 @@ import numpy as np
 from edge_client.detection.flows import Scored
 from edge_client.detection.judge import Judge
 from edge_client.detection.stand_outs import StandOuts
-from shared_models.flows.extraction.endpoints import protocol_of
+from edge_client.ingest.extraction.endpoints import protocol_of
 from shared_models.flows.spelling import spelling_key
 from shared_models.flows.table import Rows
-from shared_models.verdicts import score_of
+from shared_models.model.predictions import score_of
 
 Event = dict[str, Any]
 
@@ -40,7 +40,7 @@ def timestamp(seconds: float) -> str:
 class EventWriter:
     def __init__(self, judge: Judge, source: str) -> None:
         self._judge, self._source = judge, source
-        self._classes, self._stand_outs = judge.blueprint.classes.names, StandOuts(judge)
+        self._classes, self._stand_outs = judge.spec.classes.names, StandOuts(judge)
 
     def events(self, scored: Scored, rows: Rows) -> list[Event]:
         """One for each of these rows: an alert, or for a flow that raises none, a `flow` event."""

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from edge_client.detection.judge import Judge
 from edge_client.detection.preparing import contacts_of
-from shared_models.flows import order
-from shared_models.flows.extraction.labels import LabelBook
-from shared_models.flows.formats.containers import find_files
-from shared_models.flows.formats.source import Repairs
+from edge_client.ingest import order
+from edge_client.ingest.extraction.labels import LabelBook
+from edge_client.ingest.formats.containers import find_files
+from edge_client.ingest.formats.source import Repairs
+from edge_client.ingest.live.parsing import BadLines, FlowParser, Parsed
+from edge_client.ingest.planning import Part, make_plan
+from shared_models.config.read_options import ReadOptions
 from shared_models.flows.host_counts import Contacts, counts_of
-from shared_models.flows.live.parsing import BadLines, FlowParser, Parsed
-from shared_models.flows.options import ReadOptions
-from shared_models.flows.planning import Part, make_plan
 from shared_models.flows.table import NO_STRETCH
 
 _ROWS_JUDGED, _ROWS_JUDGED_WITH_LABELS = 5000, 200_000
@@ -37,8 +37,8 @@ def flow_files(
     """Raises InputError before any flow is scored, if any file lacks the model's features."""
     parts = make_plan(find_files(paths), options, judge.schema, None, for_scoring=True).parts
     parsers = [FlowParser(p.source, p.layout, judge.schema, options, bad) for p in parts]
-    blueprint, in_order, counts = judge.blueprint, [False] * len(parts), None
-    seconds = blueprint.encoder.host_seconds
+    spec, in_order, counts = judge.spec, [False] * len(parts), None
+    seconds = spec.encoder.host_seconds
 
     def preview(part: Part) -> Iterator[Parsed]:
         quiet = BadLines(silent=True)
@@ -46,7 +46,7 @@ def flow_files(
             part.member
         )
 
-    if blueprint.settings.window.spans_flows or seconds:
+    if spec.settings.window.spans_flows or seconds:
         in_order = judge_order(list(map(preview, parts)), options)
     if seconds and not all(in_order):
         batches = [

@@ -8,10 +8,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from edge_client.baseline.baseline import Baseline
+from edge_client.model_site import Thresholds
 from shared_models.flows.encoder import Encoded
 from shared_models.flows.table import Rows, Schema
-from shared_models.model_site import Thresholds
-from shared_models.verdicts import Verdicts
+from shared_models.model.predictions import Predictions
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def point_category_column(index: int) -> str:
 @dataclass(frozen=True)
 class Scored:
     flows: Flows
-    verdicts: Verdicts
+    verdicts: Predictions
     novelty: NDArray[np.float32] | None
     is_attack: NDArray[np.bool_]
     is_novel: NDArray[np.bool_]
@@ -72,7 +72,7 @@ class Scored:
         return replace(
             self,
             flows=self.flows.take(rows),
-            verdicts=Verdicts(self.verdicts.predicted[rows], self.verdicts.log_odds[rows]),
+            verdicts=Predictions(self.verdicts.predicted[rows], self.verdicts.log_odds[rows]),
             novelty=None if self.novelty is None else self.novelty[rows],
             is_attack=self.is_attack[rows],
             is_novel=self.is_novel[rows],

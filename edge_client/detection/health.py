@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from shared_models.atomic import folder_lock, write_atomically
+from shared_models.util.atomic import folder_lock, write_atomically
 
 _FOLDER, _PROBLEM_FILE = "detector-health", "problem.txt"
 NO_BASELINE = "has no baseline, as too few flows are labelled benign; give it `rules`"

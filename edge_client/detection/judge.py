@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from edge_client.baseline.stored import SiteBaseline
 from edge_client.detection.flows import Flows, Scored
-from shared_models.blueprint import Blueprint
-from shared_models.errors import InputError
+from edge_client.ingest.extraction.cells import MISSING
+from edge_client.ingest.extraction.portable import PORTABLE
+from edge_client.model_site import Thresholds
+from shared_models.config.settings import Settings
 from shared_models.flows.classes import ClassList, FlowClass, binary_name
 from shared_models.flows.encoder import (
     CategoricalFeature,
@@ -19,17 +21,15 @@ from shared_models.flows.encoder import (
     NumericFeature,
     distinct_rows,
 )
-from shared_models.flows.extraction.cells import MISSING
-from shared_models.flows.extraction.portable import PORTABLE
 from shared_models.flows.survey import category_key
 from shared_models.flows.table import Schema
 from shared_models.flows.windows import Windows
-from shared_models.model_folder import Model, ModelFiles
-from shared_models.model_site import Thresholds
-from shared_models.novelty import novelty_scores
-from shared_models.onnx_network import OnnxNetwork
-from shared_models.settings import Settings
-from shared_models.verdicts import Verdicts
+from shared_models.model.folder import Model, ModelFiles
+from shared_models.model.novelty import novelty_scores
+from shared_models.model.onnx_session import OnnxSession
+from shared_models.model.predictions import Predictions
+from shared_models.model.spec import ModelSpec
+from shared_models.util.errors import InputError
 
 _BATCH_FLOWS = 1600
 
@@ -38,7 +38,7 @@ _BATCH_FLOWS = 1600
 class Judge:
     model: Model
     version: str | None
-    network: OnnxNetwork | None
+    network: OnnxSession | None
     thresholds: Thresholds
     baseline: SiteBaseline | None = None
 
@@ -60,10 +60,8 @@ class Judge:
         )
         benign = FlowClass(name=binary_name(True), benign=True, training_rows=0)
         classes = ClassList(task="binary", members=(benign,), permitted=None, seen_labels=())
-        blueprint = Blueprint(
-            settings=Settings(features="portable"), encoder=encoder, classes=classes
-        )
-        return cls(Model(blueprint, {}), None, None, Thresholds(log_odds=None, novelty=None))
+        spec = ModelSpec(settings=Settings(features="portable"), encoder=encoder, classes=classes)
+        return cls(Model(spec, {}), None, None, Thresholds(log_odds=None, novelty=None))
 
     @classmethod
     def of(cls, files: ModelFiles, threads: int = 1) -> Self:
@@ -72,14 +70,14 @@ class Judge:
         if model.onnx is None:
             raise InputError(f"model {files.version} has no ONNX export; its run's log says why")
         try:
-            network = OnnxNetwork(model.onnx, threads)
+            network = OnnxSession(model.onnx, threads)
         except Exception as error:  # the runtime's errors share no other class
             raise InputError(f"ONNX Runtime cannot load model {files.version}: {error}") from error
         return cls(model, files.version, network, Thresholds.of_run(model))
 
     @property
-    def blueprint(self) -> Blueprint:
-        return self.model.blueprint
+    def spec(self) -> ModelSpec:
+        return self.model.spec
 
     @property
     def baseline_schema(self) -> Schema | None:
@@ -87,17 +85,17 @@ class Judge:
 
     @property
     def classifies(self) -> bool:
-        return not self.blueprint.classes.benign.all()
+        return not self.spec.classes.benign.all()
 
     @property
     def schema(self) -> Schema:
         """What to ask of a reader."""
-        is_portable = self.blueprint.settings.features == "portable"
-        return PORTABLE if is_portable else self.blueprint.encoder.source_schema
+        is_portable = self.spec.settings.features == "portable"
+        return PORTABLE if is_portable else self.spec.encoder.source_schema
 
     def logits(self, flows: Encoded, groups: Sequence[Windows]) -> NDArray[np.float32]:
         """Of the flows that these consecutive windows score."""
-        if self.network is None or len(self.blueprint.classes) == 1:
+        if self.network is None or len(self.spec.classes) == 1:
             return np.zeros((sum(int(group.scored().sum()) for group in groups), 1), np.float32)
         parts = []
         for windows in (part for group in groups for part in group.in_parts(_BATCH_FLOWS)):
@@ -112,8 +110,8 @@ class Judge:
 
     def verdicts(self, flows: Flows, logits: NDArray[np.float32]) -> Scored:
         """Novelty is the baseline's, and else the shared score's."""
-        benign, thresholds, site = self.blueprint.classes.benign, self.thresholds, self.baseline
-        verdicts = Verdicts.at(logits, benign, thresholds.log_odds)
+        benign, thresholds, site = self.spec.classes.benign, self.thresholds, self.baseline
+        verdicts = Predictions.at(logits, benign, thresholds.log_odds)
         novelty, baseline = None, None
         if site and self.baseline_schema == flows.points_of:
             baseline, novelty = site.baseline, site.baseline.scores(flows.facts)
@@ -132,7 +130,7 @@ class Judge:
             and "calibration" not in site.report.origins
         ):
             # A novel flow alerts anyway, so the budget is no reason to leave its attack unnamed.
-            named = Verdicts.at(logits[is_novel], benign, novel_cut := self.model.cut)
+            named = Predictions.at(logits[is_novel], benign, novel_cut := self.model.cut)
             verdicts.predicted[is_novel] = named.predicted
         is_attack = ~benign[verdicts.predicted]
         return Scored(

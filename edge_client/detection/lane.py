@@ -17,7 +17,7 @@ from edge_client.detection.learning import Learner
 from edge_client.detection.options import DetectOptions
 from edge_client.detection.preparing import Preparer
 from edge_client.detection.scorer import Classified, Scorer
-from shared_models.flows.live.parsing import BadLines, Parsed
+from edge_client.ingest.live.parsing import BadLines, Parsed
 
 NOVEL = "novel"
 
@@ -104,7 +104,7 @@ class Lane:
                     learner.add(scored)
 
     def _events(self, batches: Iterable[Classified]) -> Iterator[list[Event]]:
-        totals, names = self._totals, self._judge.blueprint.classes.names
+        totals, names = self._totals, self._judge.spec.classes.names
         for scored in self._scored(batches):
             totals.flows_scored += len(scored.flows)
             totals.last_flow_at = time.time()

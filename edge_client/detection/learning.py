@@ -20,17 +20,17 @@ from edge_client.detection.flows import Scored
 from edge_client.detection.health import NO_BASELINE
 from edge_client.detection.judge import Judge
 from edge_client.detection.thresholds import refitted
+from edge_client.heap import give_back_free_memory
+from edge_client.ingest.formats.containers import find_files
+from edge_client.ingest.labelling.alerts import Alerts
+from edge_client.ingest.labelling.rules import RuleBook
+from edge_client.ingest.live.bookmark import bookmark_folder
+from edge_client.ingest.live.names import logs_at
 from edge_client.kept.segments import Segments
-from shared_models.errors import InputError
-from shared_models.flows.formats.containers import find_files
-from shared_models.flows.labelling.alerts import Alerts
-from shared_models.flows.labelling.rules import RuleBook
-from shared_models.flows.live.bookmark import bookmark_folder
-from shared_models.flows.live.names import logs_at
-from shared_models.flows.options import ReadOptions
+from edge_client.model_site import ModelSite
+from shared_models.config.read_options import ReadOptions
 from shared_models.flows.splits import Mask
-from shared_models.memory import give_back_free_memory
-from shared_models.model_site import ModelSite
+from shared_models.util.errors import InputError
 
 _FIRST_FLOWS, _YOUNG_FLOWS = 200, 10_000
 _YOUNG_GROWTH, _GROWTH = 2, 20
@@ -120,7 +120,7 @@ class Learner:
         give_back_free_memory()
 
     def _refresh(self) -> None:
-        options = self._site.read_options(self.judge.blueprint.settings.features, {})
+        options = self._site.read_options(self.judge.spec.settings.features, {})
         book, kept = RuleBook.read(options.rules), self._folder.sample()
         # `calibrate` or the edge may have written since the last look.
         judge = replace(self.judge, baseline=self._folder.intact_baseline() or self.judge.baseline)

@@ -8,13 +8,13 @@ from contextlib import suppress
 from edge_client.baseline.stored import BaselineFolder
 from edge_client.detection.judge import Judge
 from edge_client.detection.thresholds import for_site
+from edge_client.heap import give_back_free_memory
+from edge_client.model_site import ModelSite
 from shared_models.deployment.model_store import ModelStore
-from shared_models.errors import InputError
-from shared_models.logs import LOSSES
-from shared_models.memory import give_back_free_memory
-from shared_models.model_folder import ModelFiles, model_folder_in
-from shared_models.model_site import ModelSite
-from shared_models.stored import DamagedError
+from shared_models.model.folder import ModelFiles, model_folder_in
+from shared_models.util.errors import InputError
+from shared_models.util.logs import LOSSES
+from shared_models.util.versioned_json import DamagedError
 
 _LOOK_SECONDS = 0.5
 

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from shared_models.addresses import Address
-from shared_models.settings import Section
+from shared_models.config.settings import Section
+from shared_models.util.addresses import Address
 
 
 class DetectOptions(Section):

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from edge_client.detection.events import Event
 from edge_client.detection.syslog import Syslog
-from shared_models.errors import InputError
+from shared_models.util.errors import InputError
 
 _OLD_FILES = 5
 _EVENTS_IN_A_WRITE, _LARGE_EVENT = 256, 2000

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from threading import Event
 
-from shared_models.flows.formats import pcap
-from shared_models.flows.live.chunks import CHUNK_BYTES
+from edge_client.ingest.formats import pcap
+from edge_client.ingest.live.chunks import CHUNK_BYTES
 
 STANDARD_INPUT = "-"
 POLL_SECONDS = 0.1

@@ -11,24 +11,24 @@ from numpy.typing import NDArray
 from edge_client.baseline.points import PointMaker
 from edge_client.detection.flows import Flows, category_column, point_category_column
 from edge_client.detection.judge import Judge
-from shared_models.errors import InputError
+from edge_client.ingest.extraction.cells import MISSING
+from edge_client.ingest.extraction.endpoints import endpoints
+from edge_client.ingest.extraction.extractor import Features
+from edge_client.ingest.extraction.labels import LabelBook
+from edge_client.ingest.extraction.portable import PORTABLE
+from edge_client.ingest.formats.source import BadLinesError, Repairs
+from edge_client.ingest.live.parsing import Parsed
+from shared_models.config.read_options import ReadOptions
 from shared_models.flows.encoder import Encoded, Encoding
-from shared_models.flows.extraction.cells import MISSING
-from shared_models.flows.extraction.endpoints import endpoints
-from shared_models.flows.extraction.extractor import Features
-from shared_models.flows.extraction.labels import LabelBook
-from shared_models.flows.extraction.portable import PORTABLE
-from shared_models.flows.formats.source import BadLinesError, Repairs
 from shared_models.flows.host_counts import (
     HOST_COUNT_NAMES,
     Contacts,
     RunningHostCounts,
     lacks_contacts,
 )
-from shared_models.flows.live.parsing import Parsed
-from shared_models.flows.options import ReadOptions
 from shared_models.flows.survey import category_key
 from shared_models.flows.table import NO_PORT, Schema
+from shared_models.util.errors import InputError
 
 _OPTIONAL_ROLES = {"protocol": "protocol", "port_class": "destination_port"}
 
@@ -89,7 +89,7 @@ class Preparer:
 
     def take_up(self, judge: Judge) -> None:
         """The baseline's counts go on, if its features stay the same."""
-        encoder, schema = judge.blueprint.encoder, judge.schema
+        encoder, schema = judge.spec.encoder, judge.schema
         derived = HOST_COUNT_NAMES if encoder.host_seconds else ()
         self._judge = judge
         self._encoding = Encoding(encoder, schema.numeric + derived, schema.categorical)

@@ -16,7 +16,7 @@ Classified = tuple[Flows, NDArray[np.float32]]
 class Scorer:
     def __init__(self, judge: Judge, *, in_order: bool) -> None:
         self.judge = judge
-        window = judge.blueprint.settings.window
+        window = judge.spec.settings.window
         self._windows = RunningWindows(window) if window.spans_flows and in_order else None
         self._held: Flows | None = None
         """The flows that a window to come may hold."""

@@ -11,7 +11,7 @@ from edge_client.baseline.baseline import Baseline
 from edge_client.detection.flows import Flows, Scored, category_column, point_category_column
 from edge_client.detection.judge import Judge
 from shared_models.flows.table import Rows
-from shared_models.profile import COUNTS, cells_of
+from shared_models.model.profile import COUNTS, cells_of
 
 StandOut = dict[str, Any]
 _FEATURES_SHOWN, _ROWS_AT_ONCE = 3, 500
@@ -20,9 +20,9 @@ _COMMON, _SLIGHT = 0.2, 1 / 3
 
 class StandOuts:
     def __init__(self, judge: Judge) -> None:
-        self._blueprint, self._benign_shares = judge.blueprint, None
+        self._spec, self._benign_shares = judge.spec, None
         if (counts := judge.model.profile.get(COUNTS)) is not None:
-            benign = counts[judge.blueprint.classes.benign].sum(axis=0)
+            benign = counts[judge.spec.classes.benign].sum(axis=0)
             self._benign_shares = benign / benign[0].sum() if benign.any() else None
 
     def of(self, scored: Scored, rows: Rows) -> list[list[StandOut]]:
@@ -43,7 +43,7 @@ class StandOuts:
     def _of_training(self, flows: Flows) -> list[list[StandOut]]:
         if self._benign_shares is None:
             return [[] for _ in range(len(flows))]
-        cells = cells_of(self._blueprint, flows.encoded)
+        cells = cells_of(self._spec, flows.encoded)
         shares = self._benign_shares[np.arange(cells.shape[1]), cells]
         # Among values that no benign flow had, the furthest from the usual one comes first.
         ranks = shares - 1e-9 * np.abs(cells - self._benign_shares.argmax(axis=1))
@@ -51,7 +51,7 @@ class StandOuts:
             flows.facts[category_column(at)].to_list() for at in range(flows.encoded.codes.shape[1])
         ]
         columns = [*flows.numeric.T.tolist(), *texts]
-        return _first(self._blueprint.encoder.names, columns, shares, ranks, shares <= _COMMON)
+        return _first(self._spec.encoder.names, columns, shares, ranks, shares <= _COMMON)
 
 
 def _of_baseline(flows: Flows, baseline: Baseline) -> list[list[StandOut]]:

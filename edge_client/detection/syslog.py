@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from shared_models.addresses import split_address
-from shared_models.errors import InputError, RunError
+from shared_models.util.addresses import split_address
+from shared_models.util.errors import InputError, RunError
 
 _LOCAL5, _WARNING, _INFO = 21 << 3, 4, 6
 _LARGEST_DATAGRAM = 65_000

@@ -14,10 +14,10 @@ from edge_client.baseline.review import waiting_flows
 from edge_client.baseline.stored import BaselineFolder, KeptSample, SiteBaseline
 from edge_client.detection.benign_sample import first_format_scores, rescored
 from edge_client.detection.judge import Judge
-from shared_models.errors import InputError
-from shared_models.logs import LOSSES
-from shared_models.model_site import ModelSite, StoredCalibration, Target, Thresholds
-from shared_models.stored import DamagedError
+from edge_client.model_site import ModelSite, StoredCalibration, Target, Thresholds
+from shared_models.util.errors import InputError
+from shared_models.util.logs import LOSSES
+from shared_models.util.versioned_json import DamagedError
 
 _log = logging.getLogger(__name__)
 

@@ -11,12 +11,12 @@ from edge_client.detection.judge import Judge
 from edge_client.detection.lane import Lane, Totals
 from edge_client.detection.learning import Learner
 from edge_client.detection.options import DetectOptions
-from shared_models.flows.live.bookmark import Bookmark, BookmarkFile
-from shared_models.flows.live.following import Follower
-from shared_models.flows.live.log_reader import LogReader
-from shared_models.flows.live.names import Log
-from shared_models.flows.live.parsing import FlowParser
-from shared_models.flows.options import ReadOptions
+from edge_client.ingest.live.bookmark import Bookmark, BookmarkFile
+from edge_client.ingest.live.following import Follower
+from edge_client.ingest.live.log_reader import LogReader
+from edge_client.ingest.live.names import Log
+from edge_client.ingest.live.parsing import FlowParser
+from shared_models.config.read_options import ReadOptions
 
 FLUSH_SECONDS = 0.3
 """How long a flow on a quiet link waits for its window to fill."""

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from shared_models.atomic import sync_folder, write_atomically
+from shared_models.util.atomic import sync_folder, write_atomically
 
 _SEGMENTS = 16
 _HEADERS_IN_A_SEGMENT = 8

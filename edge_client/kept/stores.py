@@ -10,19 +10,19 @@ from datetime import datetime
 
 import numpy as np
 
+from edge_client.ingest.extraction.portable import PORTABLE
+from edge_client.ingest.live.bookmark import Bookmark, BookmarkFile
+from edge_client.ingest.live.chunks import CHUNK_BYTES, Chunk
+from edge_client.ingest.live.following import Follower
+from edge_client.ingest.live.log_reader import LogReader
+from edge_client.ingest.live.names import Log
+from edge_client.ingest.live.parsing import BadLines
+from edge_client.ingest.live.places import eve_time
 from edge_client.kept.segments import Segments, fields_of
-from shared_models.errors import InputError
-from shared_models.flows.extraction.portable import PORTABLE
-from shared_models.flows.live.bookmark import Bookmark, BookmarkFile
-from shared_models.flows.live.chunks import CHUNK_BYTES, Chunk
-from shared_models.flows.live.following import Follower
-from shared_models.flows.live.log_reader import LogReader
-from shared_models.flows.live.names import Log
-from shared_models.flows.live.parsing import BadLines
-from shared_models.flows.live.places import eve_time
-from shared_models.flows.options import ReadOptions
+from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import Schema
-from shared_models.logs import LOSSES
+from shared_models.util.errors import InputError
+from shared_models.util.logs import LOSSES
 
 _LARGEST_BATCH = 4 << 20
 

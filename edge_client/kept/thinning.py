@@ -9,20 +9,20 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from edge_client.ingest.extraction import cells
+from edge_client.ingest.extraction.labels import LabelBook
+from edge_client.ingest.extraction.portable import COUNTS
+from edge_client.ingest.formats.lines import NEWLINE, positions
+from edge_client.ingest.formats.source import Repairs
+from edge_client.ingest.labelling.labeller import Labeller
+from edge_client.ingest.live.chunks import Chunk
+from edge_client.ingest.live.log_reader import LogReader
+from edge_client.ingest.live.parsing import BadLines, Parsed
+from edge_client.ingest.order import attack_flags
 from edge_client.kept.segments import Segments
 from edge_client.kept.shares import Traits, best_first, combined, fitting, turns_within
 from edge_client.kept.stores import AlertStore, FlowStore, Store
-from shared_models.flows.extraction import cells
-from shared_models.flows.extraction.labels import LabelBook
-from shared_models.flows.extraction.portable import COUNTS
-from shared_models.flows.formats.lines import NEWLINE, positions
-from shared_models.flows.formats.source import Repairs
-from shared_models.flows.labelling.labeller import Labeller
-from shared_models.flows.live.chunks import Chunk
-from shared_models.flows.live.log_reader import LogReader
-from shared_models.flows.live.parsing import BadLines, Parsed
-from shared_models.flows.options import ReadOptions
-from shared_models.flows.order import attack_flags
+from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import Rows
 
 _NEWEST, _OLDER = 1 / 4, 1 / 2

@@ -12,12 +12,12 @@ from typing import Annotated
 import typer
 
 import fedids
+from edge_client.heap import use_one_heap
 from fedids.commands.options import AsJson, Assignments, Description, Label, given, option
 from fedids.detection import detector_for
-from shared_models.errors import InputError
-from shared_models.logs import log_to_standard_error
-from shared_models.memory import use_one_heap
-from shared_models.text import printable
+from shared_models.util.errors import InputError
+from shared_models.util.logs import log_to_standard_error
+from shared_models.util.text import printable
 
 app = typer.Typer(rich_markup_mode=None)
 Model = Annotated[Path, typer.Argument(metavar="MODEL")]

@@ -21,7 +21,7 @@ from fedids.commands.options import (
     given,
     option,
 )
-from shared_models.logs import log_to_standard_error
+from shared_models.util.logs import log_to_standard_error
 
 app = typer.Typer(rich_markup_mode=None)
 Folder = Annotated[Path, typer.Argument(metavar="DIR")]

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from shared_models.errors import InputError
+from shared_models.util.errors import InputError
 
 
 def option(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -32,8 +32,8 @@ AsJson = Annotated[bool, option("Print JSON.", None, "--json")]
 
 def given(context: typer.Context, *handled: str) -> dict[str, Any]:
     """The options that the user gave, as config keys."""
-    from shared_models.config_files import parse_assignments
-    from shared_models.presets import overlay
+    from shared_models.config.files import parse_assignments
+    from shared_models.config.presets import overlay
 
     flags = {
         name: value

@@ -18,9 +18,9 @@ from fedids.provisioning.certificates import (
     key_pem,
     new_key,
 )
-from shared_models.atomic import write_atomically
 from shared_models.deployment.identity import Identity, Role
-from shared_models.errors import InputError
+from shared_models.util.atomic import write_atomically
+from shared_models.util.errors import InputError
 
 _RENEW_IN_LAST = 1 / 3
 """Of a certificate's life."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from shared_models.addresses import Address, split_address
+from shared_models.config.settings import Section, Settings
 from shared_models.deployment.node_config import (
     FOLLOW_NEEDS_THE_LINK,
     USUAL_DEADLINE,
@@ -16,8 +16,8 @@ from shared_models.deployment.node_config import (
     Runtime,
     Seconds,
 )
-from shared_models.federation.defence.limits import refuse_unfit_rules
-from shared_models.settings import Section, Settings
+from shared_models.federation.aggregation.limits import refuse_unfit_rules
+from shared_models.util.addresses import Address, split_address
 
 CLOUD = "cloud"
 AUTHORITY = "authority"

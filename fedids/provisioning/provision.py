@@ -7,12 +7,12 @@ from pathlib import Path
 from fedids.provisioning.authority import Authority
 from fedids.provisioning.federation_file import AUTHORITY, CLOUD, Federation
 from fedids.provisioning.node_files import Files, NodeFiles
-from shared_models.addresses import split_address
-from shared_models.atomic import write_atomically
 from shared_models.deployment.identity import Role
 from shared_models.deployment.node_folder import KEY_FILE
-from shared_models.errors import InputError
-from shared_models.model_folder import STATE_FOLDER
+from shared_models.model.folder import STATE_FOLDER
+from shared_models.util.addresses import split_address
+from shared_models.util.atomic import write_atomically
+from shared_models.util.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ class Connection(Protocol):
 
 
 @dataclass
-class _Letter:
+class _Pending:
     message: Message
     reply: Future[Message] = field(default_factory=Future)
     sends: int = 0
@@ -53,7 +53,7 @@ class _Child:
     status: NodeStatus
     away_since: float = field(default_factory=time.monotonic)
     connection: Connection | None = None
-    letters: dict[str, _Letter] = field(default_factory=dict)
+    letters: dict[str, _Pending] = field(default_factory=dict)
 
 
 class Children(Mapping[str, Deliver]):
@@ -163,7 +163,7 @@ class Children(Mapping[str, Deliver]):
         return child.connection is None and time.monotonic() - child.away_since >= self.grace
 
     def _post(self, child: _Child, message: Message) -> Future[Message]:
-        letter, message_id = _Letter(message), message.metadata.message_id
+        letter, message_id = _Pending(message), message.metadata.message_id
         with self._lock:
             child.letters[message_id] = letter
             letter.reply.add_done_callback(partial(self._forget, child, message_id))
@@ -173,7 +173,7 @@ class Children(Mapping[str, Deliver]):
                 self._send(child, letter)
         return letter.reply
 
-    def _send(self, child: _Child, letter: _Letter) -> None:
+    def _send(self, child: _Child, letter: _Pending) -> None:
         if child.connection is None:
             return
         letter.sends += 1

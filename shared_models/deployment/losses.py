@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from shared_models.atomic import folder_lock, write_atomically
-from shared_models.logs import LOSSES
-from shared_models.settings import Section
+from shared_models.config.settings import Section
+from shared_models.util.atomic import folder_lock, write_atomically
+from shared_models.util.logs import LOSSES
 
 _FOLDER, _FILE = "losses", "losses.json"
 _SHOWN_SECONDS = 7 * 86_400

@@ -4,9 +4,9 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from shared_models.atomic import folder_lock, sync_folder
-from shared_models.errors import InputError
-from shared_models.model_folder import MODEL_FOLDER, ModelFiles
+from shared_models.model.folder import MODEL_FOLDER, ModelFiles
+from shared_models.util.atomic import folder_lock, sync_folder
+from shared_models.util.errors import InputError
 
 CURRENT = MODEL_FOLDER
 PREVIOUS = "previous-model"

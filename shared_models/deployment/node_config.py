@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from shared_models.addresses import Address
-from shared_models.flows.options import ReadOptions
-from shared_models.model_site import USUAL_ALERTS_PER_DAY
-from shared_models.settings import Count, Positive, Section, Settings
+from shared_models.config.read_options import ReadOptions
+from shared_models.config.settings import Count, Positive, Section, Settings
+from shared_models.util.addresses import Address
 
 USUAL_DEADLINE = 600
+USUAL_ALERTS_PER_DAY = 10
 FOLLOW_NEEDS_THE_LINK = "`follow` needs a resident edge, and so the runtime `link`"
 Runtime = Literal["link", "flower"]
 Publishing = Literal["if-no-worse", "always"]

@@ -10,12 +10,12 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from shared_models.atomic import folder_lock
-from shared_models.config_files import NODE_CONFIG_FILE, checked, read_yaml
+from shared_models.config.files import NODE_CONFIG_FILE, checked, read_yaml
 from shared_models.deployment.identity import Identity, Role, key_id
 from shared_models.deployment.node_config import NodeConfig
-from shared_models.errors import InputError
-from shared_models.model_folder import STATE_FOLDER
+from shared_models.model.folder import STATE_FOLDER
+from shared_models.util.atomic import folder_lock
+from shared_models.util.errors import InputError
 
 CONFIG_FILE = NODE_CONFIG_FILE
 KEY_FILE = "node.key"

@@ -8,7 +8,6 @@ from concurrent.futures import Future
 from functools import partial
 
 from shared_models.deployment.children import Children
-from shared_models.errors import InputError
 from shared_models.federation.apps import handle
 from shared_models.federation.flower import (
     ClientApp,
@@ -20,7 +19,8 @@ from shared_models.federation.flower import (
     new_message,
 )
 from shared_models.federation.grid import node_id
-from shared_models.model_folder import ModelFiles
+from shared_models.model.folder import ModelFiles
+from shared_models.util.errors import InputError
 
 PUBLISH = "query.publish"
 _RETRY_SECONDS = 5
@@ -43,7 +43,7 @@ def accept_models(app: ClientApp, install: Callable[[ModelFiles], None]) -> None
     handle(app, PUBLISH, accept)
 
 
-class Courier:
+class ModelPublisher:
     def __init__(self, children: Children, model: ModelFiles | None) -> None:
         self.model = model
         self._children = children

@@ -6,8 +6,8 @@ from typing import Annotated, Self
 
 from pydantic import Field, ValidationError
 
+from shared_models.config.settings import Section
 from shared_models.deployment.node_folder import NodeFolder
-from shared_models.settings import Section
 
 STATUS_FILE = "status.json"
 LONGEST_PROBLEM = 2000

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from shared_models.errors import InputError, RunError
-from shared_models.federation.compression.ends import ChildEnd
+from shared_models.federation.compression.channel import ChildChannel
 from shared_models.federation.flower import ClientApp, Context, Message, error_reply
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import PHASES, Phase
+from shared_models.util.errors import InputError, RunError
 
 Answer = Callable[[Phase, Request], Reply]
 
@@ -23,7 +23,7 @@ def client_app(
 
     What compression has yet to send is kept in the folder ``memory``.
     """
-    end = ChildEnd(memory)
+    end = ChildChannel(memory)
 
     def respond(phase: Phase, message: Message, context: Context) -> Message:
         try:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, wait
 
-from shared_models.abandonment import stop_if_abandoned
 from shared_models.federation.flower import (
     Grid,
     Message,
@@ -15,7 +14,8 @@ from shared_models.federation.flower import (
     error_reply,
     new_message,
 )
-from shared_models.seeds import derive_seed
+from shared_models.util.cancellation import raise_if_cancelled
+from shared_models.util.seeds import derive_seed
 
 Deliver = Callable[[Message], Future[Message]]
 NOT_CONNECTED = "not connected"
@@ -94,7 +94,7 @@ class NodeGrid(Grid):
             end = time.monotonic() + (math.inf if timeout is None else timeout)
             unanswered = {self._pending[message_id][1] for message_id in ids}
             while unanswered and (left := end - time.monotonic()) > 0:
-                stop_if_abandoned()
+                raise_if_cancelled()
                 unanswered = wait(unanswered, min(left, _LOOK_UP_SECONDS)).not_done
             return self.pull_messages(ids)
         finally:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from shared_models.blueprint import Blueprint
+from shared_models.config.settings import Section, Settings
 from shared_models.federation.flower import (
     Array,
     ArrayRecord,
@@ -24,7 +24,7 @@ from shared_models.federation.flower import (
     RecordDict,
 )
 from shared_models.flows.survey import Name, Survey, Tally, add_counts
-from shared_models.settings import Section, Settings
+from shared_models.model.spec import ModelSpec
 
 Arrays = dict[str, NDArray[Any]]
 LONGEST_REASON = 500
@@ -37,8 +37,8 @@ _Record = TypeVar("_Record")
 class Request:
     """Complete in itself, so a node that has just joined or restarted can answer it."""
 
-    plan: Settings | Blueprint
-    """Settings for the survey, and the blueprint that came of it after."""
+    plan: Settings | ModelSpec
+    """Settings for the survey, and the spec that came of it after."""
     arrays: Arrays = field(default_factory=dict)
     cloud_round: int = 0
     gateway_round: int = 1
@@ -47,12 +47,12 @@ class Request:
 
     @property
     def settings(self) -> Settings:
-        return self.plan.settings if isinstance(self.plan, Blueprint) else self.plan
+        return self.plan.settings if isinstance(self.plan, ModelSpec) else self.plan
 
     @property
-    def blueprint(self) -> Blueprint:
-        if not isinstance(self.plan, Blueprint):
-            raise ValueError("the request has no blueprint")
+    def spec(self) -> ModelSpec:
+        if not isinstance(self.plan, ModelSpec):
+            raise ValueError("the request has no spec")
         return self.plan
 
     @property
@@ -64,7 +64,7 @@ class Request:
 
     def config(self) -> dict[str, str | int]:
         """All but the arrays."""
-        kind = "blueprint" if isinstance(self.plan, Blueprint) else "settings"
+        kind = "blueprint" if isinstance(self.plan, ModelSpec) else "settings"
         return {
             kind: self.plan.model_dump_json(),
             "cloud-round": self.cloud_round,
@@ -75,7 +75,7 @@ class Request:
     @classmethod
     def of(cls, config: Mapping[str, object], arrays: Arrays) -> Self:
         return cls(
-            plan=_parse_blueprint(str(config["blueprint"]))
+            plan=_parse_spec(str(config["blueprint"]))
             if "blueprint" in config
             else Settings.model_validate_json(str(config["settings"])),
             arrays=arrays,
@@ -93,7 +93,7 @@ class Request:
         return cls.of(_part(content, "config", ConfigRecord), _arrays_in(content))
 
 
-class Totals(Section):
+class RoundStats(Section):
     """What happened beneath a node in a round. Counts add up on the way to the cloud."""
 
     edges: Tally = 0
@@ -109,7 +109,7 @@ class Totals(Section):
     """Nodes whose reply is far from their siblings', and how."""
 
     @classmethod
-    def total(cls, parts: Sequence["Totals"]) -> "Totals":
+    def total(cls, parts: Sequence["RoundStats"]) -> "RoundStats":
         unknown = Counter(add_counts(part.unknown_classes for part in parts))
         return cls.model_construct(
             edges=sum(part.edges for part in parts),
@@ -129,20 +129,20 @@ class Reply:
 
     rows: int = 0
     arrays: Arrays = field(default_factory=dict)
-    totals: Totals = field(default_factory=Totals)
+    stats: RoundStats = field(default_factory=RoundStats)
     survey: Survey | None = None
 
     def report(self) -> dict[str, str]:
         """All but the rows and arrays."""
-        totals = {"totals": self.totals.model_dump_json(exclude_defaults=True)}
-        return totals | ({} if self.survey is None else {"survey": self.survey.model_dump_json()})
+        stats = {"totals": self.stats.model_dump_json(exclude_defaults=True)}
+        return stats | ({} if self.survey is None else {"survey": self.survey.model_dump_json()})
 
     @classmethod
     def of(cls, rows: object, report: Mapping[str, object], arrays: Arrays) -> Self:
         if (rows := _whole_number(rows)) < 0:
             raise ValueError(f"a negative weight ({rows} rows)")
         survey = Survey.model_validate_json(str(report["survey"])) if "survey" in report else None
-        return cls(rows, arrays, Totals.model_validate_json(str(report["totals"])), survey)
+        return cls(rows, arrays, RoundStats.model_validate_json(str(report["totals"])), survey)
 
     def to_content(self) -> RecordDict:
         return RecordDict(
@@ -167,8 +167,8 @@ def _part(content: RecordDict, name: str, kind: type[_Record]) -> _Record:
 
 
 @lru_cache(maxsize=2)
-def _parse_blueprint(text: str) -> Blueprint:
-    return Blueprint.model_validate_json(text)
+def _parse_spec(text: str) -> ModelSpec:
+    return ModelSpec.model_validate_json(text)
 
 
 def _whole_number(value: object) -> int:

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from shared_models import novelty, novelty_votes
 from shared_models.federation.check_request import true_classes_of
 from shared_models.federation.messages import Arrays, Reply, Request
 from shared_models.flows.survey import EDGE_TALLIES
-from shared_models.profile import COUNTS, counts_shape
-from shared_models.verdicts import CUTS, Cuts
+from shared_models.model import novelty, novelty_votes
+from shared_models.model.predictions import CUTS, Cuts
+from shared_models.model.profile import COUNTS, counts_shape
 
 _ROUNDING = 5e-3
 """Room for sums in float32, and for gradients that came as fp16."""
@@ -52,12 +52,12 @@ class Phase:
 
 def check_edge(name: str, reply: Reply) -> None:
     """An edge speaks only of itself."""
-    totals, holders = reply.totals, reply.survey.holdings.keys() if reply.survey else set()
-    of_others = (totals.left_out, totals.stand_out, totals.bytes_to_edges, totals.bytes_from_edges)
-    if holders - {name} or any(of_others) or totals.edges > 1:
+    stats, holders = reply.stats, reply.survey.holdings.keys() if reply.survey else set()
+    of_others = (stats.left_out, stats.stand_out, stats.bytes_to_edges, stats.bytes_from_edges)
+    if holders - {name} or any(of_others) or stats.edges > 1:
         raise ValueError("figures under another node's name")
-    counts = (reply.rows, totals.rows_trained, *totals.unknown_classes.values())
-    if max(counts) > _MOST_OF_AN_EDGE or totals.loss_sum > _LARGEST_VALUE:
+    counts = (reply.rows, stats.rows_trained, *stats.unknown_classes.values())
+    if max(counts) > _MOST_OF_AN_EDGE or stats.loss_sum > _LARGEST_VALUE:
         raise ValueError("a count that no edge could have")
     if reply.survey and len(reply.survey.model_dump_json()) > _LARGEST_SURVEY:
         raise ValueError(f"a survey of over {_LARGEST_SURVEY >> 20} MiB")
@@ -81,12 +81,12 @@ def cuts_of(request: Request) -> Cuts:
 
 
 def _checked(request: Request) -> Arrays:
-    shape = len(true_classes_of(request)), len(request.blueprint.classes)
+    shape = len(true_classes_of(request)), len(request.spec.classes)
     return {"counts": np.empty(shape, np.int64)}
 
 
 def _by_classes(name: str, *more: int) -> Callable[[Request], Arrays]:
-    return lambda request: {name: np.empty((len(request.blueprint.classes),) * 2 + more, np.int64)}
+    return lambda request: {name: np.empty((len(request.spec.classes),) * 2 + more, np.int64)}
 
 
 def _adds_up(name: str, per_row: int = 1) -> Callable[[Request, Reply], None]:
@@ -135,7 +135,7 @@ def _check_products(name: str, reply: Reply) -> None:
 
 
 def _profile(request: Request) -> Arrays:
-    expected: Arrays = {COUNTS: np.empty(counts_shape(request.blueprint), np.int64)}
+    expected: Arrays = {COUNTS: np.empty(counts_shape(request.spec), np.int64)}
     if request.arrays:
         expected["moments"] = np.empty(novelty.moments_shape(request.arrays), np.float32)
     return expected
@@ -156,7 +156,7 @@ def _check_votes(request: Request, reply: Reply) -> None:
     """Its rows are its votes."""
     _adds_up("votes")(request, reply)
     most_chances = (novelty_votes.EVEN_CHANCE + _ROUNDING) * reply.rows
-    if reply.rows > reply.totals.edges or not 0 <= reply.arrays["chances"][0] <= most_chances:
+    if reply.rows > reply.stats.edges or not 0 <= reply.arrays["chances"][0] <= most_chances:
         raise ValueError("more than one vote for each edge on the novelty threshold")
 
 

@@ -8,12 +8,12 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.errors import InputError
+from shared_models.config.settings import Section
 from shared_models.flows.selection import Selection
 from shared_models.flows.spelling import spelling_key
 from shared_models.flows.survey import Survey
 from shared_models.flows.table import UNLABELLED, Label
-from shared_models.settings import Section
+from shared_models.util.errors import InputError
 
 _MOST_FOR_A_THRESHOLD = 100
 _TIMES_THE_REST, _FREE_ROWS = 4, 3

@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.errors import InputError
+from shared_models.config.settings import EncodingSettings, Section
 from shared_models.flows.host_counts import HOST_COUNT_NAMES
 from shared_models.flows.selection import Selection
 from shared_models.flows.survey import Survey, category_key, cell_values
 from shared_models.flows.table import UNKNOWN_CATEGORY, Rows, Schema
-from shared_models.settings import EncodingSettings, Section
+from shared_models.util.errors import InputError
 
 _SMALLEST_SPREAD = 1e-30
 _ROWS_IN_CACHE, _ROWS_IN_A_PART = 2048, 1 << 14

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.errors import InputError
 from shared_models.flows.table import NO_HOST, NO_PORT, NO_STRETCH, FlowTable, Rows
+from shared_models.util.errors import InputError
 
 HOST_COUNT_NAMES: tuple[str, ...] = (
     "recent_flows_from_source",

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.errors import InputError
 from shared_models.flows.selection import Selection
+from shared_models.util.errors import InputError
 
 Mask = NDArray[np.bool_]
 SplitKind = Literal["time", "grouped", "random"]

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.errors import InputError
+from shared_models.config.settings import WindowSettings
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import clock_of
 from shared_models.flows.table import NO_STRETCH, Rows
-from shared_models.settings import WindowSettings
+from shared_models.util.errors import InputError
 
 LONGEST_WINDOW = 1000
 """A graph costs the square of its flows, so a busier stretch of seconds is cut into pieces."""

@@ -5,6 +5,7 @@ from functools import partial
 
 from torch import Tensor, nn
 
+from shared_models.config.settings import Settings
 from shared_models.networks.autoencoders import CwganCssae, StackedNdae
 from shared_models.networks.base import Network
 from shared_models.networks.graph import GraphConvolution, nearest_neighbours, normalised_adjacency
@@ -18,7 +19,6 @@ from shared_models.networks.layers import (
     halved,
     halving,
 )
-from shared_models.settings import Settings
 
 _UNITS = 128
 Stage = tuple[nn.Module, int]

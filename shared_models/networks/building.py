@@ -1,32 +1,32 @@
-"""From a blueprint to a network, and onto a device."""
+"""From a spec to a network, and onto a device."""
 
 import math
 
 import torch
 from torch import nn
 
-from shared_models.blueprint import Blueprint
-from shared_models.errors import InputError
+from shared_models.config.settings import BUILT_IN_MODELS, Settings
+from shared_models.model.spec import ModelSpec
 from shared_models.networks.base import Network, NetworkFactory, UserNetwork
 from shared_models.networks.baselines import build_baseline
 from shared_models.networks.inputs import FlowInput
 from shared_models.networks.ogg import Ogg
 from shared_models.networks.stwga import Stwga
-from shared_models.seeds import derive_seed
-from shared_models.settings import BUILT_IN_MODELS, Settings
+from shared_models.util.errors import InputError
+from shared_models.util.seeds import derive_seed
 
 
-def build_network(blueprint: Blueprint, factory: NetworkFactory | None = None) -> Network:
+def build_network(spec: ModelSpec, factory: NetworkFactory | None = None) -> Network:
     """The network with its initial weights, which depend on the seed alone.
 
-    A blueprint may come from another machine, so a model's name is never imported: whoever runs
+    A spec may come from another machine, so a model's name is never imported: whoever runs
     this node supplies the ``factory`` of a network that is not built in.
     """
-    settings = blueprint.settings
-    classes = len(blueprint.classes)
+    settings = spec.settings
+    classes = len(spec.classes)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(settings.seed, "initial weights"))
-        inputs = FlowInput(blueprint.encoder, settings.encoding)
+        inputs = FlowInput(spec.encoder, settings.encoding)
         if settings.model == "stwga":
             return Stwga(inputs, classes, settings.stwga, across_flows=settings.window.spans_flows)
         if settings.model == "ogg":
@@ -37,7 +37,7 @@ def build_network(blueprint: Blueprint, factory: NetworkFactory | None = None) -
             raise InputError(
                 f"this model is your own network: name it with --model {settings.model}"
             )
-        return _user_network(blueprint, inputs, factory)
+        return _user_network(spec, inputs, factory)
 
 
 def pretraining_rounds(settings: Settings) -> int:
@@ -47,9 +47,9 @@ def pretraining_rounds(settings: Settings) -> int:
     return min(math.ceil(settings.ogg.pretrain_share * settings.rounds), settings.rounds - 1)
 
 
-def _user_network(blueprint: Blueprint, inputs: FlowInput, factory: NetworkFactory) -> Network:
+def _user_network(spec: ModelSpec, inputs: FlowInput, factory: NetworkFactory) -> Network:
     """Try the module once, so that a mistake shows here and not on every edge."""
-    name, classes = blueprint.settings.model, len(blueprint.classes)
+    name, classes = spec.settings.model, len(spec.classes)
     try:
         module = factory(inputs.width, classes)
         if not isinstance(module, nn.Module):

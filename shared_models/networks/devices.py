@@ -9,7 +9,7 @@ from functools import cache
 
 import torch
 
-from shared_models.errors import InputError, RunError
+from shared_models.util.errors import InputError, RunError
 
 _CPU_IS_FULL = "DefaultCPUAllocator"
 _REMEDY = "check that the card is free, and that its driver and this build of PyTorch fit it"

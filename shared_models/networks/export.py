@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from shared_models.blueprint import Blueprint
-from shared_models.errors import RunError
 from shared_models.flows.encoder import Encoded, Encoder
 from shared_models.flows.table import Rows
+from shared_models.model.onnx_session import INPUTS, OUTPUT, OnnxSession
+from shared_models.model.spec import ModelSpec
 from shared_models.networks.base import Network
-from shared_models.onnx_network import INPUTS, OUTPUT, OnnxNetwork
+from shared_models.util.errors import RunError
 
 _OPSET = 18
 _BATCH_SIZES = (1, 7, 1024)
@@ -33,10 +33,10 @@ class _OverWindows(nn.Module):
         return self.network.over_windows(numeric, codes, positions)
 
 
-def export_onnx(network: Network, blueprint: Blueprint) -> bytes:
+def export_onnx(network: Network, spec: ModelSpec) -> bytes:
     """Of a network on the CPU."""
     module, rng = _OverWindows(network).eval(), np.random.default_rng(0)
-    example = _tensors(_drawn(blueprint.encoder, 6, rng), np.arange(6).reshape(2, 3))
+    example = _tensors(_drawn(spec.encoder, 6, rng), np.arange(6).reshape(2, 3))
     flows, windows = {0: "flows"}, {0: "windows", 1: "length"}
     file = io.BytesIO()
     try:
@@ -54,22 +54,20 @@ def export_onnx(network: Network, blueprint: Blueprint) -> bytes:
                     zip((*INPUTS, OUTPUT), (flows, flows, windows, windows), strict=True)
                 ),
             )
-        exported = OnnxNetwork(file.getvalue())
+        exported = OnnxSession(file.getvalue())
         # Rounding may tip a near tie between neighbours once, but not in two draws.
-        fault = _mismatch(module, exported, blueprint, rng) and _mismatch(
-            module, exported, blueprint, rng
-        )
+        fault = _mismatch(module, exported, spec, rng) and _mismatch(module, exported, spec, rng)
     except Exception as error:  # a user's network may fail in any way
         fault = f"{error}".strip().partition("\n")[0][:300] or type(error).__name__
     if fault:
-        raise ExportError(f"{blueprint.settings.model} cannot be exported to ONNX: {fault}")
+        raise ExportError(f"{spec.settings.model} cannot be exported to ONNX: {fault}")
     return file.getvalue()
 
 
 def _mismatch(
-    module: nn.Module, exported: OnnxNetwork, blueprint: Blueprint, rng: np.random.Generator
+    module: nn.Module, exported: OnnxSession, spec: ModelSpec, rng: np.random.Generator
 ) -> str | None:
-    for case, flows, positions in _cases(blueprint, rng):
+    for case, flows, positions in _cases(spec, rng):
         with torch.inference_mode():
             expected = module(*_tensors(flows, positions)).numpy()
         found = exported(flows, positions)
@@ -80,10 +78,10 @@ def _mismatch(
     return None
 
 
-def _cases(blueprint: Blueprint, rng: np.random.Generator) -> Iterator[tuple[str, Encoded, Rows]]:
-    window = blueprint.settings.window
+def _cases(spec: ModelSpec, rng: np.random.Generator) -> Iterator[tuple[str, Encoded, Rows]]:
+    window = spec.settings.window
     length = window.flows if window.spans_flows else 1
-    flows = _drawn(blueprint.encoder, max(_BATCH_SIZES), rng)
+    flows = _drawn(spec.encoder, max(_BATCH_SIZES), rng)
     for size in _BATCH_SIZES:
         yield f"a batch of {size}", flows.take(slice(size)), np.arange(size)[:, None]
     copies = flows.take(rng.integers(3, size=4 * length))

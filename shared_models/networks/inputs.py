@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from shared_models.flows.table import UNKNOWN_CATEGORY
 
 if TYPE_CHECKING:  # so that a network can be built with only torch and numpy
+    from shared_models.config.settings import EncodingSettings
     from shared_models.flows.encoder import Encoder
-    from shared_models.settings import EncodingSettings
 
 
 class FlowInput(nn.Module):

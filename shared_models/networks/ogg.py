@@ -21,7 +21,7 @@ from shared_models.networks.inputs import FlowInput
 from shared_models.networks.layers import dense
 
 if TYPE_CHECKING:  # so that a network can be built with only torch and numpy
-    from shared_models.settings import OggSettings
+    from shared_models.config.settings import OggSettings
 
 
 class Ogg(Network):

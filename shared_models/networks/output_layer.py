@@ -12,9 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from shared_models.blueprint import Blueprint
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED
+from shared_models.model.spec import ModelSpec
 from shared_models.networks.base import Network
 from shared_models.networks.scoring import map_flows
 
@@ -33,7 +33,7 @@ def write_layer(layer: nn.Linear, matrix: NDArray[np.float64]) -> None:
 
 
 def features_of(
-    network: Network, blueprint: Blueprint, flows: Selection, wanted: NDArray[np.bool_]
+    network: Network, spec: ModelSpec, flows: Selection, wanted: NDArray[np.bool_]
 ) -> NDArray[np.float32]:
     """What the output layer sees of each wanted flow."""
     layer = network.output_layer()
@@ -46,7 +46,7 @@ def features_of(
         return seen.pop().reshape(*positions.shape, -1)
 
     with layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-        return map_flows(network, features, layer.in_features, blueprint, flows, wanted)
+        return map_flows(network, features, layer.in_features, spec, flows, wanted)
 
 
 @dataclass(frozen=True)
@@ -63,26 +63,26 @@ class FrozenRows:
     def of(
         cls,
         network: Network,
-        blueprint: Blueprint,
+        spec: ModelSpec,
         flows: Selection,
         rng: np.random.Generator,
         fewest_rows: int = 1,
     ) -> Self:
         """A class's sample is never of fewer than ``fewest_rows``."""
-        targets = blueprint.classes.targets(flows)
+        targets = spec.classes.targets(flows)
         weights = np.zeros(len(flows), np.float32)
         for target in np.setdiff1d(targets, [UNLABELLED]):
             members = np.flatnonzero(targets == target)
             kept = rng.permutation(members)[: max(_MOST_ROWS_OF_A_CLASS, fewest_rows)]
             weights[kept] = len(members) / len(kept)
         wanted = weights > 0
-        features = torch.from_numpy(features_of(network, blueprint, flows, wanted))
-        overall = torch.tensor([member.training_rows for member in blueprint.classes.members])
+        features = torch.from_numpy(features_of(network, spec, flows, wanted))
+        overall = torch.tensor([member.training_rows for member in spec.classes.members])
         return cls(
             features=nn.functional.pad(features, (0, 1), value=1),
             targets=torch.from_numpy(targets[wanted]),
             weights=torch.from_numpy(weights[wanted]),
-            offsets=blueprint.settings.refit.balance * torch.log(overall + 1.0),
+            offsets=spec.settings.refit.balance * torch.log(overall + 1.0),
             rows=int(np.count_nonzero(targets != UNLABELLED)),
         )
 

@@ -7,32 +7,30 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from shared_models.abandonment import stop_if_abandoned
-from shared_models.blueprint import Blueprint
 from shared_models.flows.selection import Selection
 from shared_models.flows.windows import cut_windows
+from shared_models.model.spec import ModelSpec
 from shared_models.networks.base import Network
+from shared_models.util.cancellation import raise_if_cancelled
 
 _BATCH_FLOWS = 1024
 
 
 def score_flows(
     network: Network,
-    blueprint: Blueprint,
+    spec: ModelSpec,
     flows: Selection,
     wanted: NDArray[np.bool_] | None = None,
 ) -> NDArray[np.float32]:
     """Logits: flows by classes."""
-    return map_flows(
-        network, network.over_windows, len(blueprint.classes), blueprint, flows, wanted
-    )
+    return map_flows(network, network.over_windows, len(spec.classes), spec, flows, wanted)
 
 
 def map_flows(
     network: Network,
     function: Callable[[Tensor, Tensor, Tensor], Tensor],
     width: int,
-    blueprint: Blueprint,
+    spec: ModelSpec,
     flows: Selection,
     wanted: NDArray[np.bool_] | None = None,
 ) -> NDArray[np.float32]:
@@ -40,14 +38,14 @@ def map_flows(
     wanted = np.ones(len(flows), np.bool_) if wanted is None else wanted
     place = np.cumsum(wanted) - 1
     result = np.empty((np.count_nonzero(wanted), width), np.float32)
-    encode = blueprint.encoder.bind(flows)
+    encode = spec.encoder.bind(flows)
     device = next(network.parameters()).device
     if network.training:  # it visits every module
         network.eval()
-    for group in cut_windows(flows, blueprint.settings.window):
+    for group in cut_windows(flows, spec.settings.window):
         needed = np.flatnonzero((wanted[group.positions()] & group.scored()).any(axis=1))
         for windows in group.take(needed).in_parts(_BATCH_FLOWS):
-            stop_if_abandoned()
+            raise_if_cancelled()
             positions = windows.positions()
             each_once, places = np.unique(positions, return_inverse=True)
             distinct, copies = encode(each_once).distinct()

@@ -20,7 +20,7 @@ from shared_models.networks.layers import (
 )
 
 if TYPE_CHECKING:  # so that a network can be built with only torch and numpy
-    from shared_models.settings import StwgaSettings
+    from shared_models.config.settings import StwgaSettings
 
 
 class Stwga(Network):

@@ -10,17 +10,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from shared_models.abandonment import stop_if_abandoned
-from shared_models.blueprint import Blueprint
+from shared_models.config.settings import Settings
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED
 from shared_models.flows.windows import Windows, cut_windows
+from shared_models.model.spec import ModelSpec
 from shared_models.networks import imbalance
 from shared_models.networks.base import Network
 from shared_models.networks.blocks import Block, encode_windows
 from shared_models.networks.devices import has_bfloat16
-from shared_models.networks.stepper import Stepper
-from shared_models.settings import Settings
+from shared_models.networks.train_step import TrainStep
+from shared_models.util.cancellation import raise_if_cancelled
 
 _BLOCK_FLOWS = 1 << 16
 _FEWEST_WINDOWS = 8
@@ -45,11 +45,11 @@ def precision_on(device: torch.device, settings: Settings) -> Literal["float32",
     return "bfloat16" if is_worth_it and has_bfloat16(device) else "float32"
 
 
-def stepper_for(network: Network, blueprint: Blueprint) -> Stepper:
-    settings, device = blueprint.settings, next(network.parameters()).device
-    return Stepper(
+def train_step_for(network: Network, spec: ModelSpec) -> TrainStep:
+    settings, device = spec.settings, next(network.parameters()).device
+    return TrainStep(
         network,
-        len(blueprint.classes),
+        len(spec.classes),
         weight_decay=settings.train.weight_decay,
         proximal_mu=settings.train.proximal_mu,
         bfloat16=network.has_fast_paths and precision_on(device, settings) == "bfloat16",
@@ -58,48 +58,48 @@ def stepper_for(network: Network, blueprint: Blueprint) -> Stepper:
 
 def train_locally(
     network: Network,
-    blueprint: Blueprint,
+    spec: ModelSpec,
     flows: Selection,
     *,
     progress: float,
     seed: int,
-    stepper: Stepper | None = None,
+    train_step: TrainStep | None = None,
 ) -> Training:
     """Train in place, on the network's device. ``progress`` is the share of the run behind."""
-    settings = blueprint.settings
-    targets = blueprint.classes.targets(flows)
-    counts = np.bincount(targets[targets != UNLABELLED], minlength=len(blueprint.classes))
+    settings = spec.settings
+    targets = spec.classes.targets(flows)
+    counts = np.bincount(targets[targets != UNLABELLED], minlength=len(spec.classes))
     rows, epochs = int(counts.sum()), int(settings.local_epochs)
     if rows == 0:
         return Training(0, 0, 0.0)
 
-    step, rng = stepper or stepper_for(network, blueprint), np.random.default_rng(seed)
+    step, rng = train_step or train_step_for(network, spec), np.random.default_rng(seed)
     torch.default_generator.manual_seed(seed)  # `torch.manual_seed` takes a millisecond
     if step.device.type == "cuda":
         torch.cuda.manual_seed_all(seed)
-    step.begin(settings.train.rate_at(progress), *_for_rare_classes(blueprint, counts))
+    step.begin(settings.train.rate_at(progress), *_for_rare_classes(spec, counts))
     for _ in range(epochs):
-        for block in _shuffled_blocks(blueprint, flows, targets, rng):
+        for block in _shuffled_blocks(spec, flows, targets, rng):
             if settings.train.imbalance == "smote":
                 block = imbalance.resample(block, counts, rng)
             for batch in _batches(block, settings.batch_size, step.device):
-                stop_if_abandoned()
+                raise_if_cancelled()
                 step(*batch)
     return Training(rows, rows * epochs, step.mean_loss())
 
 
 def _for_rare_classes(
-    blueprint: Blueprint, counts: NDArray[np.int64]
+    spec: ModelSpec, counts: NDArray[np.int64]
 ) -> tuple[Tensor | None, Tensor | None]:
     """Offsets of the logits, and weights in the loss."""
-    settings = blueprint.settings.train
+    settings = spec.settings.train
     if settings.imbalance == "logit-adjustment":
         # An edge hardly pushes back on a class that is common elsewhere and absent here. So one
         # that a single edge claims counts as rare, or that edge could have it predicted everywhere.
         overall = np.array(
             [
                 min(m.training_rows, (m.vouched_rows or m.training_rows) + own)
-                for m, own in zip(blueprint.classes.members, counts, strict=True)
+                for m, own in zip(spec.classes.members, counts, strict=True)
             ]
         )
         return torch.from_numpy(imbalance.logit_offsets(counts, overall, settings.balance)), None
@@ -109,12 +109,12 @@ def _for_rare_classes(
 
 
 def _shuffled_blocks(
-    blueprint: Blueprint, flows: Selection, targets: NDArray[np.int64], rng: np.random.Generator
+    spec: ModelSpec, flows: Selection, targets: NDArray[np.int64], rng: np.random.Generator
 ) -> Iterator[Block]:
-    encode = blueprint.encoder.bind(flows)
+    encode = spec.encoder.bind(flows)
     labelled = targets != UNLABELLED
     parts: list[Windows] = []
-    for windows in cut_windows(flows, blueprint.settings.window):
+    for windows in cut_windows(flows, spec.settings.window):
         teaching = np.flatnonzero(labelled[windows.positions()].any(axis=1))
         parts += windows.take(rng.permutation(teaching)).in_parts(_BLOCK_FLOWS)
     for index in rng.permutation(len(parts)):

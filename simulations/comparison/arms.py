@@ -16,25 +16,25 @@ from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
 from cloud_server.history import History
 from cloud_server.stages import Traffic
 from edge_client.edge import Edge
-from edge_client.floor import Shares
+from edge_client.floor import LocalSplit
+from edge_client.model_site import Thresholds
 from edge_client.workbench import Workbench
-from shared_models.atomic import write_atomically
-from shared_models.blueprint import Blueprint
+from shared_models.config.settings import Settings
 from shared_models.federation.apps import client_app
 from shared_models.federation.flower import Grid, new_context
 from shared_models.federation.messages import Request
 from shared_models.federation.phases import SURVEY
 from shared_models.flows.selection import Selection
 from shared_models.flows.survey import Survey
-from shared_models.model_folder import Model
-from shared_models.model_site import Thresholds
+from shared_models.model.folder import Model
+from shared_models.model.spec import ModelSpec
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.devices import choose_device
-from shared_models.settings import Settings
+from shared_models.util.atomic import write_atomically
 from simulations.comparison import outcome
 from simulations.comparison.outcome import OUTCOME_FILE, Figures, Outcome, Point
 from simulations.comparison.plan import FEDERATED, Job, is_classical
-from simulations.engines.network import Network
+from simulations.engines.link_simulator import LinkSimulator
 from simulations.engines.tiers import cloud_grid, on_thread
 from simulations.evaluation import Evaluation, evaluate_logits, evaluate_model
 from simulations.hostile import Hostility
@@ -49,17 +49,17 @@ _NO_TRAFFIC: Figures = dict.fromkeys(Traffic.model_fields, 0)
 class _Pooled(Edge):
     """One node with the training rows of all edges, and their validation rows."""
 
-    def __init__(self, parts: Sequence[Shares], workbench: Workbench) -> None:
+    def __init__(self, parts: Sequence[LocalSplit], workbench: Workbench) -> None:
         training = Selection.joined([part.training for part in parts])
         super().__init__("all", training, workbench)
-        self._pooled = Shares(training, Selection.joined([part.validation for part in parts]))
+        self._pooled = LocalSplit(training, Selection.joined([part.validation for part in parts]))
 
-    def shares(self, settings: Settings) -> Shares:
+    def shares(self, settings: Settings) -> LocalSplit:
         return self._pooled
 
 
 class Trial:
-    """A job's edges, and the blueprint of their pooled flows."""
+    """A job's edges, and the spec of their pooled flows."""
 
     def __init__(self, job: Job, factory: NetworkFactory | None = None, worker: int = 0) -> None:
         self.job, self.factory = job, factory
@@ -72,7 +72,7 @@ class Trial:
         hostility = Hostility.of(config, flows, sites)
         self.federated = [hostility.edge(*pair, workbench) for pair in flows.items()]
         surveys = [edge.answer(SURVEY, Request(config.shared())).survey for edge in self.edges]
-        self.blueprint = Blueprint.from_survey(Survey.total(list(filter(None, surveys))), config)
+        self.spec = ModelSpec.from_survey(Survey.total(list(filter(None, surveys))), config)
         self.pooled = _Pooled([edge.shares(config) for edge in self.edges], workbench)
         self.curve: list[Point] = []
 
@@ -118,24 +118,22 @@ class Trial:
             return
         if self.job.arm == "centralised":
             if is_classical(self.job.learner):
-                yield self._classical(self.pooled, self.blueprint)
+                yield self._classical(self.pooled, self.spec)
             else:
-                yield self._neural([self.pooled], self.blueprint, self.config.out)
+                yield self._neural([self.pooled], self.spec, self.config.out)
             return
         for edge in self.edges:
-            blueprint = self._blueprint_of(edge)
+            spec = self._spec_of(edge)
             if is_classical(self.job.learner):
-                yield self._classical(edge, blueprint)
+                yield self._classical(edge, spec)
             else:
                 with tempfile.TemporaryDirectory() as folder:
-                    yield self._neural([edge], blueprint, Path(folder))
+                    yield self._neural([edge], spec, Path(folder))
 
     def _neural(
-        self, nodes: Sequence[Edge], blueprint: Blueprint | None, folder: Path
+        self, nodes: Sequence[Edge], spec: ModelSpec | None, folder: Path
     ) -> tuple[Evaluation, Figures]:
-        config = self.config.model_copy(
-            update={"local_epochs": self.blueprint.settings.local_epochs}
-        )
+        config = self.config.model_copy(update={"local_epochs": self.spec.settings.local_epochs})
         with (
             _in_this_process(nodes, self.scenario) as grid,
             tensorboard_log(folder, wanted=config.tensorboard) as log,
@@ -145,7 +143,7 @@ class Trial:
                 folder,
                 factory=self.factory,
                 on_round=log,
-                blueprint=blueprint,
+                spec=spec,
                 under_attack=config.is_attacked,
             )
             cloud.server_app()(grid, new_context())
@@ -155,35 +153,35 @@ class Trial:
         test = self.scenario.holdout.test
         return evaluate_model(Model.load(folder), test, config.device, self.factory), costs
 
-    def _classical(self, node: Edge, blueprint: Blueprint) -> tuple[Evaluation, Figures]:
+    def _classical(self, node: Edge, spec: ModelSpec) -> tuple[Evaluation, Figures]:
         from simulations.comparison.classical import fit_classical
 
         began = time.monotonic()
-        fitted = fit_classical(self.job.learner, blueprint, node.shares(self.config))
+        fitted = fit_classical(self.job.learner, spec, node.shares(self.config))
         seconds = time.monotonic() - began
         test = self.scenario.holdout.test
-        logits = fitted.logits(test.with_host_counts(blueprint.encoder.host_seconds))
+        logits = fitted.logits(test.with_host_counts(spec.encoder.host_seconds))
         thresholds = Thresholds(log_odds=fitted.cut, novelty=None)
-        return evaluate_logits(logits, thresholds, blueprint, test), {"seconds": seconds}
+        return evaluate_logits(logits, thresholds, spec, test), {"seconds": seconds}
 
     def _holding(self, edge: Edge) -> dict[str, int]:
-        classes = self.blueprint.classes
+        classes = self.spec.classes
         targets = classes.targets(edge.shares(self.config).training)
         counts = np.bincount(targets[targets >= 0], minlength=len(classes))
         return dict(zip(classes.names, counts.tolist(), strict=True))
 
-    def _blueprint_of(self, edge: Edge) -> Blueprint:
+    def _spec_of(self, edge: Edge) -> ModelSpec:
         """An edge alone knows only its own class sizes."""
-        classes, holding = self.blueprint.classes, self._holding(edge)
+        classes, holding = self.spec.classes, self._holding(edge)
         members = [m.model_copy(update={"training_rows": holding[m.name]}) for m in classes.members]
         own = classes.model_copy(update={"members": tuple(members)})
-        return self.blueprint.model_copy(update={"classes": own})
+        return self.spec.model_copy(update={"classes": own})
 
 
 @contextmanager
 def _in_this_process(edges: Sequence[Edge], scenario: Scenario) -> Iterator[Grid]:
     """The edges take turns on one thread, as they share a network and torch's generator."""
-    network = Network(scenario.config, [edge.name for edge in edges], scenario.gateways)
+    network = LinkSimulator(scenario.config, [edge.name for edge in edges], scenario.gateways)
     with ThreadPoolExecutor(1) as thread:
         apps = {
             edge.name: on_thread(

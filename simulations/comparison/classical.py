@@ -18,17 +18,17 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
-from edge_client.floor import Shares
-from shared_models.blueprint import Blueprint
+from edge_client.floor import LocalSplit
 from shared_models.flows.selection import Selection
-from shared_models.metrics import Scores, count_confusion
+from shared_models.model.metrics import Scores, count_confusion
+from shared_models.model.predictions import choose_threshold, score_histogram, selection_score
+from shared_models.model.spec import ModelSpec
 from shared_models.networks import imbalance
 from shared_models.networks.blocks import Block
 from shared_models.networks.building import build_network
 from shared_models.networks.ogg import Ogg
 from shared_models.networks.training import train_locally
-from shared_models.seeds import derive_rng, derive_seed
-from shared_models.verdicts import choose_threshold, merit, score_histogram
+from shared_models.util.seeds import derive_rng, derive_seed
 from simulations.comparison.plan import TREE, WITH_TRANSFORM
 
 Matrix = NDArray[np.float32]
@@ -41,20 +41,20 @@ _PATIENCE = 20
 
 
 class Fitted:
-    def __init__(self, learner: str, blueprint: Blueprint, training: Selection) -> None:
+    def __init__(self, learner: str, spec: ModelSpec, training: Selection) -> None:
         self.kind = learner.removesuffix(WITH_TRANSFORM)
         self.estimator: Any = None
         self.cut: float | None = None
-        self._blueprint = blueprint
-        self._transform = _trained_transform(blueprint, training) if learner != self.kind else None
+        self._spec = spec
+        self._transform = _trained_transform(spec, training) if learner != self.kind else None
 
     def logits(self, flows: Selection) -> Matrix:
-        encode = self._blueprint.encoder.bind(flows)
+        encode = self._spec.encoder.bind(flows)
         parts = np.array_split(np.arange(len(flows)), -(-len(flows) // _ROWS_AT_ONCE))
         return np.concatenate([self.logits_of(self.matrix(*encode(part))) for part in parts])
 
     def logits_of(self, matrix: Matrix) -> Matrix:
-        logits = np.full((len(matrix), len(self._blueprint.classes)), _IMPOSSIBLE, np.float32)
+        logits = np.full((len(matrix), len(self._spec.classes)), _IMPOSSIBLE, np.float32)
         if isinstance(self.estimator, SVC):
             scores = self.estimator.decision_function(matrix)
             scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
@@ -69,21 +69,21 @@ class Fitted:
         """The tree takes categories as they are, and the others take them one-hot."""
         columns: list[NDArray[Any]] = [codes, numeric]
         if self.kind != TREE:
-            sizes = [len(feature.keys) for feature in self._blueprint.encoder.categorical]
+            sizes = [len(feature.keys) for feature in self._spec.encoder.categorical]
             columns[:1] = [codes[:, [c]] == np.arange(1, n + 1) for c, n in enumerate(sizes)]
         if self._transform is not None:
             columns.append(self._transform(numeric, codes))
         return np.hstack(columns, dtype=np.float32)
 
 
-def fit_classical(learner: str, blueprint: Blueprint, shares: Shares) -> Fitted:
-    settings, classes = blueprint.settings, blueprint.classes
-    fitted, rng = Fitted(learner, blueprint, shares.training), derive_rng(settings.seed, learner)
+def fit_classical(learner: str, spec: ModelSpec, shares: LocalSplit) -> Fitted:
+    settings, classes = spec.settings, spec.classes
+    fitted, rng = Fitted(learner, spec, shares.training), derive_rng(settings.seed, learner)
 
     def rows_of(flows: Selection, *, training: bool) -> Labelled:
         targets = classes.targets(flows)
         positions = rng.permutation(np.flatnonzero(targets >= 0))
-        numeric, codes = blueprint.encoder.bind(flows)(positions)
+        numeric, codes = spec.encoder.bind(flows)(positions)
         block = Block(numeric[:, None], codes[:, None], targets[positions, None])
         if training and settings.train.imbalance == "smote" and len(positions):
             counts = np.bincount(targets[positions], minlength=len(classes))
@@ -95,7 +95,7 @@ def fit_classical(learner: str, blueprint: Blueprint, shares: Shares) -> Fitted:
     matrix, targets = validation = rows_of(shares.validation, training=False)
     best: tuple[float, Any, float | None] = (-np.inf, None, None)
     with warnings.catch_warnings(action="ignore"):  # of classes with one row, and the like
-        for estimator in _candidates(fitted.kind, blueprint, training, validation):
+        for estimator in _candidates(fitted.kind, spec, training, validation):
             fitted.estimator = estimator
             if not len(targets):
                 return fitted
@@ -108,36 +108,36 @@ def fit_classical(learner: str, blueprint: Blueprint, shares: Shares) -> Fitted:
             else:
                 confusion = count_confusion(targets, logits.argmax(axis=1), len(classes))
                 scores = Scores.of(confusion, classes.names, classes.benign)
-            if merit(scores) > best[0]:
-                best = (merit(scores), fitted.estimator, chosen.cut if chosen else None)
+            if selection_score(scores) > best[0]:
+                best = (selection_score(scores), fitted.estimator, chosen.cut if chosen else None)
     _, fitted.estimator, fitted.cut = best
     return fitted
 
 
 def _candidates(
-    kind: str, blueprint: Blueprint, training: Labelled, validation: Labelled
+    kind: str, spec: ModelSpec, training: Labelled, validation: Labelled
 ) -> Iterator[Any]:
     """Fitted, with the settings of the OGG paper's Table 1."""
     matrix, targets = training
-    seed = derive_seed(blueprint.settings.seed, kind) % (1 << 31)
-    counts = np.bincount(targets, minlength=len(blueprint.classes))
+    seed = derive_seed(spec.settings.seed, kind) % (1 << 31)
+    counts = np.bincount(targets, minlength=len(spec.classes))
     if np.count_nonzero(counts) < 2:
         yield DummyClassifier().fit(np.zeros((1, matrix.shape[1])), [counts.argmax()])
         return
     # Each gets the networks' lift of rare classes to choose, if it can weigh its rows.
-    settings = blueprint.settings.train
+    settings = spec.settings.train
     lifts = [0.0] if settings.imbalance in ("none", "smote") else [0.0, 0.5]
     for lift in lifts if kind in (TREE, "lr", "rf") else [0.0]:
         weights = imbalance.class_weights(counts, lift)
         if kind == TREE:
-            yield _tree(training, validation, weights, len(blueprint.encoder.categorical), seed)
+            yield _tree(training, validation, weights, len(spec.encoder.categorical), seed)
         elif kind == "svm":
             for cost, gamma in ((c, g) for c in (1, 10, 100) for g in (0.01, 0.1)):
                 yield SVC(C=cost, gamma=gamma).fit(*training)
         elif kind == "knn":
             yield KNeighborsClassifier(min(5, len(targets))).fit(*training)
         elif kind == "mlp":  # the paper's ANN, for where it must take OGG's features
-            passes = blueprint.settings.rounds * int(blueprint.settings.local_epochs)
+            passes = spec.settings.rounds * int(spec.settings.local_epochs)
             yield MLPClassifier((64, 32), max_iter=passes, random_state=seed).fit(*training)
         elif kind == "nb":
             yield GaussianNB().fit(*training)
@@ -169,22 +169,22 @@ def _tree(
 
 
 def _trained_transform(
-    blueprint: Blueprint, flows: Selection
+    spec: ModelSpec, flows: Selection
 ) -> Callable[[Matrix, NDArray[np.int64]], Matrix]:
     """OGG's f, trained as a classifier of its own on single flows."""
-    settings = blueprint.settings
+    settings = spec.settings
     changes = {
         "rounds": settings.rounds + 1,  # so that there is a round to pretrain in
         "window": settings.window.model_copy(update={"mode": "single"}),
         "ogg": settings.ogg.model_copy(update={"transform": True, "pretrain_share": 0.5}),
     }
-    blueprint = blueprint.model_copy(update={"settings": settings.model_copy(update=changes)})
-    network = build_network(blueprint)
+    spec = spec.model_copy(update={"settings": settings.model_copy(update=changes)})
+    network = build_network(spec)
     assert isinstance(network, Ogg) and network.transform is not None
     network.pretraining = True
     for number in range(settings.rounds):
         seed = derive_seed(settings.seed, "transform", number)
-        train_locally(network, blueprint, flows, progress=number / settings.rounds, seed=seed)
+        train_locally(network, spec, flows, progress=number / settings.rounds, seed=seed)
     layers = network.transform
 
     @torch.no_grad()

@@ -9,13 +9,13 @@ import yaml
 from joblib import cpu_count
 from pydantic_core import to_jsonable_python
 
-from shared_models.atomic import write_atomically
-from shared_models.config_files import checked, read_yaml
-from shared_models.errors import InputError
+from shared_models.config.files import checked, read_yaml
+from shared_models.config.presets import overlay
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.devices import choose_device
-from shared_models.presets import overlay
-from shared_models.stored import parse_stored
+from shared_models.util.atomic import write_atomically
+from shared_models.util.errors import InputError
+from shared_models.util.versioned_json import parse_stored
 from simulations.comparison.crew import run_jobs
 from simulations.comparison.figures import Plot
 from simulations.comparison.finished_runs import outcomes_of

@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from shared_models.errors import InputError, RunError
-from shared_models.processes import ONE_THREAD, started
+from shared_models.util.errors import InputError, RunError
+from shared_models.util.processes import ONE_THREAD, started
 from simulations.comparison.plan import Job
 
 _POLL_SECONDS = 0.1

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from shared_models.flows.selection import Selection
-from shared_models.model_folder import MODEL_FOLDER, Model
+from shared_models.model.folder import MODEL_FOLDER, Model
 from shared_models.networks import imbalance
 from shared_models.networks.base import Network, NetworkFactory
 from shared_models.networks.blocks import Block
@@ -20,7 +20,7 @@ from shared_models.networks.ogg import Ogg
 from shared_models.networks.output_layer import features_of
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.weights import write_tensors
-from shared_models.seeds import derive_rng
+from shared_models.util.seeds import derive_rng
 from simulations.comparison.figures import Plot, style
 from simulations.comparison.plan import Figure, Job
 from simulations.report.charts import new_axes
@@ -37,15 +37,15 @@ class _Trained:
     def __init__(self, job: Job, factory: NetworkFactory | None) -> None:
         self.name, self.holdout = job.name, lay_out(job.config).holdout
         model = Model.load(job.config.out)
-        self.blueprint = model.blueprint
-        self.network: Network = build_network(model.blueprint, factory).eval()
+        self.spec = model.spec
+        self.network: Network = build_network(model.spec, factory).eval()
         write_tensors(self.network, model.tensors)
-        self.test = self.holdout.test.with_host_counts(model.blueprint.encoder.host_seconds)
+        self.test = self.holdout.test.with_host_counts(model.spec.encoder.host_seconds)
         self.rng = derive_rng(job.config.seed, "figures")
 
     @torch.no_grad()
     def inputs(self, positions: NDArray[np.int64]) -> torch.Tensor:
-        encoded = self.blueprint.encoder.bind(self.test)(positions)
+        encoded = self.spec.encoder.bind(self.test)(positions)
         inputs: torch.Tensor = self.network.inputs(*map(torch.from_numpy, encoded))
         return inputs
 
@@ -73,7 +73,7 @@ def _latencies(models: Sequence[_Trained]) -> Iterator[dict[str, object]]:
                 again = np.resize(np.arange(len(model.test)), size)
                 counts = None if model.test.counts is None else model.test.counts[again]
                 flows = replace(model.test, rows=model.test.rows[again], counts=counts)
-                seconds = _median_time(partial(score_flows, model.network, model.blueprint, flows))
+                seconds = _median_time(partial(score_flows, model.network, model.spec, flows))
                 yield {"model": model.name, "flows": size, "seconds": seconds}
     finally:
         torch.set_num_threads(threads)
@@ -99,11 +99,11 @@ def _latency_plot(timings: Sequence[Mapping[str, object]]) -> Plot:
 
 
 def _balance(model: _Trained) -> Iterator[Plot]:
-    classes = model.blueprint.classes
-    flows: Selection = model.holdout.training.with_host_counts(model.blueprint.encoder.host_seconds)
+    classes = model.spec.classes
+    flows: Selection = model.holdout.training.with_host_counts(model.spec.encoder.host_seconds)
     targets = classes.targets(flows)
     positions = model.rng.permutation(np.flatnonzero(targets >= 0))[:_FLOWS_BALANCED]
-    numeric, codes = model.blueprint.encoder.bind(flows)(positions)
+    numeric, codes = model.spec.encoder.bind(flows)(positions)
     before = np.bincount(targets[positions], minlength=len(classes))
     block = Block(numeric[:, None], codes[:, None], targets[positions, None])
     after = np.bincount(
@@ -123,7 +123,7 @@ def _distances(model: _Trained) -> Iterator[Plot]:
     if not isinstance(model.network, Ogg):
         return
     positions = np.sort(model.rng.permutation(len(model.test))[:_FLOWS_MAPPED])
-    positions = positions[np.argsort(model.blueprint.classes.targets(model.test)[positions])]
+    positions = positions[np.argsort(model.spec.classes.targets(model.test)[positions])]
     with torch.no_grad():
         nodes = model.network.nodes(model.inputs(positions))
     spaces = {"before": nodes[:, : model.network.inputs.plain_width], "after": nodes}
@@ -138,7 +138,7 @@ def _distances(model: _Trained) -> Iterator[Plot]:
 def _embeddings(model: _Trained) -> Iterator[Plot]:
     from sklearn.manifold import TSNE
 
-    classes = model.blueprint.classes
+    classes = model.spec.classes
     targets = classes.targets(model.test)
     wanted = np.zeros(len(targets), np.bool_)
     for target in range(len(classes)):
@@ -148,7 +148,7 @@ def _embeddings(model: _Trained) -> Iterator[Plot]:
         return
     spaces = {
         "input": model.inputs(np.flatnonzero(wanted)).numpy(),
-        "output layer": features_of(model.network, model.blueprint, model.test, wanted),
+        "output layer": features_of(model.network, model.spec, model.test, wanted),
     }
     for where, points in spaces.items():
         places = TSNE(perplexity=min(30, len(points) / 4), random_state=0).fit_transform(points)

@@ -10,12 +10,12 @@ import polars as pl
 from cloud_server.checkpoint import Checkpoint, Progress
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE
 from cloud_server.history import History
-from shared_models.errors import InputError
+from shared_models.config.settings import FREE_ON_RESUMING
 from shared_models.flows.classes import binary_name
 from shared_models.flows.survey import add_counts
-from shared_models.model_folder import CARD_FILE, MODEL_FOLDER, STATE_FOLDER
-from shared_models.settings import FREE_ON_RESUMING
-from shared_models.stored import parse_stored
+from shared_models.model.folder import CARD_FILE, MODEL_FOLDER, STATE_FOLDER
+from shared_models.util.errors import InputError
+from shared_models.util.versioned_json import parse_stored
 from simulations.comparison import outcome
 from simulations.comparison.outcome import Outcome
 from simulations.evaluation import TestScores, evaluate_run
@@ -66,7 +66,7 @@ def _outcome(
     run: Path, config: Mapping[str, Any], test: Sequence[Path], reading: Mapping[str, Any]
 ) -> Outcome:
     progress = Checkpoint.load(run / CHECKPOINT_FILE).progress
-    history, settings = History(run / HISTORY_FILE).read(), progress.blueprint.settings
+    history, settings = History(run / HISTORY_FILE).read(), progress.spec.settings
     if test:
         evaluation = evaluate_run(run, test, reading)
         scores, table = evaluation.scores, evaluation.flows.table
@@ -107,7 +107,7 @@ def _own_test(run: Path) -> tuple[TestScores, list[str], str]:
 
 
 def _by_class(holding: Mapping[str, int], progress: Progress) -> Mapping[str, int]:
-    if progress.blueprint.classes.task != "binary":
+    if progress.spec.classes.task != "binary":
         return holding
     return add_counts(
         {binary_name(name in progress.benign): rows} for name, rows in holding.items()

@@ -12,7 +12,7 @@ from cloud_server.checkpoint import Progress
 from cloud_server.history import RoundRecord
 from cloud_server.stages import Traffic, estimated_seconds
 from shared_models.flows.spelling import spelling_key
-from shared_models.metrics import ClassScores
+from shared_models.model.metrics import ClassScores
 from simulations.evaluation import TestScores
 
 OUTCOME_FILE = "outcome.json"

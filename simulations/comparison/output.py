@@ -7,7 +7,7 @@ from pathlib import Path
 
 import matplotlib
 
-from shared_models.atomic import write_atomically
+from shared_models.util.atomic import write_atomically
 from simulations.comparison import figures, tables
 from simulations.comparison.answer import answer
 from simulations.comparison.figures import Plot

@@ -9,10 +9,9 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, field_validator
 
-from shared_models.config_files import checked, read_yaml
-from shared_models.errors import InputError
-from shared_models.presets import overlay
-from shared_models.settings import (
+from shared_models.config.files import checked, read_yaml
+from shared_models.config.presets import overlay
+from shared_models.config.settings import (
     BUILT_IN_MODELS,
     CLASSICAL_MODELS,
     AggregationSettings,
@@ -20,6 +19,7 @@ from shared_models.settings import (
     Section,
     Share,
 )
+from shared_models.util.errors import InputError
 from simulations.config import NetworkConfig, SimulationConfig, merge_config
 
 Arm = Literal["centralised", "local-only", "flat", "three-tier"]

@@ -8,12 +8,12 @@ import cloudpickle
 import torch
 
 from edge_client.workbench import Workbench
-from shared_models.errors import InputError
 from shared_models.federation.apps import client_app
 from shared_models.federation.flower import ClientApp, new_context
 from shared_models.flows.selection import Selection
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.devices import choose_device
+from shared_models.util.errors import InputError
 from simulations.hostile import Hostility
 
 WORKERS_PER_GPU = 4

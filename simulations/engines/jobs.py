@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from shared_models.errors import RunError
+from shared_models.util.errors import RunError
 
 
 @dataclass(order=True)

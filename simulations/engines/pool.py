@@ -10,8 +10,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Self
 
-from shared_models.errors import RunError
-from shared_models.processes import ONE_THREAD
+from shared_models.util.errors import RunError
+from shared_models.util.processes import ONE_THREAD
 from simulations.engines.jobs import JobQueue
 
 _SECONDS_TO_END = 0.5

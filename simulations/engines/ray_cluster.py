@@ -18,13 +18,13 @@ from typing import Any
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
-from shared_models.addresses import split_address
-from shared_models.errors import InputError, RunError
+from edge_client.ingest.store import arrays_of
 from shared_models.federation.flower import Grid
 from shared_models.flows.selection import Selection
-from shared_models.flows.store import arrays_of
 from shared_models.flows.table import FlowTable, Rows
 from shared_models.networks.base import NetworkFactory
+from shared_models.util.addresses import split_address
+from shared_models.util.errors import InputError, RunError
 from simulations.config import SimulationConfig
 from simulations.engines.edge_host import WORKERS_PER_GPU, EdgeHost, pickled
 from simulations.engines.jobs import JobQueue

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from gateway.gateway import Gateway
-from shared_models.errors import RunError
 from shared_models.federation.apps import client_app
-from shared_models.federation.compression.ends import ChildEnd
-from shared_models.federation.compression.memory import MEMORY_FOLDER
-from shared_models.federation.compression.parcel import PARCEL
+from shared_models.federation.compression.channel import ChildChannel
+from shared_models.federation.compression.error_feedback import COMPRESSION_FOLDER
+from shared_models.federation.compression.payload import PAYLOAD
 from shared_models.federation.flower import (
     ClientApp,
     Grid,
@@ -26,9 +25,10 @@ from shared_models.federation.flower import (
 from shared_models.federation.grid import Deliver, NodeGrid
 from shared_models.federation.messages import Reply
 from shared_models.federation.phases import PHASES
-from shared_models.federation.rounds import QuorumError
+from shared_models.federation.round import QuorumError
+from shared_models.util.errors import RunError
 from simulations.engines.jobs import JobQueue
-from simulations.engines.network import Network
+from simulations.engines.link_simulator import LinkSimulator
 from simulations.scenario import Scenario
 
 _Result = TypeVar("_Result")
@@ -38,7 +38,7 @@ _PHASE_OF = {phase.message_type: phase for phase in PHASES}
 @contextmanager
 def queued_grid(scenario: Scenario, jobs: JobQueue) -> Iterator[Grid]:
     """The cloud's Grid over edges whose messages workers take from the queue."""
-    network = Network(scenario.config, list(scenario.edges), scenario.gateways)
+    network = LinkSimulator(scenario.config, list(scenario.edges), scenario.gateways)
 
     def deliver(name: str, message: Message) -> Future[Message]:
         """To the run's own workers, for which a pickle is safe, and far quicker than protobuf."""
@@ -64,7 +64,7 @@ def cloud_grid(
     edges: Mapping[str, Deliver],
     gateways: Mapping[str, Sequence[str]],
     folder: Path | None = None,
-    network: Network | None = None,
+    network: LinkSimulator | None = None,
 ) -> Iterator[Grid]:
     """The Grid that the cloud sees: the gateways, or the edges if there are none.
 
@@ -72,10 +72,10 @@ def cloud_grid(
     """
 
     def memory_of(node: str) -> Path | None:
-        return folder and folder / MEMORY_FOLDER / "nodes" / node
+        return folder and folder / COMPRESSION_FOLDER / "nodes" / node
 
     grid_of, worked = (network.grid, network.worked) if network else (NodeGrid, {})
-    ends = {name: partial(_behind, ChildEnd(memory_of(name)), to) for name, to in edges.items()}
+    ends = {name: partial(_behind, ChildChannel(memory_of(name)), to) for name, to in edges.items()}
     with ExitStack() as stack:
         children: dict[str, Deliver] = {}
         for name, members in gateways.items():
@@ -112,9 +112,9 @@ def on_thread(
     return lambda message: thread.submit(answer, message)
 
 
-def _behind(end: ChildEnd, deliver: Deliver, message: Message) -> Future[Message]:
+def _behind(end: ChildChannel, deliver: Deliver, message: Message) -> Future[Message]:
     """An edge's end of a compressed hop stays here, so that any worker can still run any edge."""
-    if PARCEL not in message.content:
+    if PAYLOAD not in message.content:
         return deliver(message)
     to = message.metadata
     try:

@@ -12,8 +12,8 @@ import sys
 import threading
 from multiprocessing.connection import Connection
 
+from edge_client.ingest.store import open_table
 from shared_models.flows.selection import Selection
-from shared_models.flows.store import open_table
 from simulations.engines.edge_host import EdgeHost
 
 

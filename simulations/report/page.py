@@ -2,7 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from shared_models.blueprint import Blueprint
+from shared_models.model.spec import ModelSpec
 from simulations.report.charts import line_chart
 from simulations.report.phrases import byte_size, describe_windows, duration, percent
 from simulations.results import Run
@@ -22,7 +22,7 @@ def template(name: str) -> Template:
     return environment.get_template(name)
 
 
-def render_report(run: Run, blueprint: Blueprint) -> str:
+def render_report(run: Run, spec: ModelSpec) -> str:
     holdings = run.metrics.holdings
     stages = [run.metrics.survey, *run.history, *filter(None, [run.metrics.finish])]
     return template("run.html.j2").render(
@@ -31,7 +31,7 @@ def render_report(run: Run, blueprint: Blueprint) -> str:
         test=run.test,
         audit=run.metrics.audit,
         history=run.history,
-        blueprint=blueprint,
+        spec=spec,
         windows=describe_windows(run.config.window, run.metrics.audit.order),
         curves=_charts(run),
         held_classes=sorted({name for held in holdings.values() for name in held}),

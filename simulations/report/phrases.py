@@ -2,7 +2,7 @@
 
 import re
 
-from shared_models.settings import WindowSettings
+from shared_models.config.settings import WindowSettings
 
 _FORMULA = re.compile(r"(?![-+]?[\d.]+$)[-+=@\t\r]")
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE
-from shared_models.errors import InputError
 from shared_models.flows.table import Schema
-from shared_models.model_folder import Model
+from shared_models.model.folder import Model
 from shared_models.networks.building import build_network
 from shared_models.networks.weights import read_tensors
+from shared_models.util.errors import InputError
 from tests.support import make_flows, train_federation
 
 EDGES = {"a": make_flows(300, seed=1), "b": make_flows(500, seed=2)}
@@ -20,7 +20,7 @@ def test_three_tiers_equal_flat_fedavg_with_gateways_of_100_and_9900_rows(tmp_pa
     settings = {"rounds": 1, "validation_share": 0, "aggregator": "mean"}
     flat, _ = train_federation(tmp_path / "flat", edges, **settings)
     tiered, history = train_federation(tmp_path / "tiered", edges, gateways, **settings)
-    initial = read_tensors(build_network(tiered.blueprint))
+    initial = read_tensors(build_network(tiered.spec))
     assert tiered.tensors.keys() == initial.keys()
     for name, tensor in tiered.tensors.items():
         np.testing.assert_allclose(tensor, flat.tensors[name], rtol=1e-6, atol=1e-7)
@@ -86,6 +86,6 @@ def test_an_edge_with_other_features_or_no_labels_shapes_nothing(tmp_path, label
     joined, history = train_federation(
         tmp_path / "b", EDGES | {"c": of_another_sensor(label=label)}
     )
-    assert joined.blueprint == alone.blueprint
+    assert joined.spec == alone.spec
     np.testing.assert_equal(joined.tensors, alone.tensors)
     assert "lack features of the model" in history[0].left_out["c"]

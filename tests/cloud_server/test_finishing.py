@@ -12,11 +12,11 @@ from scipy.special import expit, logit
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
 from cloud_server.refit import refit_layer
+from shared_models.config.settings import RefitSettings, Settings
 from shared_models.federation.messages import Reply
 from shared_models.federation.phases import REFIT, TRAIN
 from shared_models.flows.selection import Selection
 from shared_models.networks.output_layer import FrozenRows
-from shared_models.settings import RefitSettings, Settings
 from simulations.evaluation import evaluate_model
 from tests.support import deliver_to, make_edge, make_flows, train_federation
 
@@ -161,10 +161,10 @@ def test_a_rate_is_met_by_a_stored_model_whose_scores_round_to_one(tmp_path):
 @pytest.mark.parametrize(("last", "refits"), [(torch.nn.Identity, True), (torch.nn.Tanh, False)])
 def test_a_users_network_is_refitted_only_if_it_ends_in_a_linear_layer(last, refits):
     from shared_models.networks.building import build_network
-    from tests.support import make_blueprint
+    from tests.support import make_spec
 
     def factory(features, classes):
         return torch.nn.Sequential(torch.nn.Linear(features, classes), last())
 
-    network = build_network(make_blueprint(make_flows(100), model="my:net"), factory)
+    network = build_network(make_spec(make_flows(100), model="my:net"), factory)
     assert (network.output_layer() is not None) == refits

@@ -9,13 +9,13 @@ from cloud_server.cloud import Cloud
 from cloud_server.flower_app import main
 from cloud_server.supernodes import AdmittedSuperNodes
 from edge_client.flower_app import app
-from shared_models.errors import InputError
+from shared_models.config.settings import Settings
 from shared_models.federation.flower import new_context
 from shared_models.federation.grid import NodeGrid, node_id
-from shared_models.federation.messages import Reply, Request, Totals
+from shared_models.federation.messages import Reply, Request, RoundStats
 from shared_models.federation.phases import TRAIN
-from shared_models.settings import Settings
-from tests.support import at_once, deliver_to, federation, make_blueprint, make_flows, write_csv
+from shared_models.util.errors import InputError
+from tests.support import at_once, deliver_to, federation, make_flows, make_spec, write_csv
 
 WEIGHTS = {"parameters": np.zeros(1, np.float32)}
 
@@ -28,7 +28,7 @@ def train_round(folder, replies, plan, gateways=None):
 
 
 def honest(names, rows=100):
-    return dict.fromkeys(names, Reply(rows, WEIGHTS, Totals(edges=1)))
+    return dict.fromkeys(names, Reply(rows, WEIGHTS, RoundStats(edges=1)))
 
 
 @pytest.mark.parametrize("gateways", [None, {"north": list("abc")}])
@@ -43,18 +43,18 @@ def honest(names, rows=100):
     ],
 )
 def test_an_edge_speaks_only_of_itself(tmp_path, claim, gateways):
-    replies = honest("bc") | {"a": Reply(100, WEIGHTS, Totals(**claim))}
-    totals = train_round(tmp_path, replies, Settings(), gateways).totals
-    assert (totals.edges, list(totals.left_out), totals.stand_out) == (2, ["a"], {})
+    replies = honest("bc") | {"a": Reply(100, WEIGHTS, RoundStats(**claim))}
+    stats = train_round(tmp_path, replies, Settings(), gateways).stats
+    assert (stats.edges, list(stats.left_out), stats.stand_out) == (2, ["a"], {})
 
 
 def test_an_edge_counts_for_no_more_rows_than_the_survey_allows(tmp_path):
-    blueprint = make_blueprint(make_flows(100)).model_copy(update={"most_rows": 150})
-    assert train_round(tmp_path, honest("ab", 10**6) | honest("c"), blueprint).rows == 400
+    spec = make_spec(make_flows(100)).model_copy(update={"most_rows": 150})
+    assert train_round(tmp_path, honest("ab", 10**6) | honest("c"), spec).rows == 400
 
 
 def test_the_cloud_draws_its_share_of_the_edges(tmp_path):
-    assert train_round(tmp_path, honest("abcdefgh"), Settings(edge_share=0.25)).totals.edges == 2
+    assert train_round(tmp_path, honest("abcdefgh"), Settings(edge_share=0.25)).stats.edges == 2
 
 
 def flwr_run(folder, **run_config):

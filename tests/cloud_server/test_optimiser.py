@@ -3,9 +3,9 @@ import pytest
 from flwr.serverapp.strategy import FedAdam, FedAvgM
 
 from cloud_server.optimiser import server_step
+from shared_models.config.settings import ServerSettings
 from shared_models.federation.flower import Array, ArrayRecord, Message, new_message
 from shared_models.federation.messages import Reply
-from shared_models.settings import ServerSettings
 
 START = np.linspace(-1, 1, 6, dtype=np.float32)
 

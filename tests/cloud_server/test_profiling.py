@@ -1,9 +1,9 @@
 import numpy as np
 
 from edge_client.profiling import hold_out_benign
-from shared_models.novelty import draw_basis, fit_whitening, moments, novelty_scores
-from shared_models.profile import COUNTS
-from shared_models.seeds import derive_rng
+from shared_models.model.novelty import draw_basis, fit_whitening, moments, novelty_scores
+from shared_models.model.profile import COUNTS
+from shared_models.util.seeds import derive_rng
 from tests.support import make_flows, train_federation
 
 
@@ -12,16 +12,16 @@ def test_novelty_from_summed_statistics_is_that_of_the_pooled_benign_rows(tmp_pa
     model, _ = train_federation(
         tmp_path, edges, {"a": ["edge-1"], "b": ["edge-2", "edge-3"]}, rounds=1
     )
-    blueprint = model.blueprint
+    spec = model.spec
 
     def encoded(flows, label):
-        return blueprint.encoder.bind(flows)(np.flatnonzero(flows.label == label))
+        return spec.encoder.bind(flows)(np.flatnonzero(flows.label == label))
 
     training = [
-        flows.where(~hold_out_benign(blueprint, flows, derive_rng(0, name, "novelty")))
+        flows.where(~hold_out_benign(spec, flows, derive_rng(0, name, "novelty")))
         for name, flows in edges.items()
     ]
-    basis = draw_basis(blueprint)
+    basis = draw_basis(spec)
     pooled = basis | {
         "whitening": fit_whitening(sum(moments(basis, encoded(t, 0)) for t in training))
     }

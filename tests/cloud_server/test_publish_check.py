@@ -9,15 +9,15 @@ from cloud_server import regressions
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, Cloud
 from cloud_server.publish_check import InUse, PublishCheck
-from cloud_server.verdict import KnownAttack
-from shared_models.errors import InputError, RunError
+from cloud_server.publish_decision import KnownAttack
+from shared_models.config.settings import Settings
 from shared_models.federation.flower import error_reply, new_context
 from shared_models.federation.grid import NOT_CONNECTED
-from shared_models.model_folder import Model
-from shared_models.settings import Settings
-from tests.support import at_once, federation, make_blueprint, make_flows
+from shared_models.model.folder import Model
+from shared_models.util.errors import InputError, RunError
+from tests.support import at_once, federation, make_flows, make_spec
 
-CLASSES = make_blueprint(make_flows(200)).classes
+CLASSES = make_spec(make_flows(200)).classes
 EDGES = {
     "a": make_flows(900, seed=1, label=[0, 0, 1] * 300),
     "b": make_flows(900, seed=2, label=[0, 0, 1] * 300),
@@ -40,13 +40,13 @@ def train(folder, edges, start=None, **settings):
 
 def judge(run, in_use, edges=EDGES, *, first_edges=None, folder):
     progress, model = run
-    cloud, turns = Cloud(progress.blueprint.settings, folder), [edges, first_edges or edges]
+    cloud, turns = Cloud(progress.spec.settings, folder), [edges, first_edges or edges]
 
     def ask(phase, request):
         with federation(turns.pop(), SITE) as grid:
             return cloud.ask(grid, phase, request).reply
 
-    return PublishCheck(progress, in_use, ask, None, lambda: SITE).verdict_on(model)
+    return PublishCheck(progress, in_use, ask, None, lambda: SITE).decide(model)
 
 
 @pytest.fixture(scope="module")
@@ -68,10 +68,10 @@ def deaf_to_scans(run):
 
 def test_an_attack_of_one_edge_counts_in_full_for_both_models(good, in_use, tmp_path):
     deaf = deaf_to_scans(good)
-    verdict = judge(deaf, in_use, folder=tmp_path)
-    assert not verdict.published
-    assert "of 60 flows of scan, down from" in verdict.notice(tmp_path)
-    for scores in (verdict.current, verdict.candidate):
+    decision = judge(deaf, in_use, folder=tmp_path)
+    assert not decision.published
+    assert "of 60 flows of scan, down from" in decision.notice(tmp_path)
+    for scores in (decision.current, decision.candidate):
         assert [c.support for c in scores.per_class.values()] == [204, 60, 60]
     assert judge(good, InUse(deaf[1]), folder=tmp_path).notice(tmp_path) is None
 
@@ -83,11 +83,11 @@ def test_an_attack_of_one_edge_counts_in_full_for_both_models(good, in_use, tmp_
 
 
 def test_a_run_without_an_attacks_only_edge_ends_and_is_held_back(good, in_use, tmp_path):
-    assert good[1].blueprint.classes.members[2].vouched_rows
+    assert good[1].spec.classes.members[2].vouched_rows
     without = EDGES | {"scanned": away}
-    verdict = judge(train(tmp_path, without, good[1]), in_use, without, folder=tmp_path)
-    assert (verdict.published, verdict.attacks) == (False, in_use.attacks)
-    assert "scan cannot be checked without the flows of scanned" in verdict.notice(tmp_path)
+    decision = judge(train(tmp_path, without, good[1]), in_use, without, folder=tmp_path)
+    assert (decision.published, decision.attacks) == (False, in_use.attacks)
+    assert "scan cannot be checked without the flows of scanned" in decision.notice(tmp_path)
 
     # A few rows elsewhere do not stand in for that edge.
     few = without | {"b": make_flows(900, label=[0] * 897 + [2] * 3)}
@@ -109,9 +109,9 @@ def test_small_losses_do_not_add_up(good, in_use, tmp_path):
     old, recall = replace(model, threshold=0.5), in_use.attacks["scan"].recall
     assert recall > 0.7
     stricter = (progress, replace(model, threshold=0.7))
-    verdict = judge(stricter, InUse(old, in_use.attacks), folder=tmp_path)
-    assert verdict.published
-    assert verdict.attacks["scan"].slipped > 0
+    decision = judge(stricter, InUse(old, in_use.attacks), folder=tmp_path)
+    assert decision.published
+    assert decision.attacks["scan"].slipped > 0
     slipped = {"scan": KnownAttack(recall=recall, slipped=0.2)}
     assert not judge(stricter, InUse(old, slipped), folder=tmp_path).published
 

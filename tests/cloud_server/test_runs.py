@@ -6,10 +6,10 @@ import pytest
 
 from cloud_server import runs
 from cloud_server.history import History
-from cloud_server.verdict import Verdict
-from shared_models.errors import InputError
-from shared_models.model_folder import ModelFiles
-from shared_models.settings import Settings
+from cloud_server.publish_decision import PublishDecision
+from shared_models.config.settings import Settings
+from shared_models.model.folder import ModelFiles
+from shared_models.util.errors import InputError
 from tests.support import make_flows, train_federation
 
 EDGES, SETTINGS = {"edge": make_flows(200)}, Settings()
@@ -20,7 +20,7 @@ QUICK = {"model": "ann", "rounds": 3, "refit": {"round_trips": 0}}
 def finished(tmp_path_factory):
     run = runs.current_run(tmp_path_factory.mktemp("runs"), SETTINGS)
     train_federation(run, EDGES, **QUICK)
-    Verdict(published=True).save(run)
+    PublishDecision(published=True).save(run)
     return run
 
 
@@ -47,7 +47,7 @@ def test_a_damaged_run_comes_to_the_same_model(run, finished, damaged, keeps_ver
     for name in damaged:
         halve(run / name)
     runs.set_damage_aside(run)
-    assert bool(Verdict.of(run)) == keeps_verdict
+    assert bool(PublishDecision.of(run)) == keeps_verdict
     train_federation(run, EDGES, **QUICK)
     assert ModelFiles.read(run).version == ModelFiles.read(finished).version
     assert History(run / "history.jsonl").read()[0].round == 1
@@ -82,7 +82,7 @@ def test_the_model_in_use_stands_in_for_a_damaged_start(run, caplog):
     model = ModelFiles.read(run)
     second = runs.current_run(run.parent, SETTINGS, new=True, start_from=model)
     halve(second / "started-from" / "weights.safetensors")
-    assert runs.starting_model(second, model).blueprint == model.card.blueprint
+    assert runs.starting_model(second, model).spec == model.card.spec
     assert "damaged started-from" in caplog.text
 
 
@@ -91,6 +91,6 @@ def test_old_and_failed_runs_go_but_not_those_in_use_or_of_the_first_release(run
     halve(run.with_name("2") / "model" / "model.json")
     for number in range(3, 21):
         latest = runs.current_run(run.parent, SETTINGS, new=True)
-        Verdict(published=False, failed=number > 15).save(latest)
+        PublishDecision(published=False, failed=number > 15).save(latest)
         runs.delete_old_runs(run.parent, [ModelFiles.read(run).version])
     assert sorted(int(path.name) for path in run.parent.iterdir()) == [1, 2, *range(7, 16), 20]

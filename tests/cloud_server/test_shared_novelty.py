@@ -7,7 +7,7 @@ import pytest
 
 import cloud_server.cloud
 from shared_models.federation.phases import NOVELTY, PROFILE
-from shared_models.novelty import novelty_scores
+from shared_models.model.novelty import novelty_scores
 from tests.support import deliver_to, make_edge, make_flows, train_federation
 
 SITES = dict.fromkeys("abcd", 2000)
@@ -18,7 +18,7 @@ RULES = pytest.mark.parametrize("aggregator", ["clip", "mean"])
 
 @pytest.fixture(autouse=True)
 def without_the_export(monkeypatch):
-    monkeypatch.setattr(cloud_server.cloud, "export_onnx", lambda network, blueprint: None)
+    monkeypatch.setattr(cloud_server.cloud, "export_onnx", lambda network, spec: None)
 
 
 def benign(rows, seed, **options):
@@ -42,7 +42,7 @@ def attack():
 
 
 def novel_share(model, flows):
-    encoded = model.blueprint.encoder.bind(flows)(np.arange(len(flows)))
+    encoded = model.spec.encoder.bind(flows)(np.arange(len(flows)))
     return np.mean(novelty_scores(model.profile, encoded) >= model.novelty_threshold)
 
 

@@ -1,9 +1,9 @@
 import numpy as np
 
+from shared_models.config.settings import Settings
 from shared_models.federation.flower import to_bytes
 from shared_models.federation.messages import Request
 from shared_models.federation.phases import SURVEY
-from shared_models.settings import Settings
 from tests.support import CLASSES, deliver_to, make_edge, make_flows, train_federation
 
 
@@ -49,5 +49,5 @@ def test_rows_of_a_class_that_the_run_lacks_are_reported(tmp_path):
     odd = make_flows(5, label=[3] * 5, classes=(*CLASSES, "worm"))
     edges = {"usual": make_flows(200), "tiny": odd}
     model, history = train_federation(tmp_path, edges, validation_share=0)
-    assert model.blueprint.classes.names == list(CLASSES)
+    assert model.spec.classes.names == list(CLASSES)
     assert history[-1].unknown_classes == {"worm": 5}

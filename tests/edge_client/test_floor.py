@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from edge_client.own_files import FileEdge
+from shared_models.config.settings import Settings
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.federation.check_request import check_arrays
 from shared_models.federation.messages import Request
@@ -18,18 +19,17 @@ from shared_models.federation.phases import (
     VALIDATE,
 )
 from shared_models.flows.survey import category_key
+from shared_models.model.novelty import draw_basis, fit_whitening, moments
 from shared_models.networks.building import build_network
 from shared_models.networks.output_layer import read_layer
 from shared_models.networks.weights import read_weights
-from shared_models.novelty import draw_basis, fit_whitening, moments
-from shared_models.settings import Settings
 from simulations.evaluation import evaluate_model
 from tests.support import (
     READ_CSV,
     deliver_to,
-    make_blueprint,
     make_edge,
     make_flows,
+    make_spec,
     train_federation,
     write_csv,
 )
@@ -38,34 +38,32 @@ FLOOR = 100
 COMMON = [0] * 400 + [1] * 150
 
 
-def blueprint_for(*, permitted=None, **settings):
+def spec_for(*, permitted=None, **settings):
     """From other flows, as a parent is free to send."""
-    blueprint = make_blueprint(
+    spec = make_spec(
         make_flows(600, seed=7, services=3), model="ann", survey_min_rows=1, **settings
     )
-    classes = blueprint.classes.model_copy(update={"permitted": permitted})
-    return blueprint.model_copy(update={"classes": classes})
+    classes = spec.classes.model_copy(update={"permitted": permitted})
+    return spec.model_copy(update={"classes": classes})
 
 
-def replies(flows, blueprint, fewest_rows=FLOOR):
-    network, basis = build_network(blueprint), draw_basis(blueprint)
+def replies(flows, spec, fewest_rows=FLOOR):
+    network, basis = build_network(spec), draw_basis(spec)
     weights = read_weights(network)
     layers = {"layers": np.float32([read_layer(network.output_layer())])}
-    sample = blueprint.encoder.bind(make_flows(50))(np.arange(50))
+    sample = spec.encoder.bind(make_flows(50))(np.arange(50))
     asked = {
         SURVEY: {},
         TRAIN: weights,
         VALIDATE: weights,
         HISTOGRAM: weights,
-        CHECK: weights | check_arrays(blueprint.classes, None),
+        CHECK: weights | check_arrays(spec.classes, None),
         REFIT: weights | layers | {"wants-curvature": np.array([True])},
         PROFILE: basis,
         NOVELTY: basis | {"whitening": fit_whitening(moments(basis, sample))},
     }
     edge = make_edge("edge", flows, fewest_rows=fewest_rows)
-    return {
-        phase: edge.answer(phase, Request(blueprint, arrays, 1)) for phase, arrays in asked.items()
-    }
+    return {phase: edge.answer(phase, Request(spec, arrays, 1)) for phase, arrays in asked.items()}
 
 
 def assert_same(some, others):
@@ -78,9 +76,9 @@ def assert_same(some, others):
 def test_no_reply_depends_on_a_class_of_too_few_rows(permitted):
     flows, altered = (make_flows(551, label=[*COMMON, 2], services=3) for _ in range(2))
     altered.table.numeric[-1] = 12345
-    blueprint = blueprint_for(permitted=permitted)
-    answers = replies(flows, blueprint)
-    assert_same(answers, replies(altered, blueprint))
+    spec = spec_for(permitted=permitted)
+    answers = replies(flows, spec)
+    assert_same(answers, replies(altered, spec))
     assert "scan" not in answers[SURVEY].survey.model_dump_json()
     assert (answers[REFIT].rows == answers[TRAIN].rows == 0) == bool(permitted)
 
@@ -96,7 +94,7 @@ def test_no_reply_depends_on_a_class_of_too_few_rows(permitted):
 )
 def test_no_split_gives_a_reply_or_a_class_in_it_fewer_rows(settings):
     flows = make_flows(550, label=COMMON, services=3, ordered=True)
-    answers = replies(flows, blueprint_for(**settings))
+    answers = replies(flows, spec_for(**settings))
     by_class = [
         list(answers[SURVEY].survey.class_rows.values()),
         answers[VALIDATE].arrays["confusion"].sum(axis=1),
@@ -106,13 +104,13 @@ def test_no_split_gives_a_reply_or_a_class_in_it_fewer_rows(settings):
     ]
     for rows in by_class:
         assert min(filter(None, rows)) >= FLOOR
-    alone = replies(flows, blueprint_for(permitted=("benign",), **settings))
+    alone = replies(flows, spec_for(permitted=("benign",), **settings))
     assert min(alone[phase].rows for phase in (TRAIN, REFIT, VALIDATE)) >= FLOOR
 
 
 def test_a_training_step_has_no_fewer_rows_either():
     flows = make_flows(550, label=COMMON, services=3)
-    single, large = (replies(flows, blueprint_for(batch_size=n))[TRAIN] for n in (1, 2 * FLOOR - 1))
+    single, large = (replies(flows, spec_for(batch_size=n))[TRAIN] for n in (1, 2 * FLOOR - 1))
     np.testing.assert_equal(single.arrays, large.arrays)
 
 
@@ -127,12 +125,12 @@ def test_a_rare_category_value_is_in_no_reply_even_if_the_parent_guesses_it():
         flows.table.codes[:rows, 1] = 2
         return flows
 
-    blueprint = blueprint_for()
-    assert category_key("service2") in blueprint.encoder.categorical[1].keys
-    answers = replies(having("service2", FLOOR - 1), blueprint)
-    assert_same(answers, replies(having("another", FLOOR - 1), blueprint))
+    spec = spec_for()
+    assert category_key("service2") in spec.encoder.categorical[1].keys
+    answers = replies(having("service2", FLOOR - 1), spec)
+    assert_same(answers, replies(having("another", FLOOR - 1), spec))
     assert len(answers[SURVEY].survey.categorical["service"]) == 2
-    survey = replies(having("service2", FLOOR), blueprint)[SURVEY].survey
+    survey = replies(having("service2", FLOOR), spec)[SURVEY].survey
     assert category_key("service2") in survey.categorical["service"]
 
 
@@ -145,7 +143,7 @@ def test_a_small_edge_validates_and_teaches_an_attack_of_a_few_dozen_flows(tmp_p
     edges = {n: deliver_to(make_edge(n, own, fewest_rows=10).answer) for n, own in flows.items()}
     model, history = train_federation(tmp_path, edges, model="ann", rounds=4, local_epochs=3)
     assert history[-1].validation.rows == 60 + 10 + 10
-    assert model.blueprint.encoder.categorical[1].keys == ()
+    assert model.spec.encoder.categorical[1].keys == ()
     test = make_flows(600, seed=9, label=[0, 1] * 300)
     assert evaluate_model(model, test, "cpu", None).scores.per_class["flood"].f1 > 0.8
 

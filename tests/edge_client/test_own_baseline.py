@@ -3,12 +3,12 @@
 import fedids
 from edge_client.baseline.stored import BaselineFolder
 from edge_client.detection import health
+from edge_client.ingest.reading import read_flows
+from edge_client.model_site import ModelSite
 from edge_client.own_baseline import OwnBaseline
 from shared_models.deployment.node_config import EdgeOptions
-from shared_models.flows.reading import read_flows
 from shared_models.flows.table import UNLABELLED
-from shared_models.model_site import ModelSite
-from shared_models.processes import started
+from shared_models.util.processes import started
 from tests.deployments import describe, provision, wait_for
 from tests.sensors import SCANNER, START, append, benign, polling, scan, write_zeek, zeek_lines
 from tests.support import FEDIDS

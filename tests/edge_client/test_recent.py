@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from edge_client.ingest.reading import read_flows
 from edge_client.recent import RecentFlows
+from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.node_config import EdgeOptions
-from shared_models.flows.options import ReadOptions
-from shared_models.flows.reading import read_flows
-from shared_models.logs import LOSSES
+from shared_models.util.logs import LOSSES
 from tests import sensors
 from tests.sensors import START, append, benign, scan, zeek_header, zeek_lines
 

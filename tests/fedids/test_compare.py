@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 import fedids as api
-from shared_models.model_folder import Model
+from shared_models.config.settings import CLASSICAL_MODELS
+from shared_models.model.folder import Model
 from shared_models.networks.building import build_network
 from shared_models.networks.weights import read_tensors
-from shared_models.settings import CLASSICAL_MODELS
 from simulations.comparison.plan import CompareOptions, load_study, plan_jobs, study_names
 from tests.deployments import describe, provision, wait_for
 from tests.support import (
@@ -70,7 +70,7 @@ def test_all_arms_share_their_split_initial_weights_and_passes(comparison):
     assert results.loc["stwga"].rows_trained.groupby("seed").nunique().tolist() == [1, 1]
     assert len({outcome.test_set for outcome in comparison.outcomes}) == 2
     initial = [
-        read_tensors(build_network(Model.load(folder).blueprint))
+        read_tensors(build_network(Model.load(folder).spec))
         for folder in comparison.folder.glob("runs/stwga-[cft]*-seed-0")
     ]
     np.testing.assert_equal(initial[1:], initial[:1] * 2)
@@ -130,7 +130,7 @@ def test_a_comparison_is_not_overwritten_or_resumed_as_another(comparison, data)
 
 def test_finished_runs_are_compared_and_a_deployed_one_needs_test_flows(simulated, data, tmp_path):
     from cloud_server.runs import current_run
-    from shared_models.settings import Settings
+    from shared_models.config.settings import Settings
 
     provision(tmp_path, describe())
     cloud = tmp_path / "nodes" / "cloud"

@@ -60,7 +60,7 @@ def test_the_study_plots_each_rule_against_the_hostile_share(flows, tmp_path):
 def test_a_model_that_an_attack_has_wrecked_is_scored_even_if_it_cannot_be_exported(
     flows_csv, tmp_path, monkeypatch
 ):
-    def mismatch(network, blueprint):
+    def mismatch(network, spec):
         raise ExportError("it gives other scores")
 
     monkeypatch.setattr("cloud_server.cloud.export_onnx", mismatch)

@@ -6,7 +6,7 @@ from rich.console import Console
 import fedids
 from fedids.inspect_view import show
 from tests import support
-from tests.shared_models.flows.reading.files import CLEAN, HEADER, ROWS, lines, write
+from tests.edge_client.ingest.reading.files import CLEAN, HEADER, ROWS, lines, write
 
 
 def shown(path, **options):

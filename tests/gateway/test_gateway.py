@@ -1,10 +1,10 @@
 import numpy as np
 
 from gateway.gateway import Gateway
+from shared_models.config.settings import Settings
 from shared_models.federation.grid import NodeGrid
-from shared_models.federation.messages import Reply, Request, Totals
+from shared_models.federation.messages import Reply, Request, RoundStats
 from shared_models.federation.phases import TRAIN
-from shared_models.settings import Settings
 from tests.support import deliver_to
 
 
@@ -18,7 +18,7 @@ def train(steps_and_rows, cloud_round=1, **settings):
             return Reply(
                 rows,
                 {"parameters": request.arrays["parameters"] + step},
-                Totals(edges=1, rows_trained=rows),
+                RoundStats(edges=1, rows_trained=rows),
             )
 
         return deliver_to(answer)
@@ -33,7 +33,7 @@ def train(steps_and_rows, cloud_round=1, **settings):
 def test_each_gateway_round_starts_from_the_mean_of_the_one_before():
     reply, _ = train([(1, 30), (5, 10)], gateway_rounds=3)
     assert reply.arrays["parameters"].tolist() == [6]
-    assert (reply.rows, reply.totals.rows_trained, reply.totals.edges) == (40, 120, 2)
+    assert (reply.rows, reply.stats.rows_trained, reply.stats.edges) == (40, 120, 2)
 
 
 def test_a_gateway_draws_its_share_of_edges_by_seed_and_round():

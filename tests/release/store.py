@@ -10,9 +10,10 @@ import sys
 from pathlib import Path
 from unittest.mock import patch
 
+from shared_models.processes import started
+
 import fedids
 from cloud_server.node import CloudNode
-from shared_models.processes import started
 from simulations.observer import Observer
 from tests import sensors
 from tests.deployments import Deployment, describe, wait_for

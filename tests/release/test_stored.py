@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import fedids
-from shared_models.processes import started
+from shared_models.util.processes import started
 from tests.deployments import wait_for
 from tests.release.archive import unpack_release
 from tests.sensors import SCANNER, START, append, benign, scan, zeek_header, zeek_lines

@@ -1,7 +1,7 @@
 import pytest
 
-from shared_models.config_files import parse_assignments, read_yaml
-from shared_models.errors import InputError
+from shared_models.config.files import parse_assignments, read_yaml
+from shared_models.util.errors import InputError
 from simulations.config import merge_config
 
 PATHS = {"data": "flows.csv", "out": "run"}

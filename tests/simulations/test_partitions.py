@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared_models.errors import InputError
+from shared_models.util.errors import InputError
 from simulations import partitions
 
 

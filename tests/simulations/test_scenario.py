@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from shared_models.errors import InputError
+from shared_models.util.errors import InputError
 from simulations.config import merge_config
 from simulations.scenario import lay_out
 from simulations.synthetic import write_synthetic_logs

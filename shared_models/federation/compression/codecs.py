@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shared_models.config.settings import Codec
 from shared_models.federation.messages import Arrays
-from shared_models.settings import Codec
 
 Floats = NDArray[np.float32]
 _BLOCK = 256

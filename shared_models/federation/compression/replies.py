@@ -3,12 +3,12 @@
 import math
 from dataclasses import replace
 
+from shared_models.config.settings import Codec
 from shared_models.federation.compression import codecs
-from shared_models.federation.compression.parcel import unwrap, wrap
+from shared_models.federation.compression.payload import unwrap, wrap
 from shared_models.federation.flower import RecordDict
 from shared_models.federation.messages import Arrays, Reply, Request
 from shared_models.federation.phases import Phase
-from shared_models.settings import Codec
 
 _PRODUCTS = ("curvature", "moments")
 

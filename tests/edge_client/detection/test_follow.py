@@ -5,8 +5,8 @@ import urllib.request
 from contextlib import contextmanager
 
 from shared_models.deployment.model_store import ModelStore
-from shared_models.model_folder import ModelFiles
-from shared_models.processes import free_ports
+from shared_models.model.folder import ModelFiles
+from shared_models.util.processes import free_ports
 from tests.deployments import wait_for
 from tests.sensors import START, append, benign, eve_flow, scan, train_on, zeek_header, zeek_lines
 from tests.support import FEDIDS, fedids

@@ -10,13 +10,13 @@ import pytest
 import fedids
 from edge_client.baseline.stored import BaselineFolder
 from edge_client.detection import health
+from edge_client.model_site import ModelSite
 from edge_client.recent import RecentFlows
 from fedids.detection import detector_for
 from shared_models.deployment.losses import recent_losses
 from shared_models.deployment.model_store import ModelStore
 from shared_models.deployment.node_config import EdgeOptions
-from shared_models.model_folder import ModelFiles
-from shared_models.model_site import ModelSite
+from shared_models.model.folder import ModelFiles
 from tests.deployments import wait_for
 from tests.sensors import (
     SCANNER,

@@ -9,7 +9,7 @@ from datetime import datetime
 import pytest
 
 from edge_client.detection.outputs import SyslogOutput
-from shared_models.errors import InputError, RunError
+from shared_models.util.errors import InputError, RunError
 from tests.sensors import scan, write_zeek
 from tests.support import fedids
 

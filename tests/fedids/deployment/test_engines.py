@@ -12,7 +12,7 @@ import pytest
 
 import fedids as api
 from shared_models.federation.flower import QUIET_ENVIRONMENT
-from shared_models.processes import started
+from shared_models.util.processes import started
 from tests.deployments import namespace, wait_for
 from tests.support import FEDIDS, READ_CSV, fedids, read_until, weights_of
 

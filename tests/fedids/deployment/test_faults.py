@@ -6,8 +6,8 @@ import urllib.request
 from contextlib import ExitStack, contextmanager
 
 import fedids as api
-from shared_models.model_folder import ModelFiles
-from shared_models.processes import free_ports
+from shared_models.model.folder import ModelFiles
+from shared_models.util.processes import free_ports
 from tests.deployments import TREE, Deployment, describe, small_disk, wait_for
 from tests.support import CLASSES, READ_CSV, fedids, read_edges, train_federation, write_csv
 

@@ -14,8 +14,8 @@ import psutil
 import yaml
 
 from shared_models.federation.flower import QUIET_ENVIRONMENT
-from shared_models.model_folder import Model
-from shared_models.processes import free_ports, started
+from shared_models.model.folder import Model
+from shared_models.util.processes import free_ports, started
 from tests.deployments import Deployment, describe, wait_for
 from tests.support import need, read_edges, train_federation, weights_of, write_csv
 

@@ -3,7 +3,7 @@
 import json
 
 import fedids
-from shared_models.processes import started
+from shared_models.util.processes import started
 from tests.deployments import Deployment, describe, wait_for
 from tests.sensors import (
     START,

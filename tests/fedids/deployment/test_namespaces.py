@@ -4,7 +4,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 
 import fedids
-from shared_models.flows.store import save_table
+from edge_client.ingest.store import save_table
 from simulations.scenario import lay_out
 from tests.deployments import Deployment, as_root, describe, namespace, wait_for
 from tests.support import READ_CSV, need, weights_of

@@ -3,8 +3,8 @@
 import pytest
 
 import fedids
-from shared_models.errors import RunError
-from shared_models.model_folder import ModelFiles
+from shared_models.model.folder import ModelFiles
+from shared_models.util.errors import RunError
 from tests.deployments import Deployment, describe, wait_for
 from tests.sensors import START, append, benign, scan, write_rules, zeek_header, zeek_lines
 
@@ -41,7 +41,7 @@ def test_runs_that_cannot_succeed_end_and_publishing_resumes_by_itself(tmp_path)
         write_rules(rules)
         wait_for(lambda: site.have_the_model(*edges) and not site.problem("cloud"))
         first = ModelFiles.read(site.node("cloud"))
-        assert first.card.blueprint.classes.names == ["benign", "Scan"]
+        assert first.card.spec.classes.names == ["benign", "Scan"]
         assert not site.run_folder(1).exists()
 
         model_file("calm").write_bytes(b"half")

@@ -2,16 +2,16 @@ import numpy as np
 import pytest
 
 from shared_models.deployment.model_store import ModelStore
-from shared_models.errors import InputError
-from shared_models.model_folder import Model, ModelFiles
-from tests.support import make_blueprint, make_flows
+from shared_models.model.folder import Model, ModelFiles
+from shared_models.util.errors import InputError
+from tests.support import make_flows, make_spec
 
 
 def test_the_store_keeps_the_model_before_and_repairs_a_damaged_one(tmp_path):
-    blueprint, store = make_blueprint(make_flows(100)), ModelStore(tmp_path / "state")
+    spec, store = make_spec(make_flows(100)), ModelStore(tmp_path / "state")
     models = []
     for value in range(3):
-        Model(blueprint, {"w": np.full(2, value)}).save(tmp_path / str(value))
+        Model(spec, {"w": np.full(2, value)}).save(tmp_path / str(value))
         models.append(ModelFiles.read(tmp_path / str(value)))
         store.install(models[-1])
     store.install(models[-1])
@@ -26,9 +26,9 @@ def test_the_store_keeps_the_model_before_and_repairs_a_damaged_one(tmp_path):
 
 
 def test_a_rollback_lasts_until_a_newer_model_comes_and_can_be_undone(tmp_path):
-    blueprint, store = make_blueprint(make_flows(100)), ModelStore(tmp_path / "state")
+    spec, store = make_spec(make_flows(100)), ModelStore(tmp_path / "state")
     for value in range(3):
-        Model(blueprint, {"w": np.full(2, value)}).save(tmp_path / str(value))
+        Model(spec, {"w": np.full(2, value)}).save(tmp_path / str(value))
     first, second, third = (ModelFiles.read(tmp_path / str(value)) for value in range(3))
     store.install(first)
     with pytest.raises(InputError, match="no previous model"):

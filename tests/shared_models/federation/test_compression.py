@@ -10,20 +10,20 @@ import cloud_server.cloud
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
 from cloud_server.stages import Traffic
+from shared_models.config.settings import Settings
 from shared_models.federation.apps import client_app
 from shared_models.federation.compression import codecs
-from shared_models.federation.compression.ends import ParentEnd
-from shared_models.federation.compression.parcel import PARCEL, wrap
+from shared_models.federation.compression.channel import ParentChannel
+from shared_models.federation.compression.payload import PAYLOAD, wrap
 from shared_models.federation.compression.replies import pack_reply, unpack_reply
 from shared_models.federation.flower import ConfigRecord, Message, RecordDict, new_context
 from shared_models.federation.grid import NodeGrid, child_names
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import REFIT, TRAIN
-from shared_models.federation.rounds import run_round
+from shared_models.federation.round import run_round
 from shared_models.networks.output_layer import FrozenRows
-from shared_models.settings import Settings
 from simulations.evaluation import evaluate_model
-from tests.support import at_once, make_blueprint, make_flows, train_federation
+from tests.support import at_once, make_flows, make_spec, train_federation
 
 SIZE = 2000
 UPDATE = np.random.default_rng(0).normal(size=SIZE).astype(np.float32)
@@ -71,14 +71,14 @@ class Hop:
 
     def __init__(self, folder, **settings):
         self.folder, self.seen, self.away = folder, {}, set()
-        self.blueprint = make_blueprint(make_flows(100), aggregator="mean", rounds=99, **settings)
+        self.spec = make_spec(make_flows(100), aggregator="mean", rounds=99, **settings)
         self.apps = {}
         self.restart("parent", "a", "b")
 
     def restart(self, *names):
         for name in names:
             if name == "parent":
-                self.end = ParentEnd(self.folder / name)
+                self.end = ParentChannel(self.folder / name)
             else:
                 self.apps[name] = client_app(self.answering(name), self.folder / name)
 
@@ -97,7 +97,7 @@ class Hop:
         }
         grid, request = (
             NodeGrid(nodes),
-            Request(self.blueprint, {"parameters": weights}, number, **more),
+            Request(self.spec, {"parameters": weights}, number, **more),
         )
         return run_round(grid, child_names(grid), TRAIN, request, None, end=self.end)
 
@@ -106,7 +106,7 @@ class Hop:
         for number in range(1, rounds + 1):
             before(number)
             result = self.round(weights, number)
-            assert not result.reply.totals.left_out
+            assert not result.reply.stats.left_out
             weights = result.reply.arrays["parameters"]
             self.bytes_down.append(result.bytes_down)
         return weights - UPDATE[::-1]
@@ -170,9 +170,9 @@ def test_a_damaged_memory_stops_no_round(tmp_path):
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
-        (RecordDict({PARCEL: ConfigRecord({"zlib": zlib.compress(bytes(65 << 20))})}), "64 MiB"),
-        (RecordDict({PARCEL: ConfigRecord({"zlib": b"not zlib"})}), "cannot be read"),
-        (RecordDict({PARCEL: ConfigRecord({"zlib": 5})}), "not bytes"),
+        (RecordDict({PAYLOAD: ConfigRecord({"zlib": zlib.compress(bytes(65 << 20))})}), "64 MiB"),
+        (RecordDict({PAYLOAD: ConfigRecord({"zlib": b"not zlib"})}), "cannot be read"),
+        (RecordDict({PAYLOAD: ConfigRecord({"zlib": 5})}), "not bytes"),
         *(
             (wrap({"rows": 1, "totals": "{}"}, {"parameters": parts}), reason)
             for parts, reason in [
@@ -186,7 +186,7 @@ def test_a_damaged_memory_stops_no_round(tmp_path):
 def test_a_bad_parcel_is_left_out_and_named(tmp_path, content, reason):
     hop = Hop(tmp_path, compression="int8")
     hop.apps["b"] = lambda message, context: Message(content, reply_to=message)
-    assert reason in hop.round(UPDATE, 1).reply.totals.left_out["b"]
+    assert reason in hop.round(UPDATE, 1).reply.stats.left_out["b"]
 
 
 EDGES = {name: make_flows(700, seed=seed) for seed, name in enumerate("abcd")}
@@ -194,7 +194,7 @@ TREE = {"north": ["a", "b"], "south": ["c", "d"]}
 
 
 def test_each_hop_and_direction_is_compressed_on_its_own_and_a_run_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr(cloud_server.cloud, "export_onnx", lambda network, blueprint: None)
+    monkeypatch.setattr(cloud_server.cloud, "export_onnx", lambda network, spec: None)
     settings = {"model": "ann", "rounds": 4, "gateway_rounds": 2}
 
     def run(name, **more):

@@ -7,14 +7,14 @@ from flwr.supercore.differential_privacy import compute_clip_model_update
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared_models.errors import InputError
-from shared_models.federation.defence import rules
-from shared_models.federation.defence.limits import allowance, refuse_unfit_rules, thinned
-from shared_models.federation.defence.merging import merge
+from shared_models.config.settings import Settings
+from shared_models.federation.aggregation import rules
+from shared_models.federation.aggregation.limits import refuse_unfit_rules, rescale_counts, row_cap
+from shared_models.federation.aggregation.merging import merge
 from shared_models.federation.flower import Message, new_message
-from shared_models.federation.messages import Reply, Request, Totals
+from shared_models.federation.messages import Reply, Request, RoundStats
 from shared_models.federation.phases import TRAIN
-from shared_models.settings import Settings
+from shared_models.util.errors import InputError
 
 ROBUST = ("clip", "median", "trimmed-mean", "multi-krum")
 SIZE = 400
@@ -29,7 +29,7 @@ def merged(rule, replies, start=None):
 
 
 def reply_of(update, rows=100, **buffers):
-    return Reply(rows, {"parameters": np.float32(update)} | buffers, Totals(edges=1))
+    return Reply(rows, {"parameters": np.float32(update)} | buffers, RoundStats(edges=1))
 
 
 def honest_updates(count, rng):
@@ -81,16 +81,16 @@ def test_one_child_can_neither_turn_nor_stretch_the_update(rule, count, factor, 
     result = merged(rule, [reply_of(updates[0] * factor, rows), *map(reply_of, updates[1:])])
     assert 0.25 * STEP < result.arrays["parameters"].mean() < 2 * STEP
     assert result.rows <= 160 * count
-    assert set(result.totals.stand_out) <= {"n0"}
+    assert set(result.stats.stand_out) <= {"n0"}
 
 
 def test_the_mean_trusts_all_but_names_the_odd_ones():
     updates = honest_updates(8, np.random.default_rng(0)) * np.array([-1, 50, *[1] * 6])[:, None]
     result = merged("mean", list(map(reply_of, updates)))
     np.testing.assert_allclose(result.arrays["parameters"], updates.mean(axis=0), atol=1e-7)
-    assert "points against" in result.totals.stand_out.pop("n0")
-    assert "far longer" in result.totals.stand_out.pop("n1")
-    assert not result.totals.stand_out
+    assert "points against" in result.stats.stand_out.pop("n0")
+    assert "far longer" in result.stats.stand_out.pop("n1")
+    assert not result.stats.stand_out
 
 
 def test_clipping_leaves_honest_updates_of_unequal_edges_alone():
@@ -126,7 +126,7 @@ def test_rules_give_the_same_in_parts_as_at_once(monkeypatch):
 
 @given(st.lists(st.integers(1, 10**6), min_size=2, max_size=30))
 def test_no_claim_counts_for_more_than_three_fifths_among_three_or_more(honest):
-    most = allowance([*honest, 10**18], 1)
+    most = row_cap([*honest, 10**18], 1)
     assert most >= max(honest)
     assert most <= 0.61 * (most + sum(honest))
 
@@ -134,7 +134,7 @@ def test_no_claim_counts_for_more_than_three_fifths_among_three_or_more(honest):
 @given(st.lists(st.integers(0, 10**9), min_size=1, max_size=30).filter(any), st.floats(0, 1))
 def test_thinned_counts_keep_their_proportions_and_add_up(counts, share):
     counts = np.array(counts)
-    fewer = thinned(counts, total := int(share * counts.sum()))
+    fewer = rescale_counts(counts, total := int(share * counts.sum()))
     assert fewer.sum() == total
     assert fewer.min() >= 0
     assert np.abs(fewer - counts * (total / counts.sum())).max() <= 1.001

@@ -1,9 +1,9 @@
 import pytest
 
-from shared_models.errors import InputError
 from shared_models.flows.classes import ClassList
 from shared_models.flows.survey import Survey
 from shared_models.flows.table import UNLABELLED
+from shared_models.util.errors import InputError
 from tests.support import make_flows
 
 NORTH = make_flows(4, label=[0, 0, 1, UNLABELLED], classes=("Benign", "Port Scan"))

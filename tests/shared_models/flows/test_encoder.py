@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from shared_models.errors import InputError
+from shared_models.config.settings import EncodingSettings
 from shared_models.flows.encoder import UNKNOWN_CATEGORY, Encoder, signed_log
 from shared_models.flows.survey import Survey
 from shared_models.flows.table import Schema
-from shared_models.settings import EncodingSettings
+from shared_models.util.errors import InputError
 from tests.support import make_flows
 
 SCALINGS = ("log-z", "z-score", "min-max")

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shared_models.errors import InputError
 from shared_models.flows.splits import hold_out, hold_out_validation
+from shared_models.util.errors import InputError
 from tests.support import make_flows
 
 

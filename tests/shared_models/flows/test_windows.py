@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shared_models.config.settings import WindowSettings
 from shared_models.flows.table import NO_STRETCH
 from shared_models.flows.windows import LONGEST_WINDOW, cut_windows
-from shared_models.settings import WindowSettings
 from tests.support import make_flows
 
 

@@ -5,9 +5,9 @@ import warnings
 import pytest
 import torch
 
-from shared_models.errors import InputError
 from shared_models.networks import devices
 from shared_models.networks.devices import choose_device
+from shared_models.util.errors import InputError
 
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 12040)"
 OLD_CARD = "CUDA error: no kernel image is available for execution on the device"

@@ -2,11 +2,11 @@ import onnx
 import pytest
 import torch
 
+from shared_models.config.settings import BUILT_IN_MODELS
+from shared_models.model.onnx_session import OnnxSession
 from shared_models.networks.building import build_network
 from shared_models.networks.export import ExportError, export_onnx
-from shared_models.onnx_network import OnnxNetwork
-from shared_models.settings import BUILT_IN_MODELS
-from tests.support import make_blueprint, make_flows
+from tests.support import make_flows, make_spec
 
 FLOWS = make_flows(200, ordered=True)
 WINDOW = {"flows": 10, "stride": 5}
@@ -25,8 +25,8 @@ WINDOW = {"flows": 10, "stride": 5}
     ids=str,
 )
 def test_every_network_passes_the_export_s_checks(settings):
-    blueprint = make_blueprint(FLOWS, window=WINDOW, **settings)
-    assert b"logits" in export_onnx(build_network(blueprint), blueprint)
+    spec = make_spec(FLOWS, window=WINDOW, **settings)
+    assert b"logits" in export_onnx(build_network(spec), spec)
 
 
 class Treacherous(torch.nn.Linear):
@@ -48,15 +48,15 @@ class Treacherous(torch.nn.Linear):
 )
 def test_a_mismatch_fails_the_export(sign, case, monkeypatch):
     monkeypatch.setattr(Treacherous, "sign", staticmethod(sign), raising=False)
-    blueprint = make_blueprint(FLOWS, model="own:Treacherous", window=WINDOW)
+    spec = make_spec(FLOWS, model="own:Treacherous", window=WINDOW)
     with pytest.raises(ExportError, match=case):
-        export_onnx(build_network(blueprint, Treacherous), blueprint)
+        export_onnx(build_network(spec, Treacherous), spec)
 
 
 def test_a_model_cannot_take_a_file_of_the_box_as_its_weights(tmp_path, monkeypatch):
-    blueprint = make_blueprint(FLOWS, model="ann")
-    model = onnx.load_from_string(export_onnx(build_network(blueprint), blueprint))
+    spec = make_spec(FLOWS, model="ann")
+    model = onnx.load_from_string(export_onnx(build_network(spec), spec))
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="node.key")
     monkeypatch.chdir(tmp_path)
     with pytest.raises(Exception, match=r"node\.key"):
-        OnnxNetwork((tmp_path / "model.onnx").read_bytes())
+        OnnxSession((tmp_path / "model.onnx").read_bytes())

@@ -4,24 +4,24 @@ import numpy as np
 import pytest
 import torch
 
-from shared_models.errors import InputError
 from shared_models.flows.table import UNLABELLED, Schema
+from shared_models.model.predictions import Predictions
 from shared_models.networks.building import build_network
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.training import train_locally
 from shared_models.networks.weights import read_weights, write_weights
-from shared_models.verdicts import Verdicts
-from tests.support import make_blueprint, make_flows
+from shared_models.util.errors import InputError
+from tests.support import make_flows, make_spec
 
 IMBALANCE = ("logit-adjustment", "class-weights", "smote", "none")
 SHORT_WINDOWS = {"mode": "flows", "flows": 10, "stride": 5}
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def trained(flows, blueprint, *, factory=None, device="cpu"):
-    network = build_network(blueprint, factory).to(device)
+def trained(flows, spec, *, factory=None, device="cpu"):
+    network = build_network(spec, factory).to(device)
     before = read_weights(network)["parameters"]
-    training = train_locally(network, blueprint, flows, progress=0, seed=0)
+    training = train_locally(network, spec, flows, progress=0, seed=0)
     after = read_weights(network)["parameters"]
     assert np.isfinite(after).all()
     assert np.isfinite(training.loss)
@@ -29,13 +29,13 @@ def trained(flows, blueprint, *, factory=None, device="cpu"):
     return network
 
 
-def attack_scores(network, blueprint, flows):
-    logits = score_flows(network, blueprint, flows)
-    return Verdicts.of(logits, blueprint.classes.benign).attack_score
+def attack_scores(network, spec, flows):
+    logits = score_flows(network, spec, flows)
+    return Predictions.of(logits, spec.classes.benign).attack_score
 
 
-def accuracy(network, blueprint, flows):
-    return np.mean(score_flows(network, blueprint, flows).argmax(axis=1) == flows.label)
+def accuracy(network, spec, flows):
+    return np.mean(score_flows(network, spec, flows).argmax(axis=1) == flows.label)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
@@ -44,7 +44,7 @@ def accuracy(network, blueprint, flows):
 @pytest.mark.parametrize("model", ["stwga", "ogg"])
 def test_each_model_learns_in_each_preset_and_window_mode(model, preset, mode, device):
     flows = make_flows(800, ordered=True)
-    blueprint = make_blueprint(
+    spec = make_spec(
         flows,
         model=model,
         preset=preset,
@@ -54,8 +54,8 @@ def test_each_model_learns_in_each_preset_and_window_mode(model, preset, mode, d
         train={"learning_rate": 3e-3},
         ogg={"pretrain_share": 0},
     )
-    network = trained(flows, blueprint, device=device)
-    assert accuracy(network, blueprint, make_flows(500, seed=1, ordered=True)) > 0.75  # 0.6 blind
+    network = trained(flows, spec, device=device)
+    assert accuracy(network, spec, make_flows(500, seed=1, ordered=True)) > 0.75  # 0.6 blind
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -63,7 +63,7 @@ def test_each_model_learns_in_each_preset_and_window_mode(model, preset, mode, d
 def test_each_module_of_stwga_can_be_switched_off(switches, preset):
     flows = make_flows(60)
     modules = dict(zip(("cnn", "attention", "lstm"), switches, strict=True))
-    network = trained(flows, make_blueprint(flows, preset=preset, stwga=modules))
+    network = trained(flows, make_spec(flows, preset=preset, stwga=modules))
     present = {name.split(".")[0] for name in network.state_dict()}
     assert {name: name in present for name in modules} == modules
 
@@ -76,21 +76,21 @@ def test_each_switch_of_ogg_trains_and_changes_the_answers(switch):
     flows = make_flows(60, ordered=True)
 
     def scores(ogg):
-        blueprint = make_blueprint(flows, model="ogg", window=SHORT_WINDOWS, ogg=ogg)
-        return attack_scores(trained(flows, blueprint), blueprint, flows)
+        spec = make_spec(flows, model="ogg", window=SHORT_WINDOWS, ogg=ogg)
+        return attack_scores(trained(flows, spec), spec, flows)
 
     assert not np.allclose(scores(switch), scores({}))
 
 
 def test_the_paper_preset_of_ogg_trains_its_transform_first_and_then_freezes_it():
     flows = make_flows(100, ordered=True)
-    blueprint = make_blueprint(flows, model="ogg", preset="paper")
-    network = build_network(blueprint)
+    spec = make_spec(flows, model="ogg", preset="paper")
+    network = build_network(spec)
 
     def parts_moved(pretraining):
         network.pretraining = pretraining
         before = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-        train_locally(network, blueprint, flows, progress=0, seed=0)
+        train_locally(network, spec, flows, progress=0, seed=0)
         after = network.state_dict()
         return {name.split(".")[0] for name in after if not torch.equal(before[name], after[name])}
 
@@ -106,14 +106,14 @@ def test_the_paper_preset_of_ogg_trains_its_transform_first_and_then_freezes_it(
     ids=["a class of one row", "one class", "a batch and one row", "one row", "some unlabelled"],
 )
 def test_awkward_edges_train(label, imbalance, windowed):
-    blueprint = make_blueprint(
+    spec = make_spec(
         make_flows(200),
         batch_size=32,
         train={"imbalance": imbalance},
         window=SHORT_WINDOWS if windowed else {},
         stwga={"projection": (2, 4)},  # pools down to one position, the worst for batch norm
     )
-    trained(make_flows(len(label), label=label, ordered=True), blueprint)
+    trained(make_flows(len(label), label=label, ordered=True), spec)
 
 
 @pytest.mark.parametrize("imbalance", IMBALANCE[:3])
@@ -124,8 +124,8 @@ def test_each_remedy_for_imbalance_predicts_a_rare_class_more_often(imbalance):
 
     def mean_score(imbalance):
         train = {"imbalance": imbalance, "balance": 1}
-        blueprint = make_blueprint(flows, model="ogg", local_epochs=2, train=train)
-        return attack_scores(trained(flows, blueprint), blueprint, flows).mean()
+        spec = make_spec(flows, model="ogg", local_epochs=2, train=train)
+        return attack_scores(trained(flows, spec), spec, flows).mean()
 
     assert mean_score(imbalance) > 3 * mean_score("none")
 
@@ -139,16 +139,16 @@ def test_flows_with_one_kind_of_feature_train(model, kind):
     else:
         fields = {"schema": Schema((), table.schema.categorical), "numeric": table.numeric[:, :0]}
     flows = make_flows(80, **fields)
-    trained(flows, make_blueprint(flows, model=model, train={"imbalance": "smote"}))
+    trained(flows, make_spec(flows, model=model, train={"imbalance": "smote"}))
 
 
 def test_fedprox_holds_an_edge_near_the_weights_it_received():
     flows = make_flows(1000)
 
     def drift(mu):
-        blueprint = make_blueprint(flows, batch_size=32, train={"proximal_mu": mu})
-        start = read_weights(build_network(blueprint))["parameters"]
-        return np.linalg.norm(read_weights(trained(flows, blueprint))["parameters"] - start)
+        spec = make_spec(flows, batch_size=32, train={"proximal_mu": mu})
+        start = read_weights(build_network(spec))["parameters"]
+        return np.linalg.norm(read_weights(trained(flows, spec))["parameters"] - start)
 
     assert drift(1.0) < drift(0.0) / 2
 
@@ -156,8 +156,8 @@ def test_fedprox_holds_an_edge_near_the_weights_it_received():
 @pytest.mark.parametrize("model", ["stwga", "ogg"])
 def test_a_windowed_model_cannot_use_the_order_of_rows_that_have_none(model):
     ordered = make_flows(300, ordered=True)
-    blueprint = make_blueprint(ordered, model=model, window=SHORT_WINDOWS)
-    network = trained(ordered, blueprint)
+    spec = make_spec(ordered, model=model, window=SHORT_WINDOWS)
+    network = trained(ordered, spec)
     table = make_flows(200, seed=1).table
     by_label = np.argsort(table.label)
 
@@ -165,7 +165,7 @@ def test_a_windowed_model_cannot_use_the_order_of_rows_that_have_none(model):
         flows = make_flows(
             200, ordered=ordered, numeric=table.numeric[rows], codes=table.codes[rows]
         )
-        return attack_scores(network, blueprint, flows)
+        return attack_scores(network, spec, flows)
 
     for has_order in (False, True):
         unmoved = scores(np.arange(200), ordered=has_order)[by_label]
@@ -174,8 +174,8 @@ def test_a_windowed_model_cannot_use_the_order_of_rows_that_have_none(model):
 
 def test_weights_come_back_with_every_shape_and_dtype():
     flows = make_flows(300)
-    blueprint = make_blueprint(flows)
-    source, copy = trained(flows, blueprint), build_network(blueprint)
+    spec = make_spec(flows)
+    source, copy = trained(flows, spec), build_network(spec)
     write_weights(copy, read_weights(source))
     torch.testing.assert_close(copy.state_dict(), source.state_dict(), rtol=0, atol=0)
     assert copy.state_dict()["cnn.3.num_batches_tracked"].item() == 3
@@ -192,14 +192,14 @@ def test_weights_come_back_with_every_shape_and_dtype():
 )
 def test_a_wrong_user_network_is_explained(factory, complaint):
     with pytest.raises(InputError, match=complaint):
-        build_network(make_blueprint(make_flows(50), model="mine:Net"), factory)
+        build_network(make_spec(make_flows(50), model="mine:Net"), factory)
 
 
 def test_quantile_bins_fill_up_in_order_and_each_holds_its_share_of_the_rows():
     flows = make_flows(4000)
-    blueprint = make_blueprint(flows, encoding={"bins": 4})
-    inputs = build_network(blueprint).inputs
-    encoded = blueprint.encoder.bind(flows)(np.arange(len(flows)))
+    spec = make_spec(flows, encoding={"bins": 4})
+    inputs = build_network(spec).inputs
+    encoded = spec.encoder.bind(flows)(np.arange(len(flows)))
     bins = inputs(*map(torch.from_numpy, encoded))[:, inputs.plain_width :].view(4000, 6, 4)
     assert (bins.diff() <= 0).all()
     np.testing.assert_allclose(

@@ -1,0 +1,220 @@
+"""One pass over the files of a plan, from batches to the arrays of a stored table."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from rich.console import Console
+from rich.progress import Progress
+
+from edge_client.ingest import order
+from edge_client.ingest.extraction import cells
+from edge_client.ingest.extraction.clock import SETTLE_DATES, Clock, MonthFirstError
+from edge_client.ingest.extraction.codebook import Codebook
+from edge_client.ingest.extraction.dropped import DroppedSample
+from edge_client.ingest.extraction.extractor import Extractor, WrongGuessError
+from edge_client.ingest.extraction.labels import LabelBook
+from edge_client.ingest.extraction.portable import PORTABLE
+from edge_client.ingest.formats.containers import InputFile
+from edge_client.ingest.formats.source import Batch, Repairs, numbered_rows
+from edge_client.ingest.labelling.labeller import Labeller
+from edge_client.ingest.planning import Part, Plan
+from edge_client.ingest.store import ArrayWriter
+from shared_models.flows.table import UNLABELLED, Findings, FlowTable, Label, SourceFile
+from shared_models.util.errors import InputError
+
+_MOST_FILES_NAMED = 10
+_SPREADSHEET_DAYS = (35_000, 55_000)
+"""About 1995 to 2050."""
+
+
+def build_table(
+    plan: Plan, digests: dict[InputFile, str], folder: Path, *, progress: bool
+) -> FlowTable:
+    """Write the arrays into ``folder``. If late rows overturn a guess, start again without it."""
+    sizes = [file.size for file in digests]
+    starts = dict(zip(digests, np.cumsum([0, *sizes]).tolist(), strict=False))
+    shown = progress and sys.stderr.isatty()
+    with Progress(console=Console(stderr=True), transient=True, disable=not shown) as bar:
+        task = bar.add_task("Reading flows", total=sum(sizes))
+
+        def report(file: InputFile, position: int) -> None:
+            bar.update(task, completed=starts[file] + position)
+
+        while True:
+            try:
+                return _Builder(plan, folder, report).build(digests)
+            except WrongGuessError as wrong:
+                if plan.given_schema is not None or plan.options.features == "portable":
+                    raise
+                plan = plan.revised(wrong.column, wrong.verdict)
+            except MonthFirstError:
+                options = plan.options.model_copy(update={"date_order": "month-first"})
+                plan = replace(plan, options=options)
+            for path in folder.iterdir():
+                path.unlink()
+
+
+class _Builder:
+    def __init__(self, plan: Plan, folder: Path, report: Callable[[InputFile, int], None]) -> None:
+        self._plan, self._report = plan, report
+        self._schema = plan.schema()
+        self._dropped = plan.dropped(self._schema)
+        self._writer = ArrayWriter(folder)
+        self._repairs = Repairs()
+        self._labels = LabelBook(plan.options.benign)
+        self._labeller = (
+            Labeller(plan.options) if plan.options.rules or plan.options.alerts else None
+        )
+        self._sample = DroppedSample(self._dropped)
+        self._clocks: dict[str, Clock] = {}
+        self._rows = 0
+        self._roles = {role for part in plan.parts for role in part.layout.roles}
+        guessed = {name for part in plan.parts for name in part.layout.guessed}
+        chosen_here = plan.given_schema is None and self._schema != PORTABLE
+        self._codebook = Codebook(self._schema, guessed if chosen_here else set())
+
+    def build(self, digests: dict[InputFile, str]) -> FlowTable:
+        parts = self._plan.parts
+        extractors = [Extractor(p.source, p.layout, self._schema, self._clock(p)) for p in parts]
+        spans = [self._read(number, extractor) for number, extractor in enumerate(extractors)]
+        labels = self._labels.labels(self._repairs)
+        label, time = self._writer.written("label"), self._writer.written("time")
+        orders = []
+        for part, span in zip(parts, spans, strict=True):
+            ships_in_order = part.layout.description.ships_in_order
+            # Nobody can have sorted a file by labels that it does not hold.
+            has_labels = part.layout.label or part.layout.flag
+            own = label[span] if has_labels else np.full_like(label[span], UNLABELLED)
+            judged = order.judge_file(own, labels, time[span], ships_in_order=ships_in_order)
+            orders.append(judged)
+        for file, stretch in zip(orders, order.stretches(orders, labels), strict=True):
+            self._writer.append(stretch=np.full(file.rows, stretch, np.int32))
+        notes = [*self._label_notes(labels), *self._date_notes(), *self._file_notes()]
+        notes += self._labeller.notes() if self._labeller else []
+        if order.has_usable_clock(time):
+            self._repairs["rows without a readable time"] += int(np.count_nonzero(np.isnan(time)))
+            if np.nanmin(time) > _SPREADSHEET_DAYS[0] and np.nanmax(time) < _SPREADSHEET_DAYS[1]:
+                notes.append(
+                    "The times are read as seconds. If they are a spreadsheet's day numbers, save "
+                    "them as dates."
+                )
+        else:
+            self._writer.discard("time")
+            if "time" in self._roles:
+                notes.append("Most rows have no readable time, so the clock is not used.")
+        return FlowTable(
+            schema=self._schema,
+            categories=self._codebook.categories(),
+            labels=labels,
+            files=tuple(
+                SourceFile(part.member.name, digests[part.member.file], judged.rows, judged.order)
+                for part, judged in zip(parts, orders, strict=True)
+            ),
+            order=order.judge_table(orders),
+            findings=self._findings(labels, notes),
+            **self._writer.arrays(),
+        )
+
+    def _clock(self, part: Part) -> Clock:
+        """Files of one data set share what their dates have shown."""
+        description = part.layout.description
+        date_order = self._plan.options.date_order or description.date_order
+        clock = Clock(date_order, description.afternoon_before)
+        return self._clocks.setdefault(description.name, clock)
+
+    def _read(self, number: int, extractor: Extractor) -> slice:
+        part, start = self._plan.parts[number], self._rows
+        self._repairs.update(part.source.header_repairs)
+        for batch in part.source.batches(part.member, extractor.wanted, self._repairs):
+            flows = extractor.flows(batch, self._repairs)
+            if len(flows.cells):
+                self._store(number, extractor, flows)
+            self._report(part.member.file, batch.position)
+        if self._rows == start:
+            raise InputError(f"{part.member.name}: the file has no flows")
+        return slice(start, self._rows)
+
+    def _store(self, number: int, extractor: Extractor, flows: Batch) -> None:
+        layout, repairs, count = self._plan.parts[number].layout, self._repairs, len(flows.cells)
+        features = extractor.features(flows, repairs)
+        codes, fingerprint = self._codebook.encode(features, flows)
+        label = self._labels.read(flows, layout, repairs)
+        if self._labeller:
+            self._labeller.fill(label, flows, layout, extractor, self._labels)
+        self._writer.append(
+            numeric=features.numeric,
+            codes=codes,
+            fingerprint=fingerprint,
+            label=label,
+            time=extractor.times(flows, repairs),
+            file=np.full(count, number, np.int32),
+            source_row=numbered_rows(self._rows, count),
+        )
+        if "source_address" in self._roles:
+            hosts = extractor.hosts(flows)
+            if "destination_address" not in self._roles:
+                del hosts["destination_host"]
+            self._writer.append(**hosts, destination_port=extractor.ports(flows))
+        if self._plan.group_by is not None:
+            groups, values = cells.distinct(flows.cells[layout.find(self._plan.group_by) or ""])
+            self._writer.append(group=cells.hashes([cells.category(v) for v in values])[groups])
+        self._sample.offer(flows.cells, label)
+        self._rows += count
+
+    def _label_notes(self, labels: tuple[Label, ...]) -> list[str]:
+        plan = self._plan
+        if doubt := self._labels.doubt(described=plan.described):
+            if plan.given_schema is None:  # Data for scoring may well hold attacks alone.
+                raise InputError(f"{plan.parts[0].member.name}: {doubt}")
+            return [f"Check the labels: {doubt}."]
+        if not labels:
+            return [
+                "No row has a label. Name their column with --label, or give --rules or --alerts."
+            ]
+        names = {label.name for label in labels}
+        if not plan.options.benign and names <= {"0", "1"}:
+            return ["The label 0 is taken as benign, and 1 as an attack."]
+        if "1" in names and not all(map(str.isdigit, names)):
+            return ["Some labels are 0 or 1 and others are names; --task binary joins them."]
+        return []
+
+    def _date_notes(self) -> list[str]:
+        doubts = [where for clock in self._clocks.values() for where in clock.doubtful.values()]
+        if len(doubts) > 1:
+            raise InputError(f"{doubts[0]} could be day-first or month-first; {SETTLE_DATES}")
+        # Within one day the order of the flows is the same either way.
+        return [f"The one date is read as day-first; to be sure, {SETTLE_DATES}."] * len(doubts)
+
+    def _file_notes(self) -> list[str]:
+        plan = self._plan
+        notes = [note for part in plan.parts for note in part.layout.description.notes]
+        notes += [f"Skipped {reason}" for reason in plan.skipped[:_MOST_FILES_NAMED]]
+        if len(plan.skipped) > _MOST_FILES_NAMED:
+            notes.append(f"Skipped {len(plan.skipped) - _MOST_FILES_NAMED:,} more files.")
+        if self._schema == PORTABLE:
+            notes += [
+                f"{part.layout.description.name} has no {role.replace('_', ' ')} here, so that "
+                "portable feature is missing."
+                for part in plan.parts
+                for role in ("protocol", "destination_port")
+                if role not in part.layout.roles
+            ]
+        return list(dict.fromkeys(notes))
+
+    def _findings(self, labels: tuple[Label, ...], notes: list[str]) -> Findings:
+        layouts = [part.layout for part in self._plan.parts]
+        artefacts = {name for layout in layouts for name in layout.description.artefacts}
+        artefacts |= {layout.roles.get("destination_port", "") for layout in layouts} - {""}
+        return Findings(
+            format=", ".join(dict.fromkeys(part.source.format for part in self._plan.parts)),
+            dataset=", ".join(dict.fromkeys(layout.description.name for layout in layouts)),
+            repairs=dict(sorted((+self._repairs).items())),
+            dropped=self._dropped,
+            dropped_scores=self._sample.scores(labels),
+            artefacts=sorted(artefacts),
+            partitions={k: v for one in layouts for k, v in one.description.partitions.items()},
+            notes=notes,
+        )

@@ -1,0 +1,153 @@
+"""What a YAML description may say about a data set. The user's own files use the same keys."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, field_validator
+
+from edge_client.ingest.formats.source import column_key
+from shared_models.config.read_options import DateOrder
+from shared_models.util.errors import InputError
+
+Role = Literal[
+    "source_address",
+    "source_port",
+    "destination_address",
+    "destination_port",
+    "time",
+    "protocol",
+    "duration",
+    "start",
+    "end",
+    "forward_packets",
+    "backward_packets",
+    "forward_bytes",
+    "backward_bytes",
+    "forward_header_bytes",
+    "backward_header_bytes",
+]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+# Every scalar stays text for pydantic to convert, so that a label such as No or 010 survives.
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_NOT_INHERITED = ("signature", "columns", "partitions", "notes")
+_FEATURE_KINDS = ("numbers", "categories", "cased_categories")
+
+
+class Description(BaseModel):
+    """Column names match whatever their case, spacing and punctuation."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str = "table"
+    extends: str | None = None
+    """The description that this one adds to, by its file's stem."""
+    family: str = "table"
+    """Data sets of one family have the same native features, and can be read together."""
+    signature: Names = ()
+    """Tells editions apart: a file must have one of these names, spelled this way."""
+    columns: Names = ()
+    """The order of the columns in files that have no header."""
+
+    numbers: Names = ()
+    categories: Names = ()
+    cased_categories: Names = ()
+    """Categories in which upper and lower case differ in meaning."""
+    dropped: dict[str, Names] = {}
+    """Columns that are not features, under the reason."""
+    aliases: dict[str, Names] = {}
+    optional: Names = ()
+    """Fields that JSON lines leave out when they are unset."""
+    may_hold_text: Names = ()
+    """Number columns with stray text, which then counts as missing. Wildcards work."""
+    artefacts: Names = ()
+    """Features that are known to reflect the testbed."""
+    only: dict[str, str] = {}
+    """Rows are flows only where these columns have these values."""
+    from_path: Names = ()
+    """Regular expressions for the file's path. A group ``x`` becomes a column ``path_x``."""
+
+    roles: dict[Role, Names] = {}
+    """For each role, the first of these columns that the file has."""
+    duration_unit: Literal["s", "ms", "us", "ns"] | None = None
+    duration_wraps_at: float | None = None
+    """Durations just under this are this, less the true value."""
+    byte_layer: Literal["frame", "ip", "payload"] | None = None
+    date_order: DateOrder | None = None
+    afternoon_before: int = 0
+    """With day and month first and no AM or PM, hours from 1 to below this are afternoon."""
+    ships_in_order: bool = False
+    """Whether the published files are in capture order, even those without times."""
+
+    label: Names = ()
+    """The first of these that the file has. ``a + b`` joins two columns."""
+    flag: Names = ()
+    """A column that says only benign or attack."""
+    labels: Names = ()
+    """The proper spelling of each label."""
+    spellings: dict[str, Names] = {}
+    classes: dict[str, Names] = {}
+    """Labels under the class that they belong to. Wildcards work."""
+    benign: Names = ()
+    unlabelled: Names = ()
+
+    partitions: dict[str, int] = {}
+    notes: Names = ()
+
+    @field_validator("from_path")
+    @classmethod
+    def _patterns_compile(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"{pattern!r} is no regular expression: {error}") from error
+        return patterns
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return (*self.numbers, *self.categories, *self.cased_categories)
+
+    @property
+    def dropped_columns(self) -> dict[str, str]:
+        return {name: why for why, names in self.dropped.items() for name in names}
+
+    def over(self, parent: "Description") -> "Description":
+        """This description laid over another: lists and maps add up, and this one's come first."""
+        mine = {column_key(name) for name in (*self.features, *self.dropped_columns)}
+
+        def others(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(name for name in names if column_key(name) not in mine)
+
+        merged: dict[str, Any] = {key: v for key, v in parent if key not in _NOT_INHERITED}
+        merged |= {kind: others(merged[kind]) for kind in _FEATURE_KINDS}
+        merged["dropped"] = {why: others(names) for why, names in parent.dropped.items()}
+        for key in self.model_fields_set:
+            value = getattr(self, key)
+            # Features keep the parent's order, so that editions agree on it.
+            ordered = (merged[key], value) if key in _FEATURE_KINDS else (value, merged.get(key))
+            merged[key] = _joined(*ordered)
+        return Description.model_construct(**merged)
+
+
+def load_description(path: Path) -> Description:
+    try:
+        return Description.model_validate(yaml.load(path.read_bytes(), _LOADER))
+    except yaml.YAMLError as error:
+        raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"])) or "the description"
+        cause = "not a key of a description" if first["type"] == "extra_forbidden" else first["msg"]
+        raise InputError(f"{path}: {key}: {cause}") from error
+
+
+def _joined(first: Any, second: Any) -> Any:
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return (*first, *second)
+    if isinstance(first, dict) and isinstance(second, dict):
+        both = {key: _joined(value, second.get(key)) for key, value in first.items()}
+        return both | {key: value for key, value in second.items() if key not in both}
+    return first

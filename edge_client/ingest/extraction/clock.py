@@ -1,0 +1,143 @@
+"""Times as seconds since the epoch. A time without a zone is taken as UTC."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from edge_client.ingest.extraction.cells import parse_numbers
+from edge_client.ingest.formats.source import BadLinesError, Batch, Decimal, Repairs
+from shared_models.config.read_options import DateOrder
+from shared_models.util.errors import InputError
+
+Seconds = NDArray[np.float64]
+
+_PARTS = (
+    r"(?i)^\s*(?<first>\d{1,4})(?<mark>[-/. ])(?<second>\d{1,2}|[a-z]{3,9})[-/. ](?<third>\d{1,4})"
+    r"(?:[T ,]+(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<seconds>\d\d(?:[.,]\d+)?))?)?"
+    r"\s*(?<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[-+])(?<zone>\d\d):?(?<zone_minutes>\d\d)?)?\s*$"
+)
+_WEEKDAY = r"(?i)^\s*(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_MONTH_NAME_FIRST = r"(?i)^\s*([a-z]{3,9})\.? +(\d{1,2}),? (\d{4})"
+_ANY_DATE = r"\d[-/:]|\d\.\d+\.|[A-Za-z]{3},? \d"
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
+_WITH_ZONE = "%Y-%m-%dT%H:%M:%S%.6f%z"
+_DAY = 86_400
+_EARLIEST = 10 * 365 * _DAY
+"""Earlier dates come from a clock that was never set."""
+_LATEST = 1e11
+"""Larger numbers count milliseconds or less."""
+SETTLE_DATES = "add --set date_order=day-first or month-first"
+
+
+class MonthFirstError(InputError):
+    """Dates that were taken as day-first turn out not to be, so reading must start again."""
+
+
+class Clock:
+    """Reads times, and learns from the dates whether day or month comes first."""
+
+    def __init__(self, date_order: DateOrder | None, afternoon_before: int = 0) -> None:
+        self._order, self._stated = date_order, date_order is not None
+        self._afternoon_before = afternoon_before
+        self.doubtful: dict[int, str] = {}
+        """While the order is unknown: where each day that reads both ways was first seen."""
+
+    def read(self, batch: Batch, name: str, decimal: Decimal, repairs: Repairs) -> Seconds:
+        column = batch.cells[name]
+        if column.dtype == pl.String and column.str.contains(_ANY_DATE).any():
+            # Suricata's own spelling, which one parser reads several times as fast.
+            stamps = column.str.to_datetime(_WITH_ZONE, time_unit="us", strict=False, cache=False)
+            if stamps.has_nulls():
+                seconds = self._dates(batch, column, repairs)
+            else:
+                seconds = stamps.dt.epoch("us").to_numpy() / 1e6
+            unset = seconds < _EARLIEST
+            repairs["times from an unset clock ignored"] += int(np.count_nonzero(unset))
+            seconds[unset] = np.nan
+            return seconds
+        seconds = parse_numbers(column, decimal, Repairs())[0].to_numpy(writable=True)
+        for _ in ("ms", "us", "ns"):
+            seconds[seconds > _LATEST] /= 1000
+        # Where dates are expected, small numbers are codes that somebody put in their place.
+        earliest = _EARLIEST if self._afternoon_before else 0
+        seconds[(seconds < earliest) | (seconds > _LATEST)] = np.nan
+        return seconds
+
+    def _dates(self, batch: Batch, column: pl.Series, repairs: Repairs) -> Seconds:
+        plain = column.str.replace(_WEEKDAY, "").str.replace(_MONTH_NAME_FIRST, "$2 $1 $3")
+        parts = plain.str.extract_groups(_PARTS).struct.unnest()
+
+        def number(name: str) -> Seconds:
+            return parts[name].cast(pl.Float64, strict=False).to_numpy()
+
+        first, second, third = number("first"), number("second"), number("third")
+        month_names = parts["second"].str.to_lowercase().str.head(3)
+        by_name = month_names.replace_strict(_MONTHS, range(1, 13), default=None).to_numpy()
+        named = ~np.isnan(by_name)
+        second = np.where(named, by_name, second)
+        year_first = first > 31
+        days = _days(first, second, third)
+        if not year_first.all():
+            year = np.where(third < 100, third + np.where(third < 70, 2000, 1900), third)
+            day_first = _days(year, second, first)
+            # With dots or a month's name, the day always comes first.
+            fixed = named | (parts["mark"] == ".").fill_null(False).to_numpy()
+            days = np.where(year_first, days, day_first)
+            if (either := ~year_first & ~fixed).any():
+                month_first = _days(year, first, second)
+                self._learn_order(batch, column, either, day_first, month_first)
+                if self._order == "month-first":
+                    days = np.where(either, month_first, days)
+
+        hour = np.nan_to_num(number("hour"))
+        half = parts["half"].str.to_lowercase().fill_null("").to_numpy()
+        hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
+        afternoon = ~year_first & (half == "") & (hour >= 1) & (hour < self._afternoon_before)
+        afternoon &= days * _DAY >= _EARLIEST
+        repairs["12-hour times moved to the afternoon"] += int(np.count_nonzero(afternoon))
+        zone = 60 * np.nan_to_num(number("zone")) + np.nan_to_num(number("zone_minutes"))
+        zone *= np.where((parts["sign"] == "-").fill_null(False).to_numpy(), -1, 1)
+        minutes = 60 * (hour + 12 * afternoon) + np.nan_to_num(number("minute")) - zone
+        seconds = parts["seconds"].str.replace(",", ".").cast(pl.Float64, strict=False)
+        return np.asarray(days * _DAY + 60 * minutes + seconds.fill_null(0).to_numpy())
+
+    def _learn_order(
+        self,
+        batch: Batch,
+        column: pl.Series,
+        either: NDArray[np.bool_],
+        day_first: Seconds,
+        month_first: Seconds,
+    ) -> None:
+        def at(row: int) -> str:
+            return f"{batch.where(row)}: the date {column[row]!r}"
+
+        proofs: dict[DateOrder, NDArray[np.bool_]] = {
+            "day-first": either & np.isnan(month_first) & ~np.isnan(day_first),
+            "month-first": either & np.isnan(day_first) & ~np.isnan(month_first),
+        }
+        for order, proof in proofs.items():
+            if not proof.any() or self._order == order:
+                continue
+            row = int(proof.argmax())
+            if self._order is not None:
+                advice = f"add --set date_order={order}" if self._stated else "others are not"
+                raise BadLinesError(f"{at(row)} is {order}; {advice}", batch.lines[proof])
+            if order == "month-first" and self.doubtful:
+                raise MonthFirstError(f"{at(row)} is month-first; {SETTLE_DATES}")
+            self._order, self.doubtful = order, {}
+        if self._order is None:
+            rows = np.flatnonzero(either & (np.abs(day_first - month_first) > 0))
+            for day, index in zip(*np.unique(day_first[rows], return_index=True), strict=True):
+                self.doubtful.setdefault(int(day), at(int(rows[index])))
+
+
+def _days(year: Seconds, month: Seconds, day: Seconds) -> Seconds:
+    """Days since the epoch, or NaN where there is no such date."""
+    valid = (month >= 1) & (month <= 12) & (day >= 1) & (year >= 1)
+    months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype(np.int64)
+    start, end = (
+        (months + ahead).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+        for ahead in (0, 1)
+    )
+    return np.where(valid & (day <= end - start), start + day - 1, np.nan)

@@ -1,0 +1,244 @@
+"""One batch of cells to features, times and hosts. It needs no file, cache or other batch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from edge_client.ingest.datasets.description import Role
+from edge_client.ingest.extraction import cells, guessing, portable
+from edge_client.ingest.extraction.clock import Clock, Seconds
+from edge_client.ingest.extraction.layout import Layout
+from edge_client.ingest.formats.source import BadLinesError, Batch, Repairs, Source, Wanted
+from shared_models.flows.table import NO_HOST, NO_PORT, Rows, Schema
+from shared_models.util.errors import InputError
+
+Categories = tuple[NDArray[np.integer], list[str]]
+"""Each row's index into the values of this batch, and those values, which may repeat."""
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_WRAPPED_FROM = 0.9
+_IPV4 = r"^[0-9]+(\.[0-9]+){3}$"
+_LOCAL = r"^(10\.|192\.168\.|172\.(1[6-9]|2\d|3[01])\.|169\.254\.|f[cd]\w\w:|fe80:)"
+_NUMBER_ROLES: tuple[Role, ...] = ("duration", *portable.COUNTS, *portable.HEADERS)
+
+
+class WrongGuessError(BadLinesError):
+    """A column is not what its first rows suggested, so reading must start again."""
+
+    def __init__(self, message: str, column: str, verdict: str, lines: Iterable[int] = ()) -> None:
+        super().__init__(message, lines)
+        self.column, self.verdict = column, verdict
+
+
+@dataclass(frozen=True)
+class Features:
+    numeric: NDArray[np.float32]
+    categories: list[Categories]
+
+
+class Extractor:
+    """Gives ``schema`` from one file's batches, or raises InputError naming what it lacks."""
+
+    def __init__(self, source: Source, layout: Layout, schema: Schema, clock: Clock) -> None:
+        self._source, self._layout, self._clock = source, layout, clock
+        self._decimal = source.decimal
+        self._portable = schema == portable.PORTABLE
+        if self._portable:
+            portable.check_portable(source.name, layout)
+            self._numbers = [layout.roles[role] for role in _NUMBER_ROLES if role in layout.roles]
+            self._categories: list[str] = []
+        else:
+            self._numbers, self._categories = _feature_columns(source.name, layout, schema)
+        numbers = {layout.columns[name] for name in self._numbers}
+        texts = {column for name, column in layout.columns.items() if name not in layout.constants}
+        if layout.description.only:
+            unused = {layout.columns[name] for name in layout.guessed} - numbers
+            texts -= unused - {layout.columns[name] for name in self._categories}
+        self.wanted = Wanted(frozenset(numbers), frozenset(texts - numbers))
+
+    def for_schema(self, schema: Schema) -> "Extractor":
+        """Gives other features from the same batches."""
+        return Extractor(self._source, self._layout, schema, self._clock)
+
+    def flows(self, batch: Batch, repairs: Repairs) -> Batch:
+        """The batch's rows that are flows, under the description's column names."""
+        layout = self._layout
+        present = set(batch.cells.columns)
+        columns = [
+            batch.cells[column].alias(name)
+            for name, column in layout.columns.items()
+            if column in present
+        ]
+        columns += [
+            pl.repeat(text, len(batch.cells), dtype=pl.String, eager=True).alias(name)
+            for name, text in layout.constants.items()
+        ]
+        batch = replace(batch, cells=pl.DataFrame(columns))
+        for name, value in layout.description.only.items():
+            codes, values = _categories(batch.cells[layout.find(name) or name])
+            keep = pl.Series(np.isin(values, cells.category(value))[codes])
+            repairs["events that are not flows skipped"] += int((~keep).sum())
+            batch = batch.filter(keep)
+        return batch
+
+    def features(self, flows: Batch, repairs: Repairs) -> Features:
+        numbers = {name: self._number_column(flows, name, repairs) for name in self._numbers}
+        if self._portable:
+            return self._portable_features(flows, numbers, repairs)
+        frame = pl.DataFrame(list(numbers.values()))
+        matrix = frame.to_numpy() if numbers else np.empty((len(flows.cells), 0))
+        cased = self._layout.description.cased_categories
+        categories = [_categories(flows.cells[n], keep_case=n in cased) for n in self._categories]
+        return Features(_narrowed(matrix, repairs), categories)
+
+    def times(self, flows: Batch, repairs: Repairs, role: Role = "time") -> Seconds:
+        if role not in self._layout.roles:
+            return np.full(len(flows.cells), np.nan)
+        return self._clock.read(flows, self._layout.roles[role], self._decimal, repairs)
+
+    def hosts(self, flows: Batch) -> dict[str, NDArray[np.uint64]]:
+        """Hashes of both ends, and of the local one: the source, unless only its peer is."""
+        source, source_is_local = self._host(flows, "source_address")
+        destination, destination_is_local = self._host(flows, "destination_address")
+        device = np.where(destination_is_local & ~source_is_local, destination, source)
+        return {"source_host": source, "destination_host": destination, "device": device}
+
+    def ports(self, flows: Batch) -> NDArray[np.int32]:
+        if "destination_port" not in self._layout.roles:
+            return np.full(len(flows.cells), NO_PORT, np.int32)
+        column = flows.cells[self._layout.roles["destination_port"]]
+        port = cells.parse_numbers(column, self._decimal, Repairs())[0].to_numpy()
+        return np.where((port >= 0) & (port < 1 << 16), port, NO_PORT).astype(np.int32)
+
+    def _host(self, flows: Batch, role: Role) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+        if role not in self._layout.roles:
+            return np.full(len(flows.cells), NO_HOST, np.uint64), np.zeros(len(flows.cells), bool)
+        codes, texts = cells.distinct(flows.cells[self._layout.roles[role]])
+        # A flood has a new address in each flow, so the usual spelling must be quick.
+        is_plain = pl.Series(texts, dtype=pl.String).str.contains(_IPV4).to_list()
+        addresses = [
+            t if plain else cells.category(t) for t, plain in zip(texts, is_plain, strict=True)
+        ]
+        spelled = pl.Series(addresses, dtype=pl.String)
+        known, local = (
+            (spelled != cells.MISSING).to_numpy(),
+            spelled.str.contains(_LOCAL).to_numpy(),
+        )
+        return np.where(known, cells.hashes(addresses), np.uint64(NO_HOST))[codes], local[codes]
+
+    def _number_column(self, flows: Batch, name: str, repairs: Repairs) -> pl.Series:
+        layout = self._layout
+        values, wrong = cells.parse_numbers(flows.cells[name], self._decimal, repairs)
+        if len(wrong):
+            if not any(fnmatch(name, pattern) for pattern in layout.description.may_hold_text):
+                raise self._not_a_number(flows, name, wrong.to_numpy())
+            repairs["text among numbers taken as missing"] += len(wrong)
+        if name != layout.roles.get("duration"):
+            return values
+        duration = values.to_numpy(writable=True)
+        if limit := layout.description.duration_wraps_at:
+            wrapped = (duration > _WRAPPED_FROM * limit) & (duration <= limit + 1)
+            repairs["wrapped durations restored"] += int(np.count_nonzero(wrapped))
+            duration[wrapped] = np.maximum(limit - duration[wrapped], 0)
+        return pl.Series(name, _not_negative(duration, repairs))
+
+    def _not_a_number(self, flows: Batch, name: str, rows: Rows) -> InputError:
+        row, lines = int(rows[0]), flows.lines[rows]
+        text = flows.cells[name][row]
+        found = f"{flows.where(row)}: {text[:40]!r} in column {name!r}"
+        if cells.is_ambiguous_number(text):
+            return BadLinesError(
+                f"{found} could have a decimal comma or a thousands separator; save the numbers "
+                "with a decimal point and no separators",
+                lines,
+            )
+        message = f"{found} is not a number"
+        if self._layout.kinds.get(name) == guessing.BLANK:
+            return WrongGuessError(message, name, guessing.CATEGORY, lines)
+        if name in self._layout.guessed:
+            message += "; if the column holds categories, say so in a --description"
+        return BadLinesError(message, lines)
+
+    def _portable_features(
+        self, flows: Batch, numbers: dict[str, pl.Series], repairs: Repairs
+    ) -> Features:
+        roles, description = self._layout.roles, self._layout.description
+        counts = {role: numbers[roles[role]].to_numpy() for role in _NUMBER_ROLES if role in roles}
+        if "duration" in counts and description.duration_unit:
+            seconds = counts["duration"] * portable.SECONDS_IN[description.duration_unit]
+        else:
+            start, end = self.times(flows, repairs, "start"), self.times(flows, repairs, "end")
+            seconds = _not_negative(end - start, repairs)
+        codes: NDArray[np.integer] = np.zeros(len(flows.cells), np.int32)
+        names = [cells.MISSING]
+        if "protocol" in roles:
+            codes, names = _categories(flows.cells[roles["protocol"]])
+        names = [portable.protocol_name(name) for name in names]
+        is_tcp = np.array([np.nan if n == cells.MISSING else n == "tcp" for n in names], float)
+        portless = np.array([name in ("icmp", "other") for name in names], bool)
+        matrix = portable.portable_numbers(seconds, counts, description.byte_layer, is_tcp[codes])
+        ports = portable.port_classes(self.ports(flows), portless[codes])
+        present, port_codes = np.unique(ports, return_inverse=True)
+        port_names = [portable.PORT_CLASSES[index] for index in present]
+        return Features(_narrowed(matrix, repairs), [(codes, names), (port_codes, port_names)])
+
+
+def native_units(layout: Layout) -> dict[str, str]:
+    """The units that the description gives, by column."""
+    description, roles = layout.description, layout.roles
+    layer = description.byte_layer and f"{description.byte_layer.replace('ip', 'IP')} bytes"
+    units: dict[Role, str | None] = {
+        "duration": description.duration_unit,
+        "forward_bytes": layer,
+        "backward_bytes": layer,
+    }
+    return {roles[role]: unit for role, unit in units.items() if unit and role in roles}
+
+
+def _feature_columns(file: str, layout: Layout, schema: Schema) -> tuple[list[str], list[str]]:
+    found = {name: layout.find(name) for name in (*schema.numeric, *schema.categorical)}
+    if lacking := [name for name, column in found.items() if column is None]:
+        raise InputError(
+            f"{file}: lacks {len(lacking)} of the model's {len(found)} features: "
+            + ", ".join(lacking)
+        )
+    columns = [column for column in found.values() if column]
+    units = native_units(layout)
+    for name, column in zip(found, columns, strict=True):
+        if name in schema.units and units.get(column, schema.units[name]) != schema.units[name]:
+            raise InputError(
+                f"{file}: {name!r} is in {units[column]}, and the model's is in "
+                f"{schema.units[name]}; use --features portable across sources"
+            )
+    return columns[: len(schema.numeric)], columns[len(schema.numeric) :]
+
+
+def _categories(column: pl.Series, *, keep_case: bool = False) -> Categories:
+    codes, values = cells.distinct(column)
+    return codes, [cells.category(value, keep_case=keep_case) for value in values]
+
+
+def _not_negative(duration: Seconds, repairs: Repairs) -> Seconds:
+    negative = duration < 0
+    repairs["negative durations set to 0"] += int(np.count_nonzero(negative))
+    return np.where(negative, 0.0, duration)
+
+
+def _narrowed(matrix: NDArray[np.float64], repairs: Repairs) -> NDArray[np.float32]:
+    """As float32, with one bit pattern for zero and one for NaN, so that equal rows hash alike."""
+    narrow = np.empty(matrix.shape, np.float32)
+    with np.errstate(over="ignore"):
+        np.add(matrix, 0.0, out=narrow, casting="same_kind")
+    rows, columns = np.divmod(np.flatnonzero(~np.isfinite(narrow)), max(matrix.shape[1], 1))
+    odd = matrix[rows, columns]
+    missing, infinite = np.isnan(odd), np.isinf(odd)
+    repairs["missing values marked"] += int(np.count_nonzero(missing))
+    repairs["infinite values marked"] += int(np.count_nonzero(infinite))
+    repairs["values past float32 clipped"] += int(np.count_nonzero(~missing & ~infinite))
+    clipped = np.where(infinite, odd, np.clip(odd, -_FLOAT32_MAX, _FLOAT32_MAX))
+    narrow[rows, columns] = np.where(missing, np.nan, clipped)
+    return narrow

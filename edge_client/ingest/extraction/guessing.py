@@ -1,0 +1,107 @@
+"""What a column is, when no description says: a feature, or something that must not be one."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from edge_client.ingest.extraction.cells import is_ambiguous_number, is_missing, parse_numbers
+from edge_client.ingest.formats.source import Decimal, Repairs
+
+NUMBER, CATEGORY, BLANK = "number", "category", "blank"
+"""Any other verdict is the reason to drop the column."""
+IDENTIFIER, FREE_TEXT, SECOND_LABEL = "identifier", "free text", "second label"
+COPY = "copy of another column"
+MOST_CATEGORIES = 1_000
+
+_MEASURE = re.compile(
+    r"\b(bytes?|pkts?|packets?|len|length|size|count|cnt|num|rate|mean|avg|std|min|max|sum|tot"
+    r"|total|ratio|flags?|ttl|per|duration|dur|delta|iat|idle|active|rtt|response|live|ct"
+    r"|proto|protocol|version|tos)\b"
+)
+_BY_WORDS = {
+    SECOND_LABEL: r"\b(labels?|labelb|attacks?|malicious|benign|anomaly|anomalous|threat|verdict"
+    r"|intrusion|ground truth)\b|^(sub ?)?(class|category|type|target|y|outcome|family)"
+    r"( (name|id|num|code|encoded|\d+))?$",
+    IDENTIFIER: r"^(unnamed \d+|no|nr|row|record|level 0|(row|flow|line|serial) (no|num|number))$",
+}
+_BY_WORDS_UNLESS_MEASURE = {
+    "source port": r"\b(src|source|orig|client|s) ?port\b|\borig p\b|\bport (src|source)\b",
+    "address": r"\b(ip|ipv ?[46]|addr|address|mac|oui|(src|dst|dest|source) ?(ip|addr|mac)"
+    r"|[sd](addr|mac|ip)|(orig|resp) h)\b|^(src|dst|source|destination)$|\bhost( ?name)?$",
+    IDENTIFIER: r"\b(id|uid|uuid|guid|(flow|session|row|device|user)id|index|idx|seq|hash|serial)\b"
+    r"|^(device|sensor|site|user|session|file|dataset|capture)( ?name)?$",
+    "time": r"\b(timestamp|datetime|date|ts|epoch|[sl]time|(first|last) seen)\b|^time$"
+    r"|\b(start|end|first|last|event|frame|unix|capture) ?time\b|\btime (start|end|first|last)\b",
+}
+_TEXT_WORDS = re.compile(
+    r"\b(url|uri|payload|comments?|remarks?|notes?|description|message|msg|info|agent|query|domain|path"
+    r"|subject|email|sni|user|username|hostname|(server|host|file) name|fingerprint)\b"
+)
+_BY_VALUE = {
+    "address": re.compile(
+        r"\b\d{1,3}(\.\d{1,3}){3}\b|\b([0-9a-f]{2}[:-]){5}[0-9a-f]{2}\b"
+        r"|^\[?[0-9a-f:]*::[0-9a-f:]*|\b([0-9a-f]{1,4}:){7}"
+    ),
+    "time": re.compile(r"\b\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\b\d{1,2}:\d\d\b"),
+    IDENTIFIER: re.compile(r"^[0-9a-f-]{16,}$"),
+    FREE_TEXT: re.compile(r"^.{49}|(\S+\s+){3}|://|^[/\[{]|@|\\|\.[a-z]{2,}$"),
+}
+_EPOCH_RANGE = (9e8, 2.5e9)
+_FEWEST_ROWS = 20
+
+
+def guess(name: str, sample: pl.Series, decimal: Decimal) -> str:
+    """NUMBER, CATEGORY, BLANK where the sample is empty, or why the column is no feature."""
+    words = _words(name)
+    patterns = [*_BY_WORDS.items()]
+    if not _MEASURE.search(words):
+        patterns += _BY_WORDS_UNLESS_MEASURE.items()
+    for verdict, pattern in patterns:
+        if re.search(pattern, words):
+            return verdict
+    parsed, wrong = parse_numbers(sample, decimal, Repairs())
+    values = parsed.drop_nulls().drop_nans().to_numpy()
+    texts = [text for text in sample.gather(wrong) if not is_ambiguous_number(text)]
+    if not len(values) and not len(wrong):
+        return FREE_TEXT if _TEXT_WORDS.search(words) and not _MEASURE.search(words) else BLANK
+    # A few words among numbers are faults, and the reader will name their lines.
+    if 10 * len(texts) <= len(values) + len(wrong) or (len(texts) == 1 and len(values) > 1):
+        return _guess_numbers(words, values)
+    if _TEXT_WORDS.search(words):
+        return FREE_TEXT
+    kinds = {text.strip().lower() for text in texts}
+    if reason := judge_values(kinds):
+        return reason
+    mostly_distinct = len(kinds) > max(len(texts) / 2, _FEWEST_ROWS / 2)
+    return IDENTIFIER if mostly_distinct or len(kinds) > MOST_CATEGORIES else CATEGORY
+
+
+def judge_values(values: Iterable[str]) -> str | None:
+    """Why lower-case values such as these cannot be categories, if they cannot."""
+    for value in values:
+        for verdict, pattern in _BY_VALUE.items():
+            if not is_missing(value) and pattern.search(value[:100]):
+                return verdict
+    return None
+
+
+def _guess_numbers(words: str, values: np.typing.NDArray[np.float64]) -> str:
+    if re.search(r"\b(proto|protocol)$", words):
+        return CATEGORY
+    if len(values) < _FEWEST_ROWS or _MEASURE.search(words) or not np.isfinite(values).all():
+        return NUMBER
+    low, high = _EPOCH_RANGE
+    # Times of one capture lie close together, as nothing else of that size does.
+    for unit in (1, 1e3, 1e6, 1e9):
+        if low * unit < values.min() and values.max() < min(high * unit, 1.05 * values.min()):
+            return "time"
+    counts_up = (np.diff(values) > 0).all() and (values == np.round(values)).all()
+    return IDENTIFIER if counts_up else NUMBER
+
+
+def _words(name: str) -> str:
+    """``srcIPAddr_2`` as ``src ip addr 2``."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", name)
+    return " ".join(re.findall(r"[^\W_]+", spaced.lower()))

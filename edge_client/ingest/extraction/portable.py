@@ -1,0 +1,126 @@
+"""One schema in one set of units, for every source that counts packets and bytes each way."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edge_client.ingest.datasets.description import Role
+from edge_client.ingest.extraction.cells import MISSING
+from edge_client.ingest.extraction.layout import Layout
+from edge_client.ingest.formats.source import unnamed
+from shared_models.flows.table import NO_PORT, Schema
+from shared_models.util.errors import InputError
+
+Numbers = NDArray[np.float64]
+
+_UNITS = {
+    "duration": "s",
+    "forward_packets": "packets",
+    "backward_packets": "packets",
+    "forward_bytes": "IP bytes",
+    "backward_bytes": "IP bytes",
+    "forward_packet_size": "IP bytes",
+    "backward_packet_size": "IP bytes",
+    "packet_rate": "packets/s",
+    "byte_rate": "IP bytes/s",
+    "backward_packet_share": "fraction",
+    "backward_byte_share": "fraction",
+}
+PORTABLE = Schema(tuple(_UNITS), ("protocol", "port_class"), _UNITS)
+COUNTS: tuple[Role, ...] = (
+    "forward_packets",
+    "backward_packets",
+    "forward_bytes",
+    "backward_bytes",
+)
+HEADERS: tuple[Role, ...] = ("forward_header_bytes", "backward_header_bytes")
+SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+
+_SHORTEST_SECONDS = 1e-3
+"""Some meters count whole milliseconds, so no rate may depend on anything finer."""
+_ETHERNET_HEADER, _IP_HEADER, _UDP_HEADER, _TCP_HEADER, _LONGEST_HEADER = 14, 20, 8, 20, 60
+_PROTOCOLS = {
+    **dict.fromkeys(["6", "tcp"], "tcp"),
+    **dict.fromkeys(["17", "udp"], "udp"),
+    **dict.fromkeys(["1", "58", "icmp", "ipv6-icmp", "icmpv6", "icmp6"], "icmp"),
+    MISSING: MISSING,
+}
+_SERVICES = {
+    "web": (80, 443, 8000, 8080, 8443),
+    "dns": (53, 853, 5353, 5355),
+    "ssh": (22,),
+    "telnet": (23, 2323),
+    "ftp": (20, 21),
+    "mail": (25, 110, 143, 465, 587, 993, 995),
+    "ntp": (123,),
+    "dhcp": (67, 68, 546, 547),
+    "windows": (135, 137, 138, 139, 445, 3389),
+    "iot": (502, 1883, 1900, 5683, 5684, 8883),
+}
+PORT_CLASSES = (MISSING, "system", "registered", "dynamic", *_SERVICES)
+_CLASS_OF_PORT = np.searchsorted([1, 1024, 49152], np.arange(1 << 16), side="right")
+for _name, _ports in _SERVICES.items():
+    _CLASS_OF_PORT[list(_ports)] = PORT_CLASSES.index(_name)
+
+
+def check_portable(file: str, layout: Layout) -> None:
+    description, roles = layout.description, layout.roles
+    lacking: list[str] = [role for role in COUNTS if role not in roles]
+    if not {"start", "end"} <= set(roles):
+        lacking += ["duration"] if "duration" not in roles else []
+        lacking += ["duration_unit"] if description.duration_unit is None else []
+    lacking += ["byte_layer"] if description.byte_layer is None else []
+    if lacking and unnamed(0) in layout.columns:
+        raise InputError(f"{file}: the header, such as Zeek's #fields line, is missing")
+    if lacking:
+        raise InputError(
+            f"{file}: {description.name} cannot give portable features: it lacks "
+            f"{', '.join(lacking)}; name them in a --description, or train with native features"
+        )
+
+
+def protocol_name(category: str) -> str:
+    return _PROTOCOLS.get(category, "other")
+
+
+def port_classes(port: NDArray[np.int32], portless: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Indices into PORT_CLASSES. Sensors put ICMP's type and code where the ports would be."""
+    return np.where(portless | (port == NO_PORT), 0, _CLASS_OF_PORT[port])
+
+
+def portable_numbers(
+    seconds: Numbers, counts: Mapping[Role, Numbers], layer: str | None, is_tcp: Numbers
+) -> Numbers:
+    """Rows by ``PORTABLE.numeric``. ``is_tcp`` is 1, 0, or NaN where the protocol is unknown."""
+    seconds = np.where(np.isnan(seconds), 0, seconds)  # Zeek leaves a lone packet's unset.
+    forward, backward = counts["forward_packets"], counts["backward_packets"]
+    sent = _ip_bytes(counts["forward_bytes"], forward, counts.get(HEADERS[0]), layer, is_tcp)
+    got = _ip_bytes(counts["backward_bytes"], backward, counts.get(HEADERS[1]), layer, is_tcp)
+    span = np.maximum(seconds, _SHORTEST_SECONDS)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.column_stack(
+            [
+                *(seconds, forward, backward, sent, got),
+                sent / np.maximum(forward, 1),
+                got / np.maximum(backward, 1),
+                (forward + backward) / span,
+                (sent + got) / span,
+                backward / np.maximum(forward + backward, 1),
+                got / np.maximum(sent + got, 1),
+            ]
+        )
+
+
+def _ip_bytes(
+    size: Numbers, packets: Numbers, headers: Numbers | None, layer: str | None, is_tcp: Numbers
+) -> Numbers:
+    if layer == "frame":
+        return np.maximum(size - _ETHERNET_HEADER * packets, 0)
+    if layer != "payload":
+        return size
+    transport = _TCP_HEADER * packets
+    if headers is not None:  # CICFlowMeter's are sometimes negative, and wrong for UDP.
+        sane = (headers >= _UDP_HEADER * packets) & (headers <= _LONGEST_HEADER * packets)
+        transport = np.where(sane, headers, transport)
+    return size + _IP_HEADER * packets + np.where(is_tcp == 0, _UDP_HEADER * packets, transport)

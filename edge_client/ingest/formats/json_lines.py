@@ -1,0 +1,105 @@
+"""One JSON object to a line. Nested fields become columns with dotted names."""
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from edge_client.ingest.formats.lines import TextSource, as_utf8, decoded
+from edge_client.ingest.formats.source import SAMPLE_ROWS, BadLinesError, Batch, Repairs, Wanted
+
+_Path = tuple[str, ...]
+_DEEPEST = 2
+"""Deeper objects stay text: Suricata's statistics alone would make hundreds of columns."""
+
+
+class JsonLinesSource(TextSource):
+    format = "jsonl"
+    omits_empty_columns = True
+
+    def __init__(self, name: str, head: Sequence[bytes]) -> None:
+        self.name = name
+        rows = head[:SAMPLE_ROWS]
+        found = dict.fromkeys(path for row in self._objects(rows, 1) for path in _paths(row))
+        parents = {path[:-1] for path in found}
+        paths = [path for path in found if path not in parents]
+        super().__init__(name, [".".join(path) for path in paths])
+        self._paths = dict(zip(self.columns, paths, strict=True))
+        everything = Wanted(texts=frozenset(self.columns))
+        self.sample = self.parse(b"".join(rows), 1, everything, Repairs()).cells
+
+    def parse(self, block: bytes, first_line: int, wanted: Wanted, repairs: Repairs) -> Batch:
+        paths = {
+            column: self._paths.get(column) or tuple(column.split("."))
+            for column in sorted(wanted.numbers | wanted.texts)
+        }
+        rows = io.BytesIO(block).readlines()
+        filled = np.array([not row.isspace() for row in rows], bool)
+        repairs["empty rows skipped"] += int(np.count_nonzero(~filled))
+        lines = first_line + np.flatnonzero(filled)
+        origin = f"{self.name}, line"
+        if not len(lines) or not paths:
+            return Batch(pl.DataFrame(schema=dict.fromkeys(paths, pl.String)), lines[:0], origin)
+        try:
+            # All as text, since Polars would quietly turn a quoted number into a null.
+            frame = pl.read_ndjson(as_utf8(block, repairs), schema=_schema(list(paths.values())))
+            if len(frame) != len(lines):
+                raise pl.exceptions.ComputeError("not one object to a line")
+        except pl.exceptions.PolarsError:
+            # Python's parser names the line, and takes the NaN and Infinity that it writes.
+            objects = list(self._objects(rows, first_line))
+            columns = {name: [_text(row, path) for row in objects] for name, path in paths.items()}
+            return Batch(pl.DataFrame(columns, dict.fromkeys(paths, pl.String)), lines, origin)
+        cells = [_field(frame, path).alias(column) for column, path in paths.items()]
+        return Batch(pl.DataFrame(cells), lines, origin)
+
+    def _objects(self, rows: Sequence[bytes], first_line: int) -> Iterator[dict[str, Any]]:
+        wrong: dict[int, str] = {}
+        for line, row in enumerate(rows, first_line):
+            if row.isspace():
+                continue
+            try:
+                value = json.loads(decoded(row))
+            except (ValueError, RecursionError):
+                value = None
+            if isinstance(value, dict):
+                yield value
+            else:
+                wrong[line] = "not one whole JSON object" if row.endswith(b"\n") else "cut short"
+        for line, cause in wrong.items():
+            raise BadLinesError(f"{self.name}, line {line}: the line is {cause}", wrong)
+
+
+def _paths(value: dict[str, Any], parent: _Path = ()) -> Iterator[_Path]:
+    for key, item in value.items():
+        if isinstance(item, dict) and len(parent) + 1 < _DEEPEST:
+            yield from _paths(item, (*parent, key))
+        else:
+            yield (*parent, key)
+
+
+def _schema(paths: Sequence[_Path]) -> dict[str, pl.DataType]:
+    children: dict[str, list[_Path]] = {}
+    for first, *rest in paths:
+        children.setdefault(first, []).extend([tuple(rest)] if rest else [])
+    return {
+        key: pl.Struct(_schema(rest)) if rest else pl.String() for key, rest in children.items()
+    }
+
+
+def _field(frame: pl.DataFrame, path: _Path) -> pl.Series:
+    column = frame[path[0]]
+    for key in path[1:]:
+        column = column.struct.unnest()[key]
+    return column
+
+
+def _text(value: Any, path: _Path) -> str | None:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    if isinstance(value, str):
+        return decoded(value.encode(errors="replace"))  # JSON can spell half a surrogate pair.
+    return None if value is None else json.dumps(value)

@@ -1,0 +1,135 @@
+"""Suricata's own alerts, joined to the flows that raised them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from edge_client.ingest.extraction.cells import distinct, parse_numbers
+from edge_client.ingest.extraction.clock import Clock
+from edge_client.ingest.extraction.endpoints import endpoints_in, protocol_of
+from edge_client.ingest.formats.containers import InputFile, members_of
+from edge_client.ingest.formats.json_lines import JsonLinesSource
+from edge_client.ingest.formats.opening import open_around_bad_lines, open_source
+from edge_client.ingest.formats.source import Batch, Repairs, Wanted
+from edge_client.ingest.labelling.rules import RuleBook, address_of
+from edge_client.ingest.live.parsing import BadLines, lenient_batches
+from shared_models.util.errors import InputError
+
+_SLACK_SECONDS = 1.0
+_WITH_PORTS = ("TCP", "UDP", "SCTP")
+_FIELDS = (
+    *("timestamp", "event_type", "flow_id", "src_ip", "src_port", "dest_ip", "dest_port", "proto"),
+    *("alert.category", "alert.signature", "alert.signature_id", "fedids.model"),
+)
+
+
+class Alerts:
+    def __init__(self, files: Sequence[InputFile], book: RuleBook) -> None:
+        nothing = Batch(
+            pl.DataFrame(schema=dict.fromkeys(_FIELDS, pl.String)), np.empty(0, np.int64), ""
+        )
+        parts = [
+            _alerts_in(batch, book).with_columns(file=pl.lit(number, pl.Int64))
+            for number, batch in chain([(0, nothing)], _batches(files))
+        ]
+        self._alerts = pl.concat(parts).sort("time", maintain_order=True).with_row_index("alert")
+
+    def __len__(self) -> int:
+        return len(self._alerts)
+
+    def first(
+        self, flows: pl.DataFrame, starts: NDArray[np.float64], ends: NDArray[np.float64]
+    ) -> pl.DataFrame:
+        """Each flow's first alert, by Suricata's flow id or else by 5-tuple and time.
+
+        It has a `name`, and stands in this `file` and `line`.
+        """
+        keyed = pl.DataFrame(
+            {
+                "key": _keys(flows),
+                "flow_id": flows["flow_id"],
+                "from": starts - _SLACK_SECONDS,
+                "end": ends,
+            }
+        ).with_row_index()
+        by_id = self._alerts.unique(["flow_id", "key"], keep="first").select(
+            "flow_id", "key", exact="alert"
+        )
+        joined = (
+            keyed.join(by_id, ["flow_id", "key"], "left")
+            .sort("from")
+            .join_asof(
+                self._alerts.select("key", "time", "alert", other_id="flow_id"),
+                left_on="from",
+                right_on="time",
+                by="key",
+                strategy="forward",
+                check_sortedness=False,
+            )
+            .sort("index")
+        )
+        is_near = pl.col("time") <= pl.col("end") + _SLACK_SECONDS
+        lacks_id = pl.col("flow_id").is_null() | pl.col("other_id").is_null()
+        found = joined.select(pl.coalesce("exact", pl.when(is_near & lacks_id).then("alert")))
+        return self._alerts.select(pl.col("name", "file", "line").gather(found.to_series()))
+
+
+def _batches(files: Sequence[InputFile]) -> Iterator[tuple[int, Batch]]:
+    """Each with the number of its file."""
+    bad = BadLines()
+    members = ((n, one) for n, file in enumerate(files) if file.size for one in members_of(file))
+    for number, member in members:
+        source = open_source(member, open_around_bad_lines)
+        if isinstance(source, JsonLinesSource) and "event_type" in source.columns:
+            for batch in lenient_batches(source, member, Wanted(texts=frozenset(_FIELDS)), bad):
+                yield number, batch
+        elif member.named:
+            raise InputError(f"{member.name}: --alerts takes Suricata's eve.json, and this is none")
+
+
+def _alerts_in(batch: Batch, book: RuleBook) -> pl.DataFrame:
+    """Not our own alerts, which must not teach the next model."""
+    kind, category, signature = (
+        batch.cells[name].str.strip_chars().replace("", None)
+        for name in ("event_type", "alert.category", "alert.signature")
+    )
+    names = category.fill_null(signature).str.head(100)
+    ids = parse_numbers(batch.cells["alert.signature_id"], ".", Repairs())[0].cast(
+        pl.Int64, strict=False
+    )
+    ignored = names.str.to_lowercase().is_in([name.lower() for name in book.ignore_categories])
+    ignored |= ids.is_in(book.ignore_signatures).fill_null(False)
+    wanted = (kind.str.to_lowercase() == "alert") & ~ignored & batch.cells["fedids.model"].is_null()
+    alerts = batch.filter(wanted := wanted.fill_null(False))
+    who = endpoints_in(alerts.cells, {})
+    times = Clock(None).read(alerts, "timestamp", ".", Repairs())
+    return who.select(
+        "flow_id",
+        key=_keys(who),
+        name=names.filter(wanted),
+        time=pl.Series(times),
+        line=pl.Series(alerts.lines),
+    )
+
+
+def _keys(flows: pl.DataFrame) -> pl.Series:
+    """The same for both directions, and however a sensor spells an address or a protocol."""
+
+    def respelled(name: str, spell: Callable[[str], object]) -> pl.Series:
+        codes, texts = distinct(flows[name])
+        return pl.Series(name, [str(spell(text)) for text in texts], pl.String).gather(codes)
+
+    protocol = respelled("proto", lambda text: protocol_of(text)[0].removeprefix("IPV6-"))
+    has_ports = protocol.is_in(_WITH_PORTS).cast(pl.Int32)
+    ends = [
+        respelled(f"{end}_ip", address_of)
+        + " "
+        + (flows[f"{end}_port"].fill_null(0) * has_ports).cast(pl.String)
+        for end in ("src", "dest")
+    ]
+    first, second = (pl.lit(end) for end in ends)
+    parts = pl.lit(protocol), pl.min_horizontal(first, second), pl.max_horizontal(first, second)
+    return pl.select(pl.concat_str(parts, separator=" ")).to_series()

@@ -1,0 +1,165 @@
+"""An operator's rules: these hosts, in this period, were benign, or were this attack."""
+
+import ipaddress
+import re
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from edge_client.ingest.extraction.cells import distinct
+from shared_models.config.files import checked, read_yaml
+from shared_models.config.settings import Section
+from shared_models.util.errors import InputError
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+_MOST_RULES = 1000
+_NO_ATTACKS = (
+    "Not Suspicious Traffic",
+    "Unknown Traffic",
+    "Generic Protocol Command Decode",
+    "Misc activity",
+)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _networks(value: Any) -> list[Network]:
+    try:
+        return [ipaddress.ip_network(str(one).strip(), strict=False) for one in _listed(value)]
+    except ValueError as error:
+        raise ValueError(f"{error}; write it as 192.0.2.7 or 192.0.2.0/24") from None
+
+
+Hosts = Annotated[tuple[Network, ...], BeforeValidator(_networks), Field(min_length=1)]
+Ports = Annotated[
+    tuple[Annotated[int, Field(ge=0, le=65_535)], ...],
+    BeforeValidator(_listed),
+    Field(min_length=1),
+]
+
+
+class Rule(Section):
+    label: Annotated[str, Field(min_length=1, max_length=100)]
+    """`benign`, or the name of an attack."""
+    hosts: Hosts | None = None
+    """Addresses or networks, at either end of a flow."""
+    sources: Hosts | None = None
+    """The same, at the end that began it."""
+    destinations: Hosts | None = None
+    """The same, at the other end."""
+    ports: Ports | None = None
+    """Destination ports."""
+    start: datetime | None = Field(None, alias="from")
+    """The earliest start of a flow."""
+    until: datetime | None = None
+    """Flows must start before this. A date alone includes that day."""
+
+    @field_validator("start", "until", mode="before")
+    @classmethod
+    def _as_moment(cls, value: Any, info: Any) -> Any:
+        if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+            value = date.fromisoformat(value)
+        if type(value) is date:
+            return datetime.combine(value + timedelta(days=info.field_name == "until"), time())
+        if value is None or isinstance(value, datetime):
+            return value
+        try:
+            return datetime.fromisoformat(str(value))
+        except ValueError:
+            raise ValueError("write it as 2026-03-31 or 2026-03-31 14:30") from None
+
+
+class RuleBook(Section):
+    rules: Annotated[tuple[Rule, ...], Field(max_length=_MOST_RULES)] = ()
+    """Of two rules for attacks that fit a flow, the first wins."""
+    timezone: ZoneInfo | None = None
+    """Such as `UTC` or `Europe/Berlin`, for the times that do not state theirs."""
+    ignore_signatures: tuple[int, ...] = ()
+    """Ids of Suricata signatures whose alerts label nothing."""
+    ignore_categories: tuple[str, ...] = _NO_ATTACKS
+    """The same, by category."""
+
+    @model_validator(mode="after")
+    def _has_clear_periods(self) -> Self:
+        for number, rule in enumerate(self.rules, start=1):
+            moments = filter(None, (rule.start, rule.until))
+            if self.timezone is None and any(moment.tzinfo is None for moment in moments):
+                raise ValueError(
+                    f"rule {number} has a time without a zone; add a line such as `timezone: UTC`"
+                )
+            start, until = self.period(rule)
+            if start >= until:
+                raise ValueError(f"rule {number} ends before it begins")
+        return self
+
+    @classmethod
+    def read(cls, path: Path | None) -> Self:
+        values = (
+            read_yaml(path, example="rules: [{label: benign, hosts: 192.0.2.0/24}]") if path else {}
+        )
+        where = ""
+        try:
+            rules = values.get("rules")
+            for number, rule in enumerate(rules if isinstance(rules, list) else (), start=1):
+                where = f", rule {number}"
+                checked(Rule, rule if isinstance(rule, dict) else {})
+            where = ""
+            return checked(cls, values)
+        except InputError as error:
+            raise InputError(f"{path}{where}: {error}") from None
+
+    def period(self, rule: Rule) -> tuple[float, float]:
+        def seconds(moment: datetime | None, otherwise: float) -> float:
+            return (
+                moment.replace(tzinfo=moment.tzinfo or self.timezone).timestamp()
+                if moment
+                else otherwise
+            )
+
+        return seconds(rule.start, -np.inf), seconds(rule.until, np.inf)
+
+    def matches(self, flows: pl.DataFrame, starts: NDArray[np.float64]) -> list[NDArray[np.bool_]]:
+        """For each rule, which of these endpoints and times it fits."""
+        source, destination = _Ends(flows["src_ip"]), _Ends(flows["dest_ip"])
+        found = []
+        for rule in self.rules:
+            fits = np.ones(len(flows), np.bool_)
+            if rule.start or rule.until:
+                start, until = self.period(rule)
+                fits &= (starts >= start) & (starts < until)
+            if rule.hosts:
+                fits &= source.within(rule.hosts) | destination.within(rule.hosts)
+            if rule.sources:
+                fits &= source.within(rule.sources)
+            if rule.destinations:
+                fits &= destination.within(rule.destinations)
+            if rule.ports:
+                fits &= np.isin(flows["dest_port"].fill_null(-1).to_numpy(), rule.ports)
+            found.append(fits)
+        return found
+
+
+def address_of(text: str) -> Address | None:
+    with suppress(ValueError):
+        return ipaddress.ip_address(text.strip())
+    return None
+
+
+class _Ends:
+    def __init__(self, column: pl.Series) -> None:
+        self._codes, texts = distinct(column)
+        self._addresses = list(map(address_of, texts))
+
+    def within(self, networks: tuple[Network, ...]) -> NDArray[np.bool_]:
+        inside = [a is not None and any(a in n for n in networks) for a in self._addresses]
+        return np.array(inside, np.bool_)[self._codes]

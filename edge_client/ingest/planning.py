@@ -1,0 +1,164 @@
+"""Before any row is stored: which files hold flows, and which features they all have."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from edge_client.ingest.datasets.catalogue import recognise
+from edge_client.ingest.datasets.description import Description, load_description
+from edge_client.ingest.extraction.extractor import native_units
+from edge_client.ingest.extraction.guessing import BLANK, CATEGORY, NUMBER
+from edge_client.ingest.extraction.layout import (
+    FEATURE_KINDS,
+    LABEL,
+    Layout,
+    lay_out,
+    no_such_column,
+)
+from edge_client.ingest.extraction.portable import PORTABLE
+from edge_client.ingest.formats.containers import InputFile, Member, members_of
+from edge_client.ingest.formats.opening import open_around_bad_lines, open_source
+from edge_client.ingest.formats.source import NotATableError, Source
+from shared_models.config.read_options import ReadOptions
+from shared_models.flows.table import Schema
+from shared_models.util.errors import InputError
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file of the table."""
+
+    member: Member
+    source: Source
+    layout: Layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    parts: list[Part]
+    options: ReadOptions
+    given_schema: Schema | None
+    group_by: str | None
+    described: bool
+    """Whether a description says which labels are benign."""
+    skipped: list[str]
+
+    @property
+    def depends_on_paths(self) -> bool:
+        return bool(self.skipped) or any(
+            part.layout.constants or part.layout.description.from_path for part in self.parts
+        )
+
+    def revised(self, column: str, verdict: str) -> "Plan":
+        """The same plan, with another verdict on a column that was guessed."""
+        parts = []
+        for part in self.parts:
+            name = part.layout.find(column)
+            kinds = part.layout.kinds | ({name: verdict} if name else {})
+            parts.append(replace(part, layout=replace(part.layout, kinds=kinds)))
+        return replace(self, parts=parts)
+
+    def schema(self) -> Schema:
+        """The features that every file has: a gap would give away the file, and so the label."""
+        if self.given_schema is not None:
+            return self.given_schema
+        if self.options.features == "portable":
+            return PORTABLE
+        first = self.parts[0]
+        for part in self.parts:
+            ours, theirs = first.layout.description, part.layout.description
+            if ours.family != theirs.family:
+                raise InputError(
+                    f"{first.source.name} is {ours.name} and {part.source.name} is {theirs.name}: "
+                    "read them apart, or together with --features portable"
+                )
+        numeric: list[str] = []
+        categorical: list[str] = []
+        for name in first.layout.kinds:
+            kinds = {part.layout.kinds.get(part.layout.find(name) or "") for part in self.parts}
+            if kinds <= {NUMBER, CATEGORY, BLANK}:
+                (categorical if CATEGORY in kinds else numeric).append(name)
+        if not numeric and not categorical:
+            cause = (
+                "the files share no feature" if len(self.parts) > 1 else "no column is a feature"
+            )
+            raise InputError(f"{first.source.name}: {cause}")
+        units = {name: unit for name, unit in native_units(first.layout).items() if name in numeric}
+        return Schema(tuple(numeric), tuple(categorical), units)
+
+    def dropped(self, schema: Schema) -> dict[str, str]:
+        """Why each column that is neither a feature nor the label is left out."""
+        reasons: dict[str, str] = {}
+        for part in self.parts:
+            layout = part.layout
+            if schema == PORTABLE:
+                used, otherwise = set(layout.roles.values()), "not a portable feature"
+            else:
+                used = {layout.find(name) or "" for name in (*schema.numeric, *schema.categorical)}
+                given = self.given_schema is not None
+                otherwise = "not a feature of the model" if given else "not a feature of every file"
+            for name, kind in layout.kinds.items():
+                if kind not in FEATURE_KINDS:
+                    if kind != LABEL and (schema == PORTABLE or name not in used):
+                        reasons[name] = kind
+                elif name not in used:
+                    reasons.setdefault(name, otherwise)
+        return reasons
+
+
+def make_plan(
+    files: Sequence[InputFile],
+    options: ReadOptions,
+    schema: Schema | None,
+    group_by: str | None,
+    *,
+    for_scoring: bool = False,
+) -> Plan:
+    """Files ``for_scoring`` may lack their labels, and have bad lines."""
+    own = load_description(options.description) if options.description else None
+    opened, strangers = [], []
+    for member in (member for file in files for member in members_of(file)):
+        try:
+            source = open_source(member, open_around_bad_lines if for_scoring else None)
+            opened.append((member, source, recognise(source, own)))
+        except NotATableError as error:
+            if member.named:
+                raise
+            strangers.append(str(error))
+    if not opened:
+        raise InputError(strangers[0])
+    # Downloads come with lists of features and events, and Zeek writes other logs beside conn.log.
+    widths = {len(source.columns) for _, source, match in opened if match.recognised}
+    parts = []
+    for member, source, match in opened:
+        maybe_flows = not source.has_header and len(source.columns) in widths
+        if widths and not (match.recognised or member.named or maybe_flows):
+            strangers.append(f"{member.name}: its columns are not those of the other files")
+            continue
+        layout = (
+            lay_out_for_scoring(source, own, options)
+            if for_scoring
+            else lay_out(source, match, options)
+        )
+        if group_by is not None and layout.find(group_by) is None:
+            raise no_such_column(source.name, group_by, layout.columns, "to group by")
+        if options.benign and schema is None and not widths and not (layout.label or layout.flag):
+            raise InputError(f"{source.name}: --benign needs a label column; name it with --label")
+        source.sample = source.sample.clear()  # A folder may hold thousands of files.
+        parts.append(Part(member, source, layout))
+    return Plan(
+        parts=parts,
+        options=options,
+        given_schema=schema,
+        group_by=group_by,
+        described=bool(widths or (own and own.benign)),
+        skipped=strangers,
+    )
+
+
+def lay_out_for_scoring(source: Source, own: Description | None, options: ReadOptions) -> Layout:
+    """The label columns that training needed may be absent."""
+    try:
+        return lay_out(source, recognise(source, own), options)
+    except InputError:
+        own = own and own.model_copy(update={"label": (), "flag": ()})
+        return lay_out(source, recognise(source, own), options.model_copy(update={"label": None}))

@@ -1,0 +1,100 @@
+"""From paths to a flow table. A table that is already cached costs no import of a parser."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from edge_client.ingest import store
+from edge_client.ingest.cache import Cache, key_of
+from edge_client.ingest.formats.containers import InputFile, find_files, members_of
+from edge_client.ingest.sampling import write_sample
+from shared_models.config.read_options import ReadOptions
+from shared_models.flows.table import FlowTable, Schema
+from shared_models.util.errors import InputError
+
+_DEFAULTS = ReadOptions()
+_NOT_BY_VALUE = {"description", "rules", "alerts", "max_rows"}
+
+
+def read_flows(
+    paths: Sequence[str | Path],
+    options: ReadOptions = _DEFAULTS,
+    *,
+    schema: Schema | None = None,
+    group_by: str | None = None,
+    seed: int = 0,
+    progress: bool = False,
+) -> FlowTable:
+    """Read files, folders and globs as one memory-mapped table, or raise InputError.
+
+    With ``schema`` the table has exactly those features. ``group_by`` names the column that
+    fills ``group``. ``seed`` draws the sample for ``options.max_rows``. A folder written by
+    ``save_table`` is opened as it is.
+    """
+    if len(paths) == 1 and store.is_saved_table(Path(paths[0])):
+        table = store.open_table(paths[0])
+        if schema is not None and table.schema != schema:
+            raise InputError(f"{paths[0]}: these stored flows have other features than the model")
+        return table
+    try:
+        cache = Cache()
+        files = find_files(paths)
+        digests = {file: cache.digest(file) for file in files}
+        table = _whole_table(cache, digests, options, schema, group_by, progress)
+        if options.max_rows is not None and options.max_rows < len(table):
+            table = _sampled(cache, table, options.max_rows, seed)
+        return _with_current_paths(table, digests)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else "cannot read or cache the flows: "
+        raise InputError(f"{where}{error.strerror or error}") from error
+
+
+def _whole_table(
+    cache: Cache,
+    digests: dict[InputFile, str],
+    options: ReadOptions,
+    schema: Schema | None,
+    group_by: str | None,
+    progress: bool,
+) -> FlowTable:
+    content_key = key_of(
+        [(digest, file.named) for file, digest in digests.items()],
+        options.model_dump(include=set(ReadOptions.model_fields) - _NOT_BY_VALUE),
+        [path and path.read_bytes().hex() for path in (options.description, options.rules)],
+        options.alerts and [cache.digest(file) for file in find_files(options.alerts)],
+        schema and asdict(schema),
+        group_by,
+    )
+    # Where the paths hold the labels, equal contents are not enough.
+    path_key = key_of(content_key, [str(file.path.absolute()) for file in digests])
+    for key in (content_key, path_key):
+        if (table := cache.get(key)) is not None:
+            return table
+
+    from edge_client.ingest.building import build_table
+    from edge_client.ingest.planning import make_plan
+
+    plan = make_plan(list(digests), options, schema, group_by)
+    with store.partial_folder(cache.tables) as partial:
+        table = build_table(plan, digests, partial, progress=progress)
+        for file, digest in digests.items():
+            if file.was_touched() and file.digest() != digest:
+                raise InputError(f"{file.path}: the file was rewritten while it was being read")
+        return cache.put(path_key if plan.depends_on_paths else content_key, table, partial)
+
+
+def _sampled(cache: Cache, table: FlowTable, max_rows: int, seed: int) -> FlowTable:
+    key = key_of(str(table.folder), max_rows, seed)
+    if (sample := cache.get(key)) is not None:
+        return sample
+    with store.partial_folder(cache.tables) as partial:
+        return cache.put(key, write_sample(table, max_rows, seed, partial), partial)
+
+
+def _with_current_paths(table: FlowTable, digests: dict[InputFile, str]) -> FlowTable:
+    """A cached table remembers where its files were first read, and they may have moved."""
+    names = [member.name for file in digests for member in members_of(file)]
+    if len(names) != len(table.files):  # Some were skipped, so the key covered the paths.
+        return table
+    files = (replace(file, path=name) for file, name in zip(table.files, names, strict=True))
+    return replace(table, files=tuple(files))

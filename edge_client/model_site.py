@@ -1,0 +1,179 @@
+"""What lies around a model where it is used: its calibration, and how files are read there."""
+
+import logging
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from shared_models.config.files import NODE_CONFIG_FILE, RUN_CONFIG_FILE, checked, read_yaml
+from shared_models.config.read_options import ReadOptions
+from shared_models.config.settings import Positive, Section, Share
+from shared_models.deployment.node_config import USUAL_ALERTS_PER_DAY
+from shared_models.model.folder import (
+    MODEL_FOLDER,
+    STATE_FOLDER,
+    Model,
+    ModelCard,
+    ModelFiles,
+    model_folder_in,
+)
+from shared_models.util.atomic import write_atomically
+from shared_models.util.errors import InputError
+from shared_models.util.versioned_json import DamagedError, parse_stored
+
+CALIBRATION_FILE = "calibration.json"
+USUAL_RATE = 0.001
+_GIVEN_OPTIONS_FILE = "given-options.yaml"
+_MODELS_REMEMBERED = 4
+
+_log = logging.getLogger(__name__)
+
+
+class Thresholds(Section):
+    log_odds: float | None
+    """From which a flow is an attack. Without it, the likeliest class wins."""
+    novelty: float | None
+
+    @classmethod
+    def of_run(cls, model: Model | ModelCard) -> Self:
+        return cls(log_odds=model.cut, novelty=model.novelty_threshold)
+
+
+class Target(Section):
+    """The false alarms that a site will bear: one of these two."""
+
+    false_positive_rate: Share | None = None
+    alerts_per_day: Positive | None = None
+    """After grouping."""
+
+    @classmethod
+    def usual(cls) -> Self:
+        return cls(false_positive_rate=USUAL_RATE)
+
+    @property
+    def amount(self) -> float:
+        return self.alerts_per_day or self.false_positive_rate or 0
+
+    def in_words(self, amount: float | None = None) -> str:
+        """The target, or another amount in its unit."""
+        amount = self.amount if amount is None else amount
+        if self.alerts_per_day:
+            return f"{amount:,.0f} alerts a day" if amount >= 100 else f"{amount:.3g} alerts a day"
+        return f"{100 * amount:.3g}% false positives"
+
+
+class StoredCalibration(Section):
+    """Format 1 always had a rate. With neither target, the site's usual one holds."""
+
+    format_version: int = 2
+    false_positive_rate: Share | None = None
+    alerts_per_day: Positive | None = None
+    thresholds: dict[str, Thresholds] = {}
+    """By the model's version, oldest first. A baseline has its own threshold for novelty."""
+
+    @classmethod
+    def of(cls, target: Target | None) -> Self:
+        return cls.model_validate(target.model_dump() if target else {})
+
+    @property
+    def target(self) -> Target | None:
+        target = Target.model_validate(self.model_dump(include=set(Target.model_fields)))
+        return target if target != Target() else None
+
+    def including(self, version: str | None, thresholds: Thresholds) -> "StoredCalibration":
+        items = [item for item in self.thresholds.items() if item[0] != version]
+        items += [(version, thresholds)] if version else []
+        latest = dict(items[-_MODELS_REMEMBERED:])
+        return StoredCalibration.of(self.target).model_copy(update={"thresholds": latest})
+
+
+@dataclass(frozen=True)
+class ModelSite:
+    given: Path
+    """A model folder, or a run folder or node folder that holds one."""
+
+    @property
+    def node(self) -> Path | None:
+        """The node's folder, also if its `state` or `state/model` was given."""
+        path = self.given.absolute()
+        nearby = {STATE_FOLDER: path.parent, MODEL_FOLDER: path.parent.parent}.get(path.name, path)
+        return next((p for p in (path, nearby) if (p / NODE_CONFIG_FILE).is_file()), None)
+
+    @property
+    def state(self) -> Path | None:
+        return self.node and self.node / STATE_FOLDER
+
+    @property
+    def awaits_model(self) -> bool:
+        """True of a node that has not been given one yet."""
+        return self.state is not None and not os.path.lexists(self.state / MODEL_FOLDER)
+
+    @property
+    def calibration_file(self) -> Path:
+        """On a node it outlasts the model."""
+        return (self.state or model_folder_in(self.given)) / CALIBRATION_FILE
+
+    def calibration(self) -> StoredCalibration | None:
+        if not (path := self.calibration_file).exists():
+            return None
+        try:
+            return parse_stored(StoredCalibration, path.read_bytes(), path)
+        except DamagedError as error:
+            raise DamagedError(f"{error}; run `fedids calibrate` again") from error
+
+    def store(self, calibration: StoredCalibration) -> None:
+        write_atomically(self.calibration_file, calibration.model_dump_json(indent=1))
+
+    def thresholds(self, model: ModelFiles) -> Thresholds:
+        if stored := self.calibration():
+            if model.version in stored.thresholds:
+                return stored.thresholds[model.version]
+            if stored.target:
+                self.warn_of_another_model()
+        return Thresholds.of_run(model.card)
+
+    def warn_of_another_model(self) -> None:
+        _log.warning(
+            "the thresholds in %s are of another model, and are not used; run `fedids calibrate`"
+            " again",
+            self.calibration_file,
+        )
+
+    def usual_target(self) -> Target:
+        """A node has a budget of alerts."""
+        if not self.node:
+            return Target.usual()
+        budget = self.node_options().get("alerts_per_day", USUAL_ALERTS_PER_DAY)
+        return checked(Target, {"alerts_per_day": budget})
+
+    def node_options(self) -> dict[str, Any]:
+        """Those of `node.yaml`, and over them those that the edge was last started with."""
+        if not (self.node and self.state):
+            return {}
+        options = read_yaml(self.node / NODE_CONFIG_FILE)
+        with suppress(InputError, OSError):  # the edge writes it again when it starts
+            options |= read_yaml(self.state / _GIVEN_OPTIONS_FILE)
+        return options
+
+    def note_given_options(self, options: dict[str, Any]) -> None:
+        """So that the node's detector labels flows as its edge does."""
+        assert self.state is not None
+        with suppress(OSError):
+            write_atomically(self.state / _GIVEN_OPTIONS_FILE, yaml.safe_dump(options))
+
+    def followed_logs(self) -> list[Path]:
+        logs = self.node_options().get("follow", ())
+        return [Path(log) for log in ([logs] if isinstance(logs, str) else logs)]
+
+    def read_options(self, features: str, given: dict[str, Any]) -> ReadOptions:
+        """As the run or the node reads its own files, but for what is ``given``."""
+        stored, path = self.node_options(), self.given / RUN_CONFIG_FILE
+        # With portable features the files may be of any kind, unlike those of the run.
+        if not self.node and features == "native" and path.is_file():
+            stored = read_yaml(path)
+        usual = {key: stored[key] for key in ReadOptions.model_fields.keys() & stored}
+        return checked(ReadOptions, usual | {"features": features, "max_rows": None} | given)

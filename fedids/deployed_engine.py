@@ -1,0 +1,125 @@
+"""The deployed engine: provisions a scenario, and starts each node as its own program, on TLS."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from cloud_server.node import CloudNode
+from edge_client.ingest.store import save_table
+from fedids.provisioning.federation_file import CLOUD, Federation
+from fedids.provisioning.provision import provision_folders
+from shared_models.config.files import checked
+from shared_models.deployment.node_folder import NodeFolder
+from shared_models.federation.flower import Grid
+from shared_models.networks.base import NetworkFactory
+from shared_models.util.cancellation import CancelledError, cancelled_on, raise_if_cancelled
+from shared_models.util.errors import InputError, RunError
+from shared_models.util.processes import free_ports, started
+from simulations.scenario import Scenario
+
+_BYTES_PER_EDGE = 500e6
+_WAIT_SECONDS = 600
+
+
+@contextmanager
+def deployed_grid(scenario: Scenario, factory: NetworkFactory | None) -> Iterator[Grid]:
+    _refuse_what_cannot_run(scenario)
+    with ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedids-")))
+        for name, rows in scenario.edges.items():
+            save_table(scenario.table, root / "flows" / name, rows)
+        provision_folders(_federation(scenario, root / "flows"), root / "nodes")
+        cloud = stack.enter_context(CloudNode(NodeFolder(root / "nodes" / CLOUD)).open())
+        roles = dict.fromkeys(scenario.gateways, "gateway") | dict.fromkeys(scenario.edges, "edge")
+        environment = {"PYTHONPATH": os.pathsep.join(sys.path)}
+        nodes = {}
+        for name, role in roles.items():
+            folder, hostility = str(root / "nodes" / name), scenario.hostility
+            program = ["fedids", role, folder]
+            if name in hostility.edges:
+                program = ["fedids.hostile_node", folder, hostility.attack, str(hostility.strength)]
+            command = [sys.executable, "-P", "-m", *program]
+            log = stack.enter_context((root / f"{name}.log").open("wb"))
+            nodes[name] = stack.enter_context(started(command, environment, log))
+        for node in nodes.values():
+            stack.callback(node.terminate)  # all of them, before waiting for any
+        with _stopping_if_one_dies(nodes, root):
+            _wait_for_none(cloud.fleet.absent, "did not join")
+            yield cloud.grid
+            cloud.publish(scenario.config.out)
+            _wait_for_none(cloud.fleet.without_model, "did not get the model")
+
+
+def _refuse_what_cannot_run(scenario: Scenario) -> None:
+    model = scenario.config.model
+    if model.startswith("__main__:") or "<" in model:
+        raise InputError(f"--engine deployed needs a model that other programs can import: {model}")
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if len(scenario.edges) > (most := int(memory / _BYTES_PER_EDGE)):
+        raise InputError(
+            f"--engine deployed runs a process for each edge, and this machine has memory for"
+            f" {most}; use fewer --edges, or --engine local"
+        )
+
+
+def _federation(scenario: Scenario, flows: Path) -> Federation:
+    config = scenario.config
+    ports = iter(free_ports(1 + len(scenario.gateways)))
+
+    def server() -> dict[str, Any]:
+        return {"address": f"127.0.0.1:{next(ports)}", "metrics": None}
+
+    gateways = {
+        name: server() | {"edges": {edge: {"data": str(flows / edge)} for edge in edges}}
+        for name, edges in scenario.gateways.items()
+    }
+    # A simulated edge has no floor of its own, on any engine.
+    edges = {"metrics": None, "device": config.device, "fewest_rows": 1}
+    training = config.shared().model_dump()
+    return checked(
+        Federation,
+        {"cloud": server(), "gateways": gateways, "edge_defaults": edges, "training": training},
+    )
+
+
+@contextmanager
+def _stopping_if_one_dies(
+    nodes: Mapping[str, subprocess.Popen[bytes]], logs: Path
+) -> Iterator[None]:
+    """A deployment would go on without the node. A simulation would then give another model."""
+    died, over = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        while not over.wait(0.25):
+            if any(node.poll() is not None for node in nodes.values()):
+                died.set()
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        with cancelled_on(died):
+            yield
+    except CancelledError:
+        name = next(name for name, node in nodes.items() if node.poll() is not None)
+        said = (logs / f"{name}.log").read_text(errors="replace").splitlines()[-1:]
+        raise RunError(
+            f"{name} ended with status {nodes[name].returncode} ({''.join(said)});"
+            " go on with --resume"
+        ) from None
+    finally:
+        over.set()
+
+
+def _wait_for_none(lagging: Callable[[], list[str]], fault: str) -> None:
+    latest = time.monotonic() + _WAIT_SECONDS
+    while names := lagging():
+        raise_if_cancelled()
+        if time.monotonic() > latest:
+            raise RunError(f"{', '.join(names)} {fault} in {_WAIT_SECONDS} s")
+        time.sleep(0.05)

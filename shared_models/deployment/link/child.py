@@ -1,0 +1,225 @@
+"""The child's end of the link: dials out, keeps dialling, and hands messages to a ClientApp."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from queue import Empty, SimpleQueue
+
+import grpc
+
+from shared_models.deployment.identity import tls_name
+from shared_models.deployment.link import liveness
+from shared_models.deployment.link.diagnosis import diagnose
+from shared_models.deployment.link.frames import (
+    METHOD,
+    OPTIONS,
+    SERVICE,
+    VERSION,
+    Assembler,
+    Hello,
+    Kind,
+    frame,
+    pieces_of,
+    too_large,
+)
+from shared_models.deployment.link.resolving import grpc_target, resolve
+from shared_models.deployment.node_config import Parent
+from shared_models.deployment.node_folder import Credentials
+from shared_models.deployment.runtime import NodeRuntime
+from shared_models.deployment.status import NodeStatus
+from shared_models.federation.flower import (
+    ClientApp,
+    Message,
+    error_reply,
+    from_bytes,
+    new_context,
+    to_bytes,
+)
+from shared_models.util.cancellation import cancelled_on
+from shared_models.util.errors import InputError
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
+_MOST_WAITING = 8
+"""Messages not yet answered. An honest parent has a round's and a model's at most."""
+
+_log = logging.getLogger(__name__)
+
+
+def _open_channel(target: str, parent: Parent, credentials: Credentials) -> grpc.Channel:
+    tls = grpc.ssl_channel_credentials(
+        credentials.authority, credentials.key, credentials.certificate
+    )
+    options = [
+        ("grpc.default_authority", tls_name(parent.key)),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.enable_retries", 0),
+        ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits the old one's back-off
+    ]
+    return grpc.secure_channel(target, tls, OPTIONS + options)
+
+
+@dataclass
+class _Session:
+    outbox: SimpleQueue[bytes | None] = field(default_factory=SimpleQueue)
+    waiting: dict[str, tuple[Message, threading.Event]] = field(default_factory=dict)
+    reported: NodeStatus | None = None
+    welcomed: bool = False
+    silence: liveness.Silence = field(default_factory=liveness.Silence)
+    ended: threading.Event = field(default_factory=threading.Event)
+
+    def pieces_to_send(self) -> Iterator[bytes]:
+        while True:
+            try:
+                data = self.outbox.get(timeout=liveness.HEARTBEAT_SECONDS)
+            except Empty:
+                data = frame(Kind.HEARTBEAT)
+            if data is None:
+                return
+            yield from pieces_of(data)
+
+    def frames_of(self, call: grpc.Call) -> Iterator[tuple[Kind, bytes]]:
+        """Cancels the call if the parent falls silent."""
+        self.silence.reset()
+        threading.Thread(target=self._cancel_on_silence, args=(call,), daemon=True).start()
+        assembler = Assembler()
+        for piece in call:
+            self.silence.reset()
+            if whole := assembler.add(piece):
+                yield whole
+
+    def _cancel_on_silence(self, call: grpc.Call) -> None:
+        while left := self.silence.seconds_left():
+            if self.ended.wait(left):
+                return
+        call.cancel()
+
+    def end(self) -> None:
+        self.ended.set()
+        self.outbox.put(None)
+        for message_id in list(self.waiting):
+            self.abandon(message_id)
+
+    def abandon(self, message_id: str) -> None:
+        if work := self.waiting.pop(message_id, None):
+            work[1].set()
+
+
+class Uplink:
+    def __init__(
+        self,
+        node: NodeRuntime,
+        parent: Parent,
+        features: str,
+        *,
+        columns: Callable[[], Sequence[str]] = tuple,
+        on_loss: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._node = node
+        self._parent = parent
+        self._features = features
+        self._columns = columns
+        self._on_loss = on_loss
+        self._work: SimpleQueue[tuple[_Session, str] | None] = SimpleQueue()
+        self._session = _Session()
+        self._channel: grpc.Channel | None = None
+        self._stopped = threading.Event()
+
+    def serve(self, app: ClientApp) -> None:
+        """Answer messages on this thread, one at a time, until ``stop`` or an interrupt."""
+        self._node.tasks.append(self._report)
+        threading.Thread(target=self._keep_dialling, name="uplink", daemon=True).start()
+        try:
+            while work := self._work.get():
+                self._answer(app, *work)
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._work.put(None)
+        if self._channel is not None:
+            self._channel.close()
+
+    def _answer(self, app: ClientApp, session: _Session, message_id: str) -> None:
+        if not (work := session.waiting.get(message_id)):
+            return
+        message, abandoned = work
+        try:
+            with cancelled_on(abandoned):
+                reply = app(message, new_context())
+        except Exception as error:  # Flower raises for a type of message that the app lacks
+            reply = error_reply(message, f"cannot handle this message ({type(error).__name__})")
+        if session.waiting.pop(message_id, None):
+            data = frame(Kind.MESSAGE, to_bytes(reply))
+            if fault := too_large(data):
+                data = frame(Kind.MESSAGE, to_bytes(error_reply(message, fault)))
+            session.outbox.put(data)
+
+    def _report(self) -> None:
+        session, status = self._session, self._node.status()
+        if session.welcomed and status != session.reported and session.outbox.empty():
+            session.reported = status
+            session.outbox.put(frame(Kind.STATUS, status.model_dump_json(exclude_defaults=True)))
+
+    def _keep_dialling(self) -> None:
+        pause = _FIRST_PAUSE
+        while not self._stopped.is_set():
+            self._session, began = _Session(), time.monotonic()
+            try:
+                problem = self._dial(self._session)
+            except InputError as error:
+                problem = str(error)
+            except Exception as error:  # the bytes are the parent's
+                problem = f"{self._parent.name} sent what cannot be read ({type(error).__name__})"
+            if self._stopped.is_set():
+                return
+            self._node.problem("link", problem)
+            self._on_loss()
+            lasted = self._session.welcomed and time.monotonic() - began > _LONGEST_PAUSE
+            pause = _FIRST_PAUSE if lasted else min(2 * pause, _LONGEST_PAUSE)
+            # Spread out, so that a restarted parent is not met by all its children at once.
+            self._stopped.wait(pause * random.uniform(0.5, 1))
+
+    def _dial(self, session: _Session) -> str:
+        """Stay connected for as long as possible, then say why it ended."""
+        credentials = self._node.folder.credentials()
+        endpoints = resolve(self._parent.address)
+        hello = Hello(
+            version=VERSION,
+            features=self._features,
+            columns=list(self._columns()),
+            status=self._node.status().changed(problem=None),
+        )
+        session.outbox.put(frame(Kind.HELLO, hello.model_dump_json()))
+        try:
+            with _open_channel(grpc_target(endpoints), self._parent, credentials) as self._channel:
+                join = self._channel.stream_stream(f"/{SERVICE}/{METHOD}")
+                for kind, body in session.frames_of(join(session.pieces_to_send())):
+                    self._take(session, kind, body)
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.PERMISSION_DENIED:
+                return f"refused by {self._parent.name}: {error.details():.400}"
+            if not session.welcomed and not self._stopped.is_set():
+                return diagnose(self._node.folder, self._parent, endpoints, credentials.authority)
+        finally:
+            session.end()
+        return f"lost the connection to {self._parent.name}; dialling again"
+
+    def _take(self, session: _Session, kind: Kind, body: bytes) -> None:
+        if kind is Kind.WELCOME:
+            self._node.problem("link", None)
+            session.welcomed = True
+            _log.info("%s has joined %s", self._node.name, self._parent.name)
+        elif kind is Kind.MESSAGE:
+            if len(session.waiting) >= _MOST_WAITING:
+                raise ValueError("too many messages at once")
+            message = from_bytes(body)
+            session.waiting[message.metadata.message_id] = (message, threading.Event())
+            self._work.put((session, message.metadata.message_id))
+        elif kind is Kind.WITHDRAW:
+            session.abandon(body.decode())
+        elif kind is Kind.ROLL_CALL and session.outbox.qsize() < _MOST_WAITING:
+            session.outbox.put(frame(Kind.ROLL_CALL))

@@ -1,0 +1,1 @@
+"""Any trained model: its spec, folder, scores, thresholds, novelty score and profile."""

@@ -1,0 +1,69 @@
+"""Everything but the weights: what a node needs to rebuild the network and feed it."""
+
+from typing import Annotated, Self
+
+from pydantic import ConfigDict, Field
+
+from shared_models.config.settings import Section, Settings
+from shared_models.flows.classes import ClassList
+from shared_models.flows.encoder import Encoder
+from shared_models.flows.survey import Survey
+from shared_models.util.errors import InputError
+
+_ROWS_PER_ROUND = 60_000
+_MOST_EPOCHS = 5
+
+
+class ModelSpec(Section):
+    settings: Settings
+    encoder: Encoder
+    classes: ClassList
+    most_rows: int | None = None
+    """What one edge may count for, by the sizes of all edges."""
+    benign_edges_rest: Annotated[bool, Field(exclude_if=lambda rests: not rests)] = False
+    """Whether edges with only benign rows leave the rounds to the others, and join in the refit."""
+
+    @classmethod
+    def from_survey(
+        cls, survey: Survey, settings: Settings, most_rows: int | None = None, hostile: int = 0
+    ) -> Self:
+        labelled = sum(survey.class_rows.values())
+        if labelled == 0:
+            raise InputError(
+                f"no edge has the {settings.survey_min_rows} labelled rows that the survey needs;"
+                " use fewer edges or more data"
+            )
+        window = settings.window.settled(ordered=survey.is_in_order)
+        epochs = settings.local_epochs
+        if epochs == "auto":
+            # One pass over few rows is too few steps to learn anything in a round.
+            epochs = min(max(round(_ROWS_PER_ROUND / labelled), 1), _MOST_EPOCHS)
+        return cls(
+            settings=settings.shared().model_copy(
+                update={"window": window, "local_epochs": epochs}
+            ),
+            most_rows=most_rows,
+            encoder=Encoder.from_survey(survey, settings.encoding),
+            classes=ClassList.from_survey(
+                survey,
+                settings.task,
+                settings.classes,
+                benign_suffices=settings.alert.novelty,
+                hostile=hostile,
+            ),
+        )
+
+    @property
+    def rounds(self) -> int:
+        """With benign flows alone there is nothing to classify, and only novelty is fitted."""
+        return self.settings.rounds if len(self.classes) > 1 else 0
+
+
+class StoredWithSpec(Section):
+    """A stored format that holds a spec, which it has under the key `blueprint`."""
+
+    model_config = ConfigDict(
+        alias_generator=lambda name: "blueprint" if name == "spec" else name,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )

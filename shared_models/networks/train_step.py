@@ -1,0 +1,124 @@
+"""A network's training step. One serves all edges of a process, and so is set up only once."""
+
+import torch
+from torch import Tensor
+
+from shared_models.flows.table import UNLABELLED
+from shared_models.networks.base import Network
+from shared_models.networks.replay import Replayer
+
+_BETAS, _EPSILON = (0.9, 0.999), 1e-8
+
+
+class TrainStep:
+    """AdamW on cross-entropy. Its tensors never move, so that a GPU can replay a step."""
+
+    def __init__(
+        self,
+        network: Network,
+        classes: int,
+        *,
+        weight_decay: float,
+        proximal_mu: float = 0,
+        bfloat16: bool = False,
+    ) -> None:
+        self._network, self._decay, self._mu = network, weight_decay, proximal_mu
+        self._parameters = list(network.parameters())
+        self.device = device = self._parameters[0].device
+        self._autocast = torch.autocast(
+            "cuda" if device.type == "cuda" else "cpu",
+            torch.bfloat16,
+            bfloat16,
+            cache_enabled=False,
+        )
+        self._first, self._second, self._received = (
+            [torch.zeros_like(parameter) for parameter in self._parameters] for _ in range(3)
+        )
+        self._steps = [torch.zeros((), device=device) for _ in self._parameters]
+        # A graph would keep the number that it was captured with.
+        self._rate: Tensor | float = torch.zeros((), device=device) if device.type == "cuda" else 0
+        self._offsets, self._weights = torch.zeros(2, classes, device=device)
+        # Totals stay on the device: reading one back each step would stall a GPU.
+        self._loss, self._flows = torch.zeros(2, dtype=torch.float64, device=device)
+        can_replay = device.type == "cuda" and network.has_fast_paths
+        self._replayer = Replayer(self._step, device) if can_replay else None
+
+    @torch.no_grad()
+    def begin(
+        self, rate: float, offsets: Tensor | None = None, weights: Tensor | None = None
+    ) -> None:
+        """An edge's round: the optimiser starts afresh. The tensors are by class."""
+        if not self._network.training:
+            self._network.train()
+        torch._foreach_zero_([*self._first, *self._second, *self._steps])
+        self._loss.zero_()
+        self._flows.zero_()
+        self._rate = self._rate.fill_(rate) if isinstance(self._rate, Tensor) else rate
+        self._offsets.copy_(torch.zeros(()) if offsets is None else offsets)
+        self._weights.copy_(torch.ones(()) if weights is None else weights)
+        if self._mu:
+            torch._foreach_copy_(list[Tensor](self._received), list[Tensor](self._parameters))
+
+    def __call__(self, numeric: Tensor, codes: Tensor, targets: Tensor) -> None:
+        if self._replayer:
+            self._replayer((numeric, codes, targets), variant=self._network.pretraining)
+        else:
+            self._step(numeric, codes, targets)
+
+    def mean_loss(self) -> float:
+        return float(self._loss / self._flows)
+
+    def _step(self, numeric: Tensor, codes: Tensor, targets: Tensor) -> None:
+        targets = targets.flatten()
+        with self._autocast:
+            logits = self._network(numeric, codes).flatten(0, 1)
+        loss = torch.nn.functional.cross_entropy(
+            logits.float() + self._offsets,
+            targets,
+            self._weights,
+            ignore_index=UNLABELLED,
+            reduction="sum",
+        )
+        labelled = (targets != UNLABELLED).sum()
+        for parameter in self._parameters:
+            parameter.grad = None
+        further = self._network.auxiliary_loss(targets)
+        torch.autograd.backward(loss / labelled if further is None else loss / labelled + further)
+        with torch.no_grad():
+            self._update()
+            self._loss += loss
+            self._flows += labelled
+
+    def _update(self) -> None:
+        """The kernel of `AdamW(fused=True)`. That class would import PyTorch's whole compiler."""
+        used = [
+            (parameter, parameter.grad, *state)
+            for parameter, *state in zip(
+                self._parameters,
+                self._first,
+                self._second,
+                self._steps,
+                self._received,
+                strict=True,
+            )
+            if parameter.grad is not None
+        ]
+        parameters, gradients, first, second, steps, received = map(list, zip(*used, strict=True))
+        if self._mu:  # the gradient of FedProx's mu/2 |w - w_received|^2
+            torch._foreach_add_(gradients, torch._foreach_sub(parameters, received), alpha=self._mu)
+        torch._foreach_add_(steps, 1)
+        torch._fused_adamw_(
+            parameters,
+            gradients,
+            first,
+            second,
+            [],
+            steps,
+            lr=self._rate,
+            beta1=_BETAS[0],
+            beta2=_BETAS[1],
+            weight_decay=self._decay,
+            eps=_EPSILON,
+            amsgrad=False,
+            maximize=False,
+        )

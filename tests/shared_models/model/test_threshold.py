@@ -1,0 +1,70 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from shared_models.config.settings import AlertSettings
+from shared_models.model.predictions import (
+    Predictions,
+    as_stored,
+    choose_threshold,
+    score_histogram,
+    why_rate_is_unmet,
+)
+from tests.support import make_flows, make_spec
+
+CLASSES = make_spec(make_flows(200)).classes
+
+
+def chosen_for(benign_odds, attack_odds, rate=None):
+    odds = np.concatenate([benign_odds, attack_odds])
+    logits = np.column_stack([0 * odds, odds, 0 * odds - 40]).astype(np.float32)
+    true = np.repeat([0, 1], [len(benign_odds), len(attack_odds)])
+    return choose_threshold(partial(score_histogram, logits, true, CLASSES.benign), CLASSES, rate)
+
+
+def threshold_for(*given):
+    return as_stored(chosen_for(*given).cut)[0]
+
+
+def test_an_alarm_gets_the_likeliest_attack_even_if_benign_is_likelier():
+    logits = np.log(np.float32([[0.4, 0.25, 0.35], [0.7, 0.2, 0.1]]))
+    predicted = [
+        Predictions.of(logits, CLASSES.benign, t).predicted.tolist() for t in (None, 0.5, 0.2)
+    ]
+    assert predicted == [[0, 0], [2, 0], [2, 1]]
+
+
+def test_the_threshold_moves_to_between_the_classes():
+    assert 0.95 < threshold_for(np.full(100, 3.1), np.full(100, 6.1)) < 0.998
+    assert 0.002 < threshold_for(np.full(100, -6.1), np.full(100, -3.1)) < 0.05
+
+
+def test_a_few_false_alarms_are_spent_on_a_lower_threshold():
+    def with_stragglers(count):
+        return threshold_for(np.repeat([-6, 3.1], [1000 - count, count]), np.full(1000, 7))
+
+    assert with_stragglers(5) == 0.5
+    assert with_stragglers(6) > 0.95
+
+
+@pytest.mark.parametrize("rate", [None, 0.01])
+def test_attack_rows_alone_do_not_lower_the_threshold(rate):
+    assert threshold_for(np.zeros(0), np.linspace(-7, 7, 500), rate) == 0.5
+
+
+@pytest.mark.parametrize("highest", [12, 90, 1e7])
+def test_a_rate_is_met_however_high_the_odds_and_with_little_to_spare(highest):
+    scores = chosen_for(np.linspace(0, highest, 2000), np.full(50, highest), 0.05).scores
+    assert 0.03 < scores.false_positive_rate <= 0.05
+    assert scores.attack_recall == 1
+    assert why_rate_is_unmet(AlertSettings(false_positive_rate=0.05), CLASSES, scores) is None
+
+
+@pytest.mark.parametrize(
+    ("benign_odds", "said"),
+    [([3] * 9, "needs 10 benign"), ([1e30] * 20, "every threshold"), ([50] * 20, "no attack")],
+)
+def test_a_rate_that_cannot_be_met_is_explained(benign_odds, said):
+    scores = chosen_for(benign_odds, np.full(50, 9), 0.01).scores
+    assert said in why_rate_is_unmet(AlertSettings(false_positive_rate=0.01), CLASSES, scores)
