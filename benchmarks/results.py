@@ -1,4 +1,6 @@
-"""Regenerates docs/results.md: python -m benchmarks.results DATA --out runs/results
+"""Writes docs/measurements/accuracy.md.
+
+python -m benchmarks.results DATA --out runs/results
 
 DATA is a folder laid out as in `TARGETS` below. Finished runs under --out are not run again.
 """
@@ -15,7 +17,7 @@ from benchmarks.studies import study_rows
 from simulations.comparison.outcome import SCORES
 from simulations.comparison.tables import in_points
 
-PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+PAGE = Path(__file__).parents[1] / "docs" / "measurements" / "accuracy.md"
 TEXT = Path(__file__).with_name("results.md.in")
 PAPER_ROWS = 4000
 

@@ -1,4 +1,6 @@
-"""Writes docs/robustness-figures.md: python -m benchmarks.robustness KDDTrain+.txt.gz --out DIR
+"""Writes docs/measurements/robustness.md.
+
+python -m benchmarks.robustness KDDTrain+.txt.gz --out DIR
 
 Finished runs under --out are not run again.
 """
@@ -33,7 +35,7 @@ from simulations.config import merge_config
 from simulations.engines.edge_host import pickled
 from simulations.scenario import lay_out
 
-PAGE = Path(__file__).parents[1] / "docs" / "robustness-figures.md"
+PAGE = Path(__file__).parents[1] / "docs" / "measurements" / "robustness.md"
 TEXT = Path(__file__).with_name("robustness.md.in")
 FEDERATION = {"split": "random", "edges": 20, "gateways": 4, "alpha": 0.5, "device": "cpu"}
 ATTACKS = ("label-flip", "sign-flip", "scale", "noise", "forge")

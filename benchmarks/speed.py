@@ -1,4 +1,6 @@
-"""Writes docs/performance.md: python -m benchmarks.speed DATA --out runs/bench
+"""Writes docs/measurements/training-speed.md.
+
+python -m benchmarks.speed DATA --out runs/bench
 
 Each part is kept under --out, and is not measured again while it is there.
 """
@@ -20,7 +22,7 @@ from benchmarks.peers.races import CORES, Lap, Race
 from benchmarks.results import markdown
 from shared_models.networks.devices import has_bfloat16
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PAGE = Path(__file__).parents[1] / "docs" / "measurements" / "training-speed.md"
 TEXT = Path(__file__).with_name("performance.md.in")
 NSL, RAW = "nsl-kdd/KDDTrain+.txt.gz", "unsw-nb15/UNSW-NB15_1.head20000.csv.gz"
 NAMES = {"flower": "Flower on Ray", "pfl": "pfl", "flare": "NVIDIA FLARE"}

@@ -1,4 +1,4 @@
-# A whole federation on one host: see docs/deployment.md, "Containers".
+# A whole federation on one host: see docs/operate/deploying.md, "Containers".
 name: fedids
 
 x-node: &node

@@ -32,7 +32,7 @@ train: {learning_rate: 0.01}
 ```
 
 Relative paths start at the current folder. The defaults are those of the `default` preset, and
-[models.md](models.md#presets) lists what `paper` changes. `write_configuration.py` generates this
+[models.md](../research/models.md#presets) lists what `paper` changes. `write_configuration.py` generates this
 page.
 """
 

@@ -9,11 +9,11 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_the_configuration_page_is_current():
-    assert (ROOT / "docs" / "configuration.md").read_text() == page()
+    assert (ROOT / "docs" / "reference" / "configuration.md").read_text() == page()
 
 
 @pytest.mark.parametrize(
-    "path", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+    "path", [ROOT / "README.md", *ROOT.glob("docs/**/*.md")], ids=lambda p: p.name
 )
 def test_links_lead_to_pages_and_headings(path):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):

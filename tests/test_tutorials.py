@@ -26,7 +26,9 @@ def todays_text(path):
 
 
 def blocks_of(tutorial, text_of):
-    return tuple(re.findall(r"```sh\n(.*?)```", text_of(f"docs/{tutorial}-tutorial.md"), re.DOTALL))
+    folder = "docs" if text_of is released_text else "docs/start"
+    text = text_of(f"{folder}/{tutorial}-tutorial.md")
+    return tuple(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
 
 
 def follow(blocks, folder):

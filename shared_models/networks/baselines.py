@@ -1,4 +1,4 @@
-"""The networks that the papers compare with. docs/models.md gives their sizes and sources."""
+"""The networks that the papers compare with. docs/research/models.md gives their sizes and sources."""
 
 from collections.abc import Callable
 from functools import partial
