@@ -31,7 +31,7 @@ from shared_models.federation.grid import child_names
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import TRAIN
 from shared_models.federation.round import run_round
-from shared_models.util.processes import free_ports, started
+from shared_models.util.processes import child_process, free_ports
 from tests.deployments import TREE, Deployment, describe, provision, wait_for
 from tests.support import FEDIDS, write_csv
 
@@ -99,13 +99,15 @@ def echo_federation(folder, tree, edges_per_process):
         log = stack.enter_context((folder / "log").open("wb"))
         cloud = stack.enter_context(CloudNode(NodeFolder(folder / "nodes" / "cloud")).open())
         gateways = [
-            stack.enter_context(started([*FEDIDS, "gateway", folder / "nodes" / name], {}, log))
+            stack.enter_context(
+                child_process([*FEDIDS, "gateway", folder / "nodes" / name], {}, log)
+            )
             for name in tree
         ]
         for first in range(0, len(edges), edges_per_process):
             command = [sys.executable, "-m", __spec__.name, "--echo"]
-            stack.enter_context(started(command + edges[first:][:edges_per_process], {}, log))
-        wait_for(lambda: not cloud.fleet.absent(), 300)
+            stack.enter_context(child_process(command + edges[first:][:edges_per_process], {}, log))
+        wait_for(lambda: not cloud.fleet.absent_nodes(), 300)
         request = Request(Settings(quorum=1), {"parameters": np.ones(PARAMETERS, np.float32)}, 1)
 
         def time_round():
@@ -128,11 +130,11 @@ def flower_round_seconds(folder):
     with ExitStack() as stack:
         log = stack.enter_context((folder / "log").open("wb"))
         link = ["flower-superlink", "--insecure", f"--port={port}"]
-        stack.enter_context(started(link, environment, log))
+        stack.enter_context(child_process(link, environment, log))
         wait_for(lambda: any(c.laddr.port == port for c in psutil.net_connections()))
         for node_port in node_ports:
             node = ["flower-supernode", "--insecure", f"--superlink=127.0.0.1:{port}"]
-            stack.enter_context(started([*node, f"--port={node_port}"], environment, log))
+            stack.enter_context(child_process([*node, f"--port={node_port}"], environment, log))
         run = ["flwr", "run", folder / "app", "b", "--stream", "-c", f'out="{folder / "out"}"']
         done = subprocess.run(run, env=os.environ | environment, capture_output=True, text=True)
         if done.returncode:

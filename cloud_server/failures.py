@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from cloud_server.fleet import Fleet
-from cloud_server.publish_decision import Holdings, outline
+from cloud_server.publish_decision import Holdings, holdings_fingerprint
 from shared_models.federation.round import QuorumError
 from shared_models.networks.export import ExportError
 from shared_models.util.errors import InputError, RunError
@@ -43,13 +43,13 @@ class ChangeWatch:
 
     def __init__(self, lacked: str, fleet: Fleet, survey: Callable[[], Holdings]) -> None:
         self._lacked, self._fleet, self._survey = lacked, fleet, survey
-        self._absent = set(fleet.absent())
+        self._absent = set(fleet.absent_nodes())
         self._began = self._looked = time.monotonic()
         self._has_returned = False
 
     def has_changed(self) -> bool:
         """Raises InputError for as long as the edges' flows allow no run."""
-        absent, now = set(self._fleet.absent()), time.monotonic()
+        absent, now = set(self._fleet.absent_nodes()), time.monotonic()
         self._has_returned |= bool(self._absent - absent)
         self._absent = absent
         # A survey has every edge read its flows, so a long wait gets few of them.
@@ -59,7 +59,7 @@ class ChangeWatch:
         # A node that is back may have been mended, or have left after the run's own survey.
         has_returned, self._has_returned = self._has_returned, False
         try:
-            return outline(self._survey()) != self._lacked or has_returned
+            return holdings_fingerprint(self._survey()) != self._lacked or has_returned
         except RunError:
             return False
         finally:

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from shared_models.deployment.node_config import CloudConfig
 from shared_models.deployment.runtime import NodeRuntime
 from shared_models.deployment.status import NodeStatus
+from shared_models.util.text import join_names
 
 _POLL_SECONDS = 0.1
-_MOST_NAMED = 8
 
 _log = logging.getLogger(__name__)
 
@@ -19,19 +19,19 @@ class Fleet:
     def __init__(self, node: NodeRuntime, config: CloudConfig) -> None:
         self._node, self._config = node, config
 
-    def absent(self) -> list[str]:
+    def absent_nodes(self) -> list[str]:
         return [node.name for node in self._node.status().walk() if not node.connected]
 
-    def edges_under(self) -> dict[str, list[str]]:
-        return {g.name: [edge.name for edge in g.children] for g in self._node.beneath()}
+    def edges_by_gateway(self) -> dict[str, list[str]]:
+        return {g.name: [edge.name for edge in g.children] for g in self._node.child_statuses()}
 
     def has_quorum(self) -> bool:
         """At both tiers."""
-        gateways = self._node.beneath()
+        gateways = self._node.child_statuses()
         ready = [g for g in gateways if self._is_quorum(g.children, g.children)]
         return self._is_quorum(ready, gateways)
 
-    def without_model(self) -> list[str]:
+    def nodes_without_model(self) -> list[str]:
         """Beneath a node that is rolled back, the model to have is that node's."""
 
         def lacking(parent: NodeStatus, version: str | None) -> Iterator[str]:
@@ -46,24 +46,19 @@ class Fleet:
         """The survey fixes the classes, so it is worth waiting for every edge, for a while."""
         latest = math.inf
         try:
-            while absent := self.absent():
+            while absent := self.absent_nodes():
                 if self.has_quorum():
                     latest = min(latest, time.monotonic() + self._config.start_wait)
                     if time.monotonic() >= latest:
-                        _log.warning("starts without %s", named(absent))
+                        _log.warning("starts without %s", join_names(absent))
                         return
                     then = f"; it starts without them in at most {self._config.start_wait:g} s"
                 else:
                     latest, then = math.inf, ""
-                self._node.problem("start", f"the run waits for {named(absent)}{then}")
+                self._node.set_problem("start", f"the run waits for {join_names(absent)}{then}")
                 time.sleep(_POLL_SECONDS)
         finally:
-            self._node.problem("start", None)
+            self._node.set_problem("start", None)
 
     def _is_quorum(self, some: Sequence[NodeStatus], of: Sequence[NodeStatus]) -> bool:
         return sum(node.connected for node in some) >= self._config.training.needed_of(len(of))
-
-
-def named(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -9,10 +9,10 @@ from cloud_server.cloud import Cloud
 from cloud_server.history import RoundRecord
 from cloud_server.runs import current_run
 from cloud_server.supernodes import AdmittedSuperNodes
-from shared_models.config.files import checked, parse_assignments, read_yaml
+from shared_models.config.files import parse_assignments, read_yaml, validate_config
 from shared_models.config.presets import overlay
 from shared_models.config.settings import OF_GATEWAYS, Settings
-from shared_models.deployment.node_config import USUAL_DEADLINE
+from shared_models.deployment.node_config import DEFAULT_DEADLINE
 from shared_models.federation.aggregation.limits import refuse_unfit_rules
 from shared_models.federation.flower import Context, Grid, ServerApp
 from shared_models.model.folder import MODEL_FOLDER
@@ -46,7 +46,9 @@ def _settings(file: str, assignments: str) -> Settings:
     """A file may serve a deployment too, so only `set` is refused for what needs gateways."""
     from_file = read_yaml(Path(file)) if file else {}
     assigned = parse_assignments(assignments.split())
-    settings = checked(Settings, overlay({"deadline": USUAL_DEADLINE}, from_file, assigned))
+    settings = validate_config(
+        Settings, overlay({"deadline": DEFAULT_DEADLINE}, from_file, assigned)
+    )
     for key in ("gateway_rounds", *OF_GATEWAYS):
         if attrgetter(key)(settings) != attrgetter(key)(Settings()):
             fault = f"{key} does nothing under `flwr run`, which has no gateways"

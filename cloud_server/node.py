@@ -13,15 +13,15 @@ from cloud_server import runs
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
 from cloud_server.failures import ChangeWatch, may_pass, with_remedy
-from cloud_server.fleet import Fleet, named
+from cloud_server.fleet import Fleet
 from cloud_server.history import History, RoundRecord
 from cloud_server.publish_check import InUse, PublishCheck
-from cloud_server.publish_decision import PublishDecision, outline
+from cloud_server.publish_decision import PublishDecision, holdings_fingerprint
 from cloud_server.stages import standing_out
 from cloud_server.surveying import NO_BENIGN
 from shared_models.deployment.child_manager import ChildManager
 from shared_models.deployment.link.admission import Admission
-from shared_models.deployment.link.parent import listening
+from shared_models.deployment.link.parent import listen_for_children
 from shared_models.deployment.node_config import CloudConfig
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.runtime import NodeRuntime
@@ -30,6 +30,7 @@ from shared_models.federation.grid import NodeGrid
 from shared_models.model.folder import MODEL_FOLDER, Model, ModelFiles
 from shared_models.networks.base import NetworkFactory
 from shared_models.util.errors import InputError, RunError
+from shared_models.util.text import join_names
 
 _POLL_SECONDS = 0.5
 _LONGEST_PAUSE = 60
@@ -45,7 +46,7 @@ class CloudNode:
         self._config = folder.config(CloudConfig)
         self._runs = folder.state / "runs"
         self._node = NodeRuntime(folder)
-        self._node.copy_of_model = partial(runs.copy_of_model, self._runs)
+        self._node.find_model_copy = partial(runs.find_model_copy, self._runs)
         self._family = ChildManager(self._node, self._config, "gateway")
         self.grid = NodeGrid(self._family.children, of_gateways=True)
         self.fleet = Fleet(self._node, self._config)
@@ -58,18 +59,18 @@ class CloudNode:
         config, node = self._config, self._node
         admission = Admission(node.name, self._family.children, config.features)
         credentials = node.folder.credentials()
-        with node.running(config.metrics), listening(config.listen, credentials, admission):
+        with node.run(config.metrics), listen_for_children(config.listen, credentials, admission):
             yield self
 
     def lead(self, factory: NetworkFactory | None, *, new_run: bool, then_exit: bool) -> None:
         """Stays after a run, to give the model to nodes that were away, and to begin the next."""
-        self._node.note(rounds=self._config.training.rounds)
+        self._node.update_status(rounds=self._config.training.rounds)
         run = self._insist(partial(self._first_run, new=new_run), gives_up=then_exit)
         while True:
             decision = self._insist(partial(self._finish, run, factory), gives_up=then_exit)
             if then_exit:
                 if decision.failed:
-                    raise self._failure(decision.notice(run))
+                    raise self._failure(decision.status_text(run))
                 while not self._all_have_the_model():
                     time.sleep(_POLL_SECONDS)
                 return
@@ -88,11 +89,11 @@ class CloudNode:
                 if gives_up and isinstance(error, InputError):
                     raise
                 notice = f"the run is held up, and will try again: {with_remedy(error)}"
-                self._node.problem("run", notice)
+                self._node.set_problem("run", notice)
                 time.sleep(self._pause)
                 self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             else:
-                self._node.problem("run", None)
+                self._node.set_problem("run", None)
                 self._pause, self._tries = 1, 0
                 return result
 
@@ -108,12 +109,12 @@ class CloudNode:
         went_wrong = decision.failed or not (decision.published or decision.lacked)
         afresh = went_wrong and (run / runs.START_FOLDER).exists()
         start = None if afresh else self._node.models.newest_intact()
-        self._node.note(round=0)
+        self._node.update_status(round=0)
         return runs.current_run(self._runs, self._config.training, new=True, start_from=start)
 
     def _finish(self, run: Path, factory: NetworkFactory | None) -> PublishDecision:
-        runs.set_damage_aside(run)
-        decision = PublishDecision.of(run)
+        runs.quarantine_damaged_files(run)
+        decision = PublishDecision.load(run)
         if decision is None or not (decision.failed or (run / MODEL_FOLDER).exists()):
             decision = self._train_and_judge(run, factory, decision)
             decision.save(run)
@@ -121,8 +122,8 @@ class CloudNode:
             decision = self._publish_if_allowed(run, decision)
             self._mark_nodes(run)
             _log.info("the run in %s is finished", run)
-        self._node.problem("verdict", decision.notice(run), once=True)
-        self._node.note(round=0 if decision.failed else self._config.training.rounds)
+        self._node.set_problem("verdict", decision.status_text(run), once=True)
+        self._node.update_status(round=0 if decision.failed else self._config.training.rounds)
         runs.delete_old_runs(self._runs, self._node.models.versions())
         return decision
 
@@ -158,27 +159,27 @@ class CloudNode:
                 failed=True,
                 reasons=(with_remedy(error),),
                 attacks=last.attacks if last else None,
-                lacked=outline(cloud.progress.holdings if cloud.progress else {}),
+                lacked=holdings_fingerprint(cloud.progress.holdings if cloud.progress else {}),
             )
 
     def _judge(
         self, cloud: Cloud, new: ModelFiles, factory: NetworkFactory | None
     ) -> PublishDecision:
         assert cloud.progress is not None
-        self._node.look_at_models(surely=True)
+        self._node.refresh_model(force=True)
         is_settled = self._config.publish == "always" or self._node.status().model == new.version
         check = PublishCheck(
             cloud.progress,
             InUse() if is_settled else self._in_use(),
             lambda phase, request: cloud.ask(self.grid, phase, request).reply,
             factory,
-            self.fleet.edges_under,
+            self.fleet.edges_by_gateway,
         )
         return check.decide(Model.of(new))
 
     def _in_use(self) -> InUse:
         models, last = self._node.models, runs.last_decision(self._runs)
-        intact, version = models.newest_intact(), models.links()[0]
+        intact, version = models.newest_intact(), models.current_version()
         # Release 0.1 could publish a model of attacks alone, whose recall means nothing.
         if version is None or (intact and not intact.card.spec.classes.has_benign_rows):
             return InUse()
@@ -190,10 +191,10 @@ class CloudNode:
     def _publish_if_allowed(self, run: Path, decision: PublishDecision) -> PublishDecision:
         model = ModelFiles.read(run)
         if not model.card.spec.classes.has_benign_rows:  # from a run of release 0.1
-            ended = {"failed": True, "reasons": (NO_BENIGN,), "lacked": outline({})}
-            return decision.changed(published=False, **ended)
+            ended = {"failed": True, "reasons": (NO_BENIGN,), "lacked": holdings_fingerprint({})}
+            return decision.replace(published=False, **ended)
         if not decision.published and self._config.publish == "always":
-            decision = decision.changed(published=True, reasons=(), attacks=None, lacked=None)
+            decision = decision.replace(published=True, reasons=(), attacks=None, lacked=None)
             decision.save(run)
         if decision.published:
             self._node.install(model)
@@ -213,15 +214,15 @@ class CloudNode:
                     break
             except InputError as error:  # labels may have come, and still not the right ones
                 if decision.failed:
-                    notice = decision.changed(reasons=(str(error),)).notice(run)
-                    self._node.problem("verdict", notice, once=True)
+                    notice = decision.replace(reasons=(str(error),)).status_text(run)
+                    self._node.set_problem("verdict", notice, once=True)
             time.sleep(min(left, _POLL_SECONDS))
-        self._node.problem("model", None)
+        self._node.set_problem("model", None)
 
     def _all_have_the_model(self) -> bool:
-        lacking = self.fleet.without_model()
-        notice = f"the model has yet to reach {named(lacking)}" if lacking else None
-        self._node.problem("model", notice, once=True)
+        lacking = self.fleet.nodes_without_model()
+        notice = f"the model has yet to reach {join_names(lacking)}" if lacking else None
+        self._node.set_problem("model", notice, once=True)
         if not lacking and self._node.status().model:
             _log.info("every edge has the model")
         return not lacking
@@ -238,8 +239,8 @@ class CloudNode:
             self._mark_nodes(run)
         node, rounds = self._node, self._config.training.rounds
         self._pause, self._tries = 1, 0
-        node.problem("run", None)
-        node.note(round=min(record.round, rounds - 1))  # the last one shows as "finished"
+        node.set_problem("run", None)
+        node.update_status(round=min(record.round, rounds - 1))  # the last one shows as "finished"
         node.gauges["round_seconds"] = ("How long the last round took.", record.seconds)
         node.gauges["edges_trained"] = ("Edges that counted in the last round.", record.edges)
         score = "no validation rows"
@@ -247,6 +248,6 @@ class CloudNode:
             score = f"validation macro-F1 {record.validation.macro_f1:.2%}"
             node.gauges["validation_macro_f1"] = ("Of the last round.", record.validation.macro_f1)
         _log.info("round %d/%d: %d edges, %s", record.round, rounds, record.edges, score)
-        unknown = named([f"{name} ({n} rows)" for name, n in record.unknown_classes.items()])
+        unknown = join_names([f"{name} ({n} rows)" for name, n in record.unknown_classes.items()])
         notice = f"the run does not know the class {unknown}, which waits for the next run"
-        node.problem("classes", notice if unknown else None, once=True)
+        node.set_problem("classes", notice if unknown else None, once=True)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from cloud_server import regressions
 from cloud_server.check_rounds import can_be_scored, score_on_edges, true_classes
 from cloud_server.checkpoint import Progress
-from cloud_server.fleet import named
-from cloud_server.publish_decision import KnownAttack, PublishDecision, outline
+from cloud_server.publish_decision import KnownAttack, PublishDecision, holdings_fingerprint
 from cloud_server.surveying import NO_BENIGN
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import Phase
@@ -18,6 +17,7 @@ from shared_models.model.metrics import Confusion, Scores
 from shared_models.model.predictions import why_rate_is_unmet
 from shared_models.networks.base import NetworkFactory
 from shared_models.util.errors import InputError
+from shared_models.util.text import join_names
 
 _NEARLY_ALL = 0.8
 _OVERRIDE = "set `publish: always` for one run"
@@ -81,7 +81,9 @@ class PublishCheck:
             current=_scores(before, classes),
             candidate=_scores(after, classes),
             attacks=self._attacks_in_use() if reasons else self._attacks(before, after, classes),
-            lacked=outline(self.run.holdings) if unchecked or (reasons and away) else None,
+            lacked=holdings_fingerprint(self.run.holdings)
+            if unchecked or (reasons and away)
+            else None,
         )
 
     def _why_incomparable(self) -> str | None:
@@ -112,8 +114,9 @@ class PublishCheck:
                     awaited |= holders.keys() or away
         if missing:
             reasons.append(
-                f"{named(missing)} cannot be checked without the flows of"
-                f" {named(sorted(awaited)) or 'that class'}. Publishing resumes when they are back;"
+                f"{join_names(missing)} cannot be checked without the flows of"
+                f" {join_names(sorted(awaited)) or 'that class'}."
+                " Publishing resumes when they are back;"
                 " if that edge is gone for good, revoke it and give another such flows, or"
                 f" {_OVERRIDE}"
             )
@@ -146,7 +149,7 @@ class PublishCheck:
             if recall < regressions.LEARNED
         ]
         advice = "mark more of its flows, and see that no benign rule covers the like"
-        warnings = [f"it has not learned {named(unlearned)}: {advice}"] if unlearned else []
+        warnings = [f"it has not learned {join_names(unlearned)}: {advice}"] if unlearned else []
         unmet = why_rate_is_unmet(spec.settings.alert, spec.classes, self.run.validation)
         return [*warnings, unmet] if unmet else warnings
 

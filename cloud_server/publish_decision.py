@@ -43,21 +43,21 @@ class PublishDecision(Section):
     attacks: dict[str, KnownAttack] | None = None
     """Those of the model that is in use after this run. None if they are not known."""
     lacked: str | None = None
-    """If other flows or edges could help: the `outline` of what the edges had."""
+    """If other flows or edges could help: the `holdings_fingerprint` of what the edges had."""
 
     @classmethod
-    def of(cls, run: Path) -> Self | None:
+    def load(cls, run: Path) -> Self | None:
         path = run / DECISION_FILE
         return parse_stored(cls, path.read_bytes(), path) if path.exists() else None
 
-    def changed(self, **fields: object) -> Self:
+    def replace(self, **fields: object) -> Self:
         """In today's format, whichever this one was read from."""
         return self.model_validate(self.model_dump(exclude={"format_version"}) | fields)
 
     def save(self, run: Path) -> None:
         write_atomically(run / DECISION_FILE, self.model_dump_json(indent=1))
 
-    def notice(self, run: Path) -> str | None:
+    def status_text(self, run: Path) -> str | None:
         """For the status."""
         if self.failed:
             said = f"run {run.name} failed"
@@ -71,7 +71,7 @@ class PublishDecision(Section):
         return f"{said}: {details}" if details else None
 
 
-def outline(holdings: Holdings) -> str:
+def holdings_fingerprint(holdings: Holdings) -> str:
     """Changes when an edge or a class comes or goes, or its rows double."""
     sizes = [(e, name, n.bit_length()) for e, held in holdings.items() for name, n in held.items()]
     return hashlib.sha256(repr(sorted(sizes)).encode()).hexdigest()[:16]

@@ -8,7 +8,7 @@ from pathlib import Path
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
 from cloud_server.publish_decision import DECISION_FILE, PublishDecision
-from shared_models.config.files import RUN_CONFIG_FILE, as_yaml, checked, read_yaml
+from shared_models.config.files import RUN_CONFIG_FILE, as_yaml, read_yaml, validate_config
 from shared_models.config.settings import FREE_ON_RESUMING, Settings
 from shared_models.deployment.model_store import intact_model
 from shared_models.model.folder import CARD_FILE, MODEL_FOLDER, Model, ModelFiles
@@ -53,7 +53,7 @@ def current_run(
 def _has_settings(run: Path, settings: Settings) -> bool:
     path = run / RUN_CONFIG_FILE
     with suppress(InputError):
-        stored = checked(Settings, read_yaml(path))
+        stored = validate_config(Settings, read_yaml(path))
         text, whole = path.read_text(errors="replace"), as_yaml(settings)
         if text == whole or not whole.startswith(text):  # half of the file is valid YAML too
             free = FREE_ON_RESUMING
@@ -62,10 +62,10 @@ def _has_settings(run: Path, settings: Settings) -> bool:
     return False
 
 
-def set_damage_aside(run: Path) -> None:
+def quarantine_damaged_files(run: Path) -> None:
     """Leaves the files that the run can go on from. It makes the others again."""
     has_ended = _is_intact(
-        run / DECISION_FILE, lambda: PublishDecision.of(run), "its model is judged again"
+        run / DECISION_FILE, lambda: PublishDecision.load(run), "its model is judged again"
     )
     model = run / MODEL_FOLDER
     was_saved = has_ended or (model / CARD_FILE).exists()  # the card is written last
@@ -75,7 +75,7 @@ def set_damage_aside(run: Path) -> None:
     then = "its model is intact" if is_whole else "the run starts again"
     if not _is_intact(path, lambda: Checkpoint.load(path), then) and not is_whole:
         shutil.rmtree(model, ignore_errors=True)
-        if (decision := PublishDecision.of(run)) and not decision.failed:
+        if (decision := PublishDecision.load(run)) and not decision.failed:
             (run / DECISION_FILE).unlink()
 
 
@@ -104,7 +104,7 @@ def starting_model(run: Path, in_use: ModelFiles | None) -> Model | None:
 
 def intact_decision(run: Path) -> PublishDecision | None:
     with suppress(DamagedError):
-        return PublishDecision.of(run)
+        return PublishDecision.load(run)
     return None
 
 
@@ -112,7 +112,7 @@ def last_decision(runs: Path) -> PublishDecision | None:
     return next(filter(None, map(intact_decision, newest_first(runs))), None)
 
 
-def copy_of_model(runs: Path, version: str) -> ModelFiles | None:
+def find_model_copy(runs: Path, version: str) -> ModelFiles | None:
     folders = (run / name for run in newest_first(runs) for name in (MODEL_FOLDER, START_FOLDER))
     return next((m for m in map(intact_model, folders) if m and m.version == version), None)
 

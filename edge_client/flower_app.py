@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_client.own_files import FileEdge, keep_cache_in
-from shared_models.config.files import checked, read_yaml
+from shared_models.config.files import read_yaml, validate_config
 from shared_models.deployment.flower_site import HELLO
 from shared_models.deployment.link.frames import VERSION, Hello
 from shared_models.deployment.model_store import ModelStore
@@ -50,7 +50,7 @@ def _app_for(context: Context) -> ClientApp:
         store = ModelStore(Path(state))
     if file := given.pop("options", None):
         given |= read_yaml(Path(file))
-    options = checked(
+    options = validate_config(
         EdgeOptions, {k: v for k, v in given.items() if k in EdgeOptions.model_fields}
     )
     edge = FileEdge(name, options, pkgutil.resolve_name(options.model) if options.model else None)
@@ -58,7 +58,7 @@ def _app_for(context: Context) -> ClientApp:
     def greet(message: Message, context: Context) -> Message:
         model = store.current() if store else None
         status = NodeStatus(name=name, role="edge", model=model.version if model else None)
-        status = status.changed(declined=store.declined() if store else None)
+        status = status.changed(declined=store.declined_version() if store else None)
         hello = Hello(
             version=VERSION,
             features=options.features,

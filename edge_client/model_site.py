@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import yaml
 
-from shared_models.config.files import NODE_CONFIG_FILE, RUN_CONFIG_FILE, checked, read_yaml
+from shared_models.config.files import NODE_CONFIG_FILE, RUN_CONFIG_FILE, read_yaml, validate_config
 from shared_models.config.read_options import ReadOptions
 from shared_models.config.settings import Positive, Section, Share
-from shared_models.deployment.node_config import USUAL_ALERTS_PER_DAY
+from shared_models.deployment.node_config import DEFAULT_ALERTS_PER_DAY
 from shared_models.model.folder import (
     MODEL_FOLDER,
     STATE_FOLDER,
@@ -147,8 +147,8 @@ class ModelSite:
         """A node has a budget of alerts."""
         if not self.node:
             return Target.usual()
-        budget = self.node_options().get("alerts_per_day", USUAL_ALERTS_PER_DAY)
-        return checked(Target, {"alerts_per_day": budget})
+        budget = self.node_options().get("alerts_per_day", DEFAULT_ALERTS_PER_DAY)
+        return validate_config(Target, {"alerts_per_day": budget})
 
     def node_options(self) -> dict[str, Any]:
         """Those of `node.yaml`, and over them those that the edge was last started with."""
@@ -176,4 +176,6 @@ class ModelSite:
         if not self.node and features == "native" and path.is_file():
             stored = read_yaml(path)
         usual = {key: stored[key] for key in ReadOptions.model_fields.keys() & stored}
-        return checked(ReadOptions, usual | {"features": features, "max_rows": None} | given)
+        return validate_config(
+            ReadOptions, usual | {"features": features, "max_rows": None} | given
+        )

@@ -44,7 +44,7 @@ def run_edge(
     if config.threads == 1:  # more would wait for each other there
         use_one_heap()
     node = NodeRuntime(folder)
-    with node.running(config.metrics), ExitStack() as stack:
+    with node.run(config.metrics), ExitStack() as stack:
         keep_cache_in(folder.state, follows=bool(config.follow))
         _note_given_options(folder, config)
         recent = RecentFlows(folder.state, config, stack) if config.follow else None
@@ -54,16 +54,16 @@ def run_edge(
         if config.follow:
             node.tasks.append(_detector_check(node))
         node.tasks.append(
-            lambda: node.problem(
+            lambda: node.set_problem(
                 "flows", (recent.problem if recent else None) or edge.problem, once=True
             )
         )
-        node.note(**edge.facts)
+        node.update_status(**edge.facts)
 
         def answer(phase: Phase, request: Request) -> Reply:
-            node.note(round=request.cloud_round)
+            node.update_status(round=request.cloud_round)
             reply = edge.answer(phase, request)
-            node.note(**edge.facts)
+            node.update_status(**edge.facts)
             return reply
 
         app = client_app(answer, folder.state / COMPRESSION_FOLDER)
@@ -86,6 +86,6 @@ def _detector_check(node: NodeRuntime) -> Callable[[], None]:
         if is_running := health.is_running(node.folder.state):
             seen_at = time.monotonic()
         if is_running or time.monotonic() - seen_at > _DETECTOR_GRACE_SECONDS:
-            node.problem("detector", health.problem_of(node.folder.state), once=True)
+            node.set_problem("detector", health.problem_of(node.folder.state), once=True)
 
     return check

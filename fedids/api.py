@@ -70,7 +70,7 @@ def compare(
     Those take only ``out``, ``target``, and ``test`` with the keys that say how it is read.
     """
     from fedids.terminal import ComparisonDisplay
-    from shared_models.config.files import checked, read_yaml
+    from shared_models.config.files import read_yaml, validate_config
     from shared_models.config.presets import overlay
     from simulations.comparison.compare import compare_arms, compare_runs
     from simulations.comparison.plan import CompareOptions
@@ -84,7 +84,7 @@ def compare(
         if "out" not in settings:
             raise InputError("--out is required")
         [out], test = as_paths(settings.pop("out")), as_paths(settings.pop("test", ()))
-        target = checked(CompareOptions, {"target": settings.pop("target", None)}).target
+        target = validate_config(CompareOptions, {"target": settings.pop("target", None)}).target
         if settings and not test:
             raise InputError(f"{next(iter(settings))!r} has no meaning for finished runs")
         return compare_runs(paths, out, test, target, settings)
@@ -128,10 +128,12 @@ def inspect(
     """What the files hold, what was repaired or dropped, and what could give the label away."""
     from edge_client.ingest.audit import audit
     from edge_client.ingest.reading import read_flows
-    from shared_models.config.files import checked
+    from shared_models.config.files import validate_config
     from shared_models.config.read_options import ReadOptions
 
-    return audit(read_flows(as_paths(data), checked(ReadOptions, reading), progress=progress))
+    return audit(
+        read_flows(as_paths(data), validate_config(ReadOptions, reading), progress=progress)
+    )
 
 
 def demo(out: PathLike | None = None, *, progress: bool = False) -> Run:

@@ -15,13 +15,13 @@ from cloud_server.node import CloudNode
 from edge_client.ingest.store import save_table
 from fedids.provisioning.federation_file import CLOUD, Federation
 from fedids.provisioning.provision import provision_folders
-from shared_models.config.files import checked
+from shared_models.config.files import validate_config
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.federation.flower import Grid
 from shared_models.networks.base import NetworkFactory
 from shared_models.util.cancellation import CancelledError, cancelled_on, raise_if_cancelled
 from shared_models.util.errors import InputError, RunError
-from shared_models.util.processes import free_ports, started
+from shared_models.util.processes import child_process, free_ports
 from simulations.scenario import Scenario
 
 _BYTES_PER_EDGE = 500e6
@@ -47,14 +47,14 @@ def deployed_grid(scenario: Scenario, factory: NetworkFactory | None) -> Iterato
                 program = ["fedids.hostile_node", folder, hostility.attack, str(hostility.strength)]
             command = [sys.executable, "-P", "-m", *program]
             log = stack.enter_context((root / f"{name}.log").open("wb"))
-            nodes[name] = stack.enter_context(started(command, environment, log))
+            nodes[name] = stack.enter_context(child_process(command, environment, log))
         for node in nodes.values():
             stack.callback(node.terminate)  # all of them, before waiting for any
         with _stopping_if_one_dies(nodes, root):
-            _wait_for_none(cloud.fleet.absent, "did not join")
+            _wait_for_none(cloud.fleet.absent_nodes, "did not join")
             yield cloud.grid
             cloud.publish(scenario.config.out)
-            _wait_for_none(cloud.fleet.without_model, "did not get the model")
+            _wait_for_none(cloud.fleet.nodes_without_model, "did not get the model")
 
 
 def _refuse_what_cannot_run(scenario: Scenario) -> None:
@@ -83,7 +83,7 @@ def _federation(scenario: Scenario, flows: Path) -> Federation:
     # A simulated edge has no floor of its own, on any engine.
     edges = {"metrics": None, "device": config.device, "fewest_rows": 1}
     training = config.shared().model_dump()
-    return checked(
+    return validate_config(
         Federation,
         {"cloud": server(), "gateways": gateways, "edge_defaults": edges, "training": training},
     )

@@ -40,11 +40,11 @@ def detector_for(
 ) -> Detector:
     from edge_client.detection.detector import Detector
     from edge_client.detection.options import DetectOptions
-    from shared_models.config.files import checked
+    from shared_models.config.files import validate_config
     from shared_models.config.read_options import ReadOptions
 
     reading = {key: options[key] for key in options.keys() & ReadOptions.model_fields}
-    own = checked(DetectOptions, {k: v for k, v in options.items() if k not in reading})
+    own = validate_config(DetectOptions, {k: v for k, v in options.items() if k not in reading})
     _refuse_training_options(reading)
     return Detector(Path(model).expanduser(), own, reading, stop, make_durable)
 

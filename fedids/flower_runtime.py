@@ -20,7 +20,7 @@ from shared_models.federation.flower import QUIET_ENVIRONMENT
 from shared_models.util.addresses import split_address
 from shared_models.util.atomic import folder_lock, write_atomically
 from shared_models.util.errors import InputError, RunError
-from shared_models.util.processes import free_ports, started
+from shared_models.util.processes import child_process, free_ports
 
 _PAUSE_SECONDS = 5
 _START_SECONDS = 120
@@ -46,10 +46,10 @@ def run_supernode(folder: NodeFolder, config: EdgeConfig) -> None:
             *("--auth-supernode-private-key", str(key)),
             *("--node-config", str(node_config), "--port", str(free_ports(1)[0])),
         ]
-        with started(command, _environment(folder)) as supernode:
+        with child_process(command, _environment(folder)) as supernode:
             raise RunError(f"the SuperNode ended with status {supernode.wait()}")
 
-    with folder.held():
+    with folder.lock():
         write_atomically(key, as_openssh(folder.credentials().key), private=True)
         write_atomically(options, as_yaml(config))
         write_atomically(node_config, _toml(values))
@@ -79,7 +79,7 @@ def run_superlink(folder: NodeFolder, config: GatewayConfig) -> None:
         edges = folder.config(GatewayConfig).children
         if _is_open(host, port):
             raise RunError(f"{config.listen} is taken; change `superlink_port`")
-        with folder_lock(home, wait=True), started(command, environment) as superlink:
+        with folder_lock(home, wait=True), child_process(command, environment) as superlink:
             _wait_until(lambda: _is_open(host, port), superlink, "the SuperLink")
             for name in edges:
                 key = folder.path / flower_site.SUPERNODE_KEYS / f"{name}.pub"

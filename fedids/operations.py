@@ -24,9 +24,9 @@ def provision(
     """
     from fedids.provisioning.federation_file import Federation
     from fedids.provisioning.provision import provision_folders
-    from shared_models.config.files import checked, read_yaml
+    from shared_models.config.files import read_yaml, validate_config
 
-    described = checked(Federation, read_yaml(Path(federation).expanduser()))
+    described = validate_config(Federation, read_yaml(Path(federation).expanduser()))
     return provision_folders(described, Path(out).expanduser(), renew=renew, rekey=rekey)
 
 
@@ -73,7 +73,7 @@ def edge(
 
     ``data`` and ``options``, such as ``label`` and ``device``, win over those of `node.yaml`.
     """
-    from shared_models.config.files import checked
+    from shared_models.config.files import validate_config
     from shared_models.deployment.node_config import EdgeConfig
     from shared_models.deployment.node_folder import NodeFolder
 
@@ -85,7 +85,7 @@ def edge(
         values[key] = [str(path.absolute()) for path in as_paths(values[key])]
     for key in ("rules", "description"):
         values[key] = values[key] and as_paths(values[key])[0].absolute()
-    config = checked(EdgeConfig, values)
+    config = validate_config(EdgeConfig, values)
     if config.runtime == "flower":
         from fedids.flower_runtime import run_supernode
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from gateway.node import run_gateway
-from gateway.supernodes import supernodes_of
+from gateway.supernodes import accept_supernodes
 from shared_models.deployment.flower_site import FOLDER_VARIABLE, HOME
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.federation.flower import Context, Grid, ServerApp
@@ -21,7 +21,7 @@ def main(grid: Grid, context: Context) -> None:
     log_to_standard_error(with_times=True)
     folder = NodeFolder(Path(os.environ[FOLDER_VARIABLE]), "gateway")
     threading.Thread(target=_end_with_superlink, args=(folder,), daemon=True).start()
-    run_gateway(folder, partial(supernodes_of, grid))
+    run_gateway(folder, partial(accept_supernodes, grid))
 
 
 def _end_with_superlink(folder: NodeFolder) -> None:

@@ -9,7 +9,7 @@ from gateway.gateway import Gateway
 from shared_models.deployment.child_manager import ChildManager
 from shared_models.deployment.link.admission import Admission
 from shared_models.deployment.link.child import Uplink
-from shared_models.deployment.link.parent import listening
+from shared_models.deployment.link.parent import listen_for_children
 from shared_models.deployment.node_config import GatewayConfig
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.publishing import accept_models
@@ -22,12 +22,12 @@ from shared_models.federation.phases import Phase
 from shared_models.model.folder import ModelFiles
 from shared_models.model.spec import ModelSpec
 
-Door = Callable[[Admission], AbstractContextManager[None]]
-"""Lets edges in while it is open."""
+EdgeListener = Callable[[Admission], AbstractContextManager[None]]
+"""Accepts edges until its context ends."""
 
 
-def run_gateway(folder: NodeFolder, door: Door | None = None) -> None:
-    """Edges come through the link, unless another ``door`` is given."""
+def run_gateway(folder: NodeFolder, listener: EdgeListener | None = None) -> None:
+    """Edges come through the link, unless another ``listener`` is given."""
     config, credentials = folder.config(GatewayConfig), folder.credentials()
     node = NodeRuntime(folder)
     family = ChildManager(node, config, "edge")
@@ -36,7 +36,7 @@ def run_gateway(folder: NodeFolder, door: Door | None = None) -> None:
     gateway = Gateway(node.name, NodeGrid(family.children, away=family.children.away), memory)
 
     def answer(phase: Phase, request: Request) -> Reply:
-        node.note(round=request.cloud_round)
+        node.update_status(round=request.cloud_round)
         plan = request.plan
         admission.schema = plan.encoder.source_schema if isinstance(plan, ModelSpec) else None
         reply = gateway.answer(phase, request)
@@ -52,12 +52,16 @@ def run_gateway(folder: NodeFolder, door: Door | None = None) -> None:
 
     def pass_on(model: ModelFiles) -> None:
         forget_run()
-        if model.version != node.models.declined():
+        if model.version != node.models.declined_version():
             family.publisher.model = model  # the edges get it even if this disk is full
         node.install(model)
 
     app = client_app(answer, memory)
     accept_models(app, pass_on)
-    edges = door(admission) if door else listening(config.listen, credentials, admission)
-    with node.running(config.metrics), threadpool_limits(1, "blas"), edges:
+    edges = (
+        listener(admission)
+        if listener
+        else listen_for_children(config.listen, credentials, admission)
+    )
+    with node.run(config.metrics), threadpool_limits(1, "blas"), edges:
         Uplink(node, config.parent, config.features, on_loss=forget_run).serve(app)

@@ -15,7 +15,7 @@ from shared_models.deployment.flower_site import HELLO
 from shared_models.deployment.identity import key_id
 from shared_models.deployment.link.admission import Admission, RefusedError
 from shared_models.deployment.link.greeting import check_greeting
-from shared_models.deployment.status import LONGEST_PROBLEM
+from shared_models.deployment.status import MAX_PROBLEM_LENGTH
 from shared_models.federation.flower import Grid, Message, RecordDict, as_reply_to
 
 _POLL_SECONDS = 0.25
@@ -44,7 +44,7 @@ class _SuperNode:
 
 
 @contextmanager
-def supernodes_of(grid: Grid, admission: Admission) -> Iterator[None]:
+def accept_supernodes(grid: Grid, admission: Admission) -> Iterator[None]:
     stopped = threading.Event()
     thread = threading.Thread(target=_Post(grid, admission).run, args=(stopped,), daemon=True)
     thread.start()
@@ -118,16 +118,16 @@ class _Post:
         if ours is None:
             self._admit(node, reply)
             return
-        self._children.answered(node.name, node, as_reply_to(reply, ours))
+        self._children.receive_reply(node.name, node, as_reply_to(reply, ours))
         if ours.metadata.group_id:
-            self._children.note(node.name, round=int(ours.metadata.group_id.split(".")[0]))
+            self._children.update_status(node.name, round=int(ours.metadata.group_id.split(".")[0]))
 
     def _admit(self, node: _SuperNode, reply: Message) -> None:
         try:
             hello = check_greeting(self._admission, node.name, reply)
         except RefusedError as refusal:
             _log.warning("refused %s: %s", node.name, refusal)
-            self._children.note(node.name, problem=str(refusal)[:LONGEST_PROBLEM])
+            self._children.update_status(node.name, problem=str(refusal)[:MAX_PROBLEM_LENGTH])
             node.greet_from = time.monotonic() + _ASK_AGAIN_SECONDS
             return
         if self._nodes.get(node.node_id) is node and node.name in self._children:

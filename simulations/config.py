@@ -7,17 +7,24 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from shared_models.config.files import checked, differences
+from shared_models.config.files import differences, validate_config
 from shared_models.config.presets import overlay
 from shared_models.config.read_options import ReadOptions
-from shared_models.config.settings import Count, OpenShare, Positive, Section, Settings, Share
+from shared_models.config.settings import (
+    Count,
+    Duration,
+    OpenShare,
+    Positive,
+    Section,
+    Settings,
+    Share,
+)
 from shared_models.util.addresses import Address
 
 Partition = Literal[
     "auto", "iid", "dirichlet", "quantity", "classes", "time", "device", "column", "file"
 ]
 Attack = Literal["label-flip", "sign-flip", "scale", "noise", "forge"]
-Span = Annotated[float, Field(ge=0, le=1e7)]
 _PRESET_KEYS = ("preset", "model", "strategy")
 
 
@@ -40,7 +47,7 @@ class Link(Section):
     """Megabits a second on each such node's link to its parent; null for no limit."""
     down_mbps: Positive | None = None
     """From the parent, if not `mbps`."""
-    latency_ms: Span = 0
+    latency_ms: Duration = 0
     """One way."""
 
 
@@ -53,7 +60,7 @@ class NetworkConfig(Section):
     """Share of the edges that is missing from each round, drawn anew."""
     delay_share: Share = 0
     """Chance that an edge's reply is delayed."""
-    delay_seconds: Span = 60
+    delay_seconds: Duration = 60
     """Mean of those delays, which are exponential."""
 
     @field_validator("edge_speeds", mode="before")
@@ -174,6 +181,7 @@ def merge_config(from_file: Mapping[str, Any], given: Mapping[str, Any]) -> Simu
     if any(key in given for key in _PRESET_KEYS):
         chosen = {key: from_file[key] for key in _PRESET_KEYS if key in from_file}
         from_file = (
-            differences(from_file, checked(Settings, chosen).model_dump(mode="json")) | chosen
+            differences(from_file, validate_config(Settings, chosen).model_dump(mode="json"))
+            | chosen
         )
-    return checked(SimulationConfig, overlay(from_file, given))
+    return validate_config(SimulationConfig, overlay(from_file, given))

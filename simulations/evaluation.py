@@ -28,7 +28,7 @@ from shared_models.networks.building import build_network
 from shared_models.networks.devices import choose_device, explaining_memory
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.weights import write_tensors
-from shared_models.util.atomic import replacing
+from shared_models.util.atomic import atomic_writer
 from shared_models.util.errors import InputError
 from simulations.ranking import Ranking
 from simulations.report.phrases import spreadsheet_text
@@ -97,7 +97,7 @@ class Evaluation:
             }
             | ({} if self.novelty is None else {"novelty": self.novelty})
         )
-        with replacing(path) as file:
+        with atomic_writer(path) as file:
             frame.write_csv(file, float_precision=5)
 
 

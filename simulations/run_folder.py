@@ -6,7 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from shared_models.config.files import RUN_CONFIG_FILE, as_yaml, checked, differences, read_yaml
+from shared_models.config.files import (
+    RUN_CONFIG_FILE,
+    as_yaml,
+    differences,
+    read_yaml,
+    validate_config,
+)
 from shared_models.config.settings import FREE_ON_RESUMING
 from shared_models.util.atomic import folder_lock, write_atomically
 from shared_models.util.errors import InputError
@@ -78,7 +84,7 @@ def locked(folder: Path) -> Iterator[None]:
 def check_same_run(config: SimulationConfig, stored: Mapping[str, Any], digests: list[str]) -> None:
     free = _FREE_TO_CHANGE | FREE_ON_RESUMING
     # A setting that is newer than the run has its default there.
-    stored = checked(SimulationConfig, stored).model_dump(mode="json")
+    stored = validate_config(SimulationConfig, stored).model_dump(mode="json")
     changed = differences(config.model_dump(mode="json", exclude=free), stored)
     if changed:
         raise InputError(

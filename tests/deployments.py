@@ -13,7 +13,7 @@ import yaml
 
 import fedids
 from shared_models.config.presets import overlay
-from shared_models.util.processes import free_ports, started
+from shared_models.util.processes import child_process, free_ports
 from tests.support import FEDIDS, READ_CSV, write_csv
 
 TREE = {"north": ["edge-1", "edge-2"], "south": ["edge-3", "edge-4"]}
@@ -80,7 +80,7 @@ class Deployment(ExitStack):
                 attack = (hostility.attack, str(hostility.strength))
                 command = [sys.executable, "-m", "fedids.hostile_node", self.node(name), *attack]
             log = self.enter_context((self.folder / f"{name}.log").open("ab"))
-            self.processes[name] = self.enter_context(started(command, {}, log))
+            self.processes[name] = self.enter_context(child_process(command, {}, log))
 
     def kill(self, name):
         self.processes[name].kill()

@@ -9,7 +9,7 @@ import yaml
 
 import fedids
 from benchmarks.measuring import FEDIDS
-from shared_models.util.processes import ONE_THREAD, free_ports, started
+from shared_models.util.processes import ONE_THREAD, child_process, free_ports
 
 GATEWAYS = ("north", "south")
 
@@ -61,7 +61,7 @@ class Fleet(ExitStack):
         for name in names or self._commands:
             log = self.enter_context((self._folder / f"{name}.log").open("ab"))
             self.processes[name] = self.enter_context(
-                started([*FEDIDS, *self._commands[name]], ONE_THREAD, log)
+                child_process([*FEDIDS, *self._commands[name]], ONE_THREAD, log)
             )
 
     def kill(self, name):

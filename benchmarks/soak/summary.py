@@ -4,7 +4,7 @@ from itertools import groupby
 
 import numpy as np
 
-from edge_client.model_site import USUAL_ALERTS_PER_DAY
+from edge_client.model_site import DEFAULT_ALERTS_PER_DAY
 
 
 def summary(result):
@@ -36,7 +36,9 @@ def _false_alarms(result):
     for site, counts in result["false_alarms"].items():
         daily = np.array(counts) / 7
         runs = [
-            len(list(run)) for is_over, run in groupby(daily > 2 * USUAL_ALERTS_PER_DAY) if is_over
+            len(list(run))
+            for is_over, run in groupby(daily > 2 * DEFAULT_ALERTS_PER_DAY)
+            if is_over
         ]
         yield site, f"{daily.mean():.1f}", f"{daily.max():.1f}", str(max(runs, default=0))
 

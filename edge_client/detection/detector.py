@@ -30,7 +30,7 @@ from edge_client.ingest.live.names import Log, logs_at
 from edge_client.ingest.live.parsing import Parsed
 from edge_client.model_site import ModelSite
 from shared_models.config.read_options import ReadOptions
-from shared_models.deployment.losses import recording_losses
+from shared_models.deployment.losses import record_losses
 from shared_models.util.errors import InputError
 
 Batches = Iterator[list[Event]]
@@ -65,10 +65,10 @@ class Detector:
         with ExitStack() as stack:
             if self._options.metrics:
                 from edge_client.detection.metrics import DetectorCollector
-                from shared_models.util.prometheus import metrics_served
+                from shared_models.util.prometheus import serve_metrics
 
                 stack.enter_context(
-                    metrics_served(self._options.metrics, DetectorCollector(self.totals))
+                    serve_metrics(self._options.metrics, DetectorCollector(self.totals))
                 )
             if self._options.follow and not is_pipe(paths[0]):
                 yield from self._follow(logs_at(paths), stack)
@@ -159,7 +159,7 @@ class Detector:
             root, purpose = platformdirs.user_state_path("fedids"), str(site.given.absolute())
         files = [stack.enter_context(bookmark_file(root, log, purpose)) for log in logs]
         if site.state:
-            stack.enter_context(recording_losses(site.state))
+            stack.enter_context(record_losses(site.state))
         note = stack.enter_context(reporting(site.state))
         if not self._can_score():
             _log.warning(_WAITS)

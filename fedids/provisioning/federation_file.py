@@ -6,15 +6,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from shared_models.config.settings import Section, Settings
+from shared_models.config.settings import Duration, Section, Settings
 from shared_models.deployment.node_config import (
+    DEFAULT_DEADLINE,
     FOLLOW_NEEDS_THE_LINK,
-    USUAL_DEADLINE,
     EdgeOptions,
     Hours,
     Publishing,
     Runtime,
-    Seconds,
 )
 from shared_models.federation.aggregation.limits import refuse_unfit_rules
 from shared_models.util.addresses import Address, split_address
@@ -111,11 +110,11 @@ class Federation(Section):
     """By name."""
     edge_defaults: EdgeEntry = EdgeEntry()
     """Options for every edge that does not give its own."""
-    training: Settings = Settings(deadline=USUAL_DEADLINE)
+    training: Settings = Settings(deadline=DEFAULT_DEADLINE)
     """The settings of the run."""
-    grace: Seconds = 60
+    grace: Duration = 60
     """Seconds that a round waits for a node that has gone away."""
-    start_wait: Seconds = 600
+    start_wait: Duration = 600
     """Seconds that a run waits for the other edges, once enough are there for a quorum."""
     retrain_hours: Hours | None = None
     """Hours from the end of a run to the next, which starts from the model in use."""
@@ -131,7 +130,7 @@ class Federation(Section):
         """A deployment never waits without one."""
         given = given or {}
         if isinstance(given, dict) and given.get("deadline") is None:
-            return given | {"deadline": USUAL_DEADLINE}
+            return given | {"deadline": DEFAULT_DEADLINE}
         return given
 
     @model_validator(mode="after")

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from fedids.provisioning.authority import Issued
 from fedids.provisioning.certificates import certificate_pem, key_pem, openssh_public_key
 from fedids.provisioning.federation_file import CLOUD, Federation, Server
-from shared_models.config.files import as_yaml, checked
+from shared_models.config.files import as_yaml, validate_config
 from shared_models.deployment import flower_site, node_folder
 from shared_models.deployment.node_config import (
     CloudConfig,
@@ -92,7 +92,7 @@ class NodeFiles:
         entry = self.federation.gateways[gateway]
         options = self.federation.options_of(entry.edges[name])
         metrics = options.pop("detector_metrics")
-        config = checked(
+        config = validate_config(
             EdgeConfig, options | {"parent": self._parent(gateway, entry), "runtime": entry.runtime}
         )
         files = {}

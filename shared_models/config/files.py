@@ -65,7 +65,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return overlay(*layers)
 
 
-def checked(form: type[_Form], values: Mapping[str, Any]) -> _Form:
+def validate_config(form: type[_Form], values: Mapping[str, Any]) -> _Form:
     try:
         return form.model_validate(dict(values))
     except ValidationError as error:

@@ -14,6 +14,7 @@ from shared_models.config.presets import with_presets
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Width = Annotated[int, Field(ge=1, le=2048)]
 Positive = Annotated[float, Field(gt=0)]
+Duration = Annotated[float, Field(ge=0, le=1e7)]
 Share = Annotated[float, Field(ge=0, le=1)]
 OpenShare = Annotated[float, Field(ge=0, lt=1)]
 

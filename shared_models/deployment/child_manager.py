@@ -8,14 +8,14 @@ from shared_models.deployment.node_config import ParentConfig
 from shared_models.deployment.node_folder import CONFIG_FILE
 from shared_models.deployment.publishing import ModelPublisher
 from shared_models.deployment.runtime import NodeRuntime
-from shared_models.deployment.status import LONGEST_PROBLEM, NodeStatus
+from shared_models.deployment.status import MAX_PROBLEM_LENGTH, NodeStatus
 from shared_models.model.folder import ModelFiles
 from shared_models.util.errors import InputError
 
 
 class ChildManager:
     def __init__(self, node: NodeRuntime, config: ParentConfig, role: Role) -> None:
-        last_known = tuple(child.gone(time.time()) for child in node.last_known.children)
+        last_known = tuple(child.gone(time.time()) for child in node.last_status.children)
         self.children = Children(role, config.grace, last_known)
         self.children.enrol(config.children)
         self.publisher = ModelPublisher(self.children, node.models.current())
@@ -24,8 +24,8 @@ class ChildManager:
         self._node = node
         self._form = type(config)
         self._stamp: tuple[int, int] | None = None
-        node.on_model = self._pass_on
-        node.beneath = lambda: self._marked(self.children.statuses())
+        node.on_model_change = self._pass_on
+        node.child_statuses = lambda: self._marked(self.children.statuses())
         node.tasks += [self._follow_config, self.children.expire, self.publisher.deliver]
 
     def _marked(self, nodes: tuple[NodeStatus, ...]) -> tuple[NodeStatus, ...]:
@@ -33,7 +33,7 @@ class ChildManager:
             return nodes
         return tuple(
             node.changed(
-                stands_out=marks.get(node.name, node.stands_out or "")[:LONGEST_PROBLEM] or None,
+                stands_out=marks.get(node.name, node.stands_out or "")[:MAX_PROBLEM_LENGTH] or None,
                 children=self._marked(node.children),
             )
             for node in nodes
@@ -51,6 +51,6 @@ class ChildManager:
                 config = self._node.folder.config(self._form)
                 self.children.grace = config.grace
                 self.children.enrol(config.children)
-                self._node.problem("config", None)
+                self._node.set_problem("config", None)
         except (InputError, OSError) as error:
-            self._node.problem("config", f"keeps its old list of children: {error}")
+            self._node.set_problem("config", f"keeps its old list of children: {error}")

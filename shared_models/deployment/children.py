@@ -136,12 +136,12 @@ class Children(Mapping[str, Deliver]):
                     children=edges,
                 )
 
-    def note(self, name: str, **facts: object) -> None:
+    def update_status(self, name: str, **facts: object) -> None:
         with self._lock:
             if child := self._children.get(name):
                 child.status = child.status.changed(**facts)
 
-    def answered(self, name: str, connection: Connection, reply: Message) -> None:
+    def receive_reply(self, name: str, connection: Connection, reply: Message) -> None:
         """A reply counts only for a message that this child has and that is still awaited."""
         with self._lock:
             child = self._behind(name, connection)

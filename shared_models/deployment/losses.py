@@ -47,7 +47,7 @@ class _Recorder(logging.Handler):
 
 
 @contextmanager
-def recording_losses(state: Path) -> Iterator[None]:
+def record_losses(state: Path) -> Iterator[None]:
     """Keeps what this process reports to `LOSSES` in a node's state."""
     LOSSES.addHandler(recorder := _Recorder(state))
     try:

@@ -33,9 +33,9 @@ class ModelStore:
         """The model in use, or the one before it if that is damaged. It writes nothing."""
         return self.current() or intact_model(self._state / PREVIOUS)
 
-    def links(self) -> tuple[str | None, str | None]:
-        """The version in use, without reading it, and the one that a rollback declined."""
-        return self._target(CURRENT), self.declined()
+    def current_version(self) -> str | None:
+        """The version in use, even if its files are damaged."""
+        return self._target(CURRENT)
 
     def versions(self) -> list[str]:
         """Of the model in use and the one before it."""
@@ -43,10 +43,11 @@ class ModelStore:
 
     def stamp(self) -> object:
         """Changes with the links, and with any write to the files of the model in use."""
+        links = self.current_version(), self.declined_version()
         with suppress(OSError):
             files = sorted((self._state / CURRENT).iterdir())
-            return self.links(), [(s.st_size, s.st_ctime_ns) for s in map(Path.stat, files)]
-        return self.links()
+            return links, [(s.st_size, s.st_ctime_ns) for s in map(Path.stat, files)]
+        return links
 
     def mend(self, model: ModelFiles) -> None:
         """Writes a model's files again, and leaves the links as they are."""
@@ -55,7 +56,7 @@ class ModelStore:
         with folder_lock(versions, wait=True):
             model.write(versions / model.version)
 
-    def declined(self) -> str | None:
+    def declined_version(self) -> str | None:
         return self._target(_DECLINED)
 
     def install(self, model: ModelFiles) -> None:
@@ -64,7 +65,7 @@ class ModelStore:
         versions.mkdir(parents=True, exist_ok=True)
         with folder_lock(versions, wait=True):
             current = self.current()
-            if current is not None and model.version in (current.version, self.declined()):
+            if current is not None and model.version in (current.version, self.declined_version()):
                 return
             model.write(versions / model.version)
             sync_folder(versions)
@@ -85,7 +86,7 @@ class ModelStore:
                 self._target(CURRENT),
                 ModelFiles.read(self._state / PREVIOUS).version,
             )
-            is_undone = self.declined() == previous
+            is_undone = self.declined_version() == previous
             if current and not is_undone:
                 self._point(_DECLINED, current)
             self._point(CURRENT, previous)

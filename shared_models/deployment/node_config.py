@@ -5,16 +5,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from shared_models.config.read_options import ReadOptions
-from shared_models.config.settings import Count, Positive, Section, Settings
+from shared_models.config.settings import Count, Duration, Positive, Section, Settings
 from shared_models.util.addresses import Address
 
-USUAL_DEADLINE = 600
-USUAL_ALERTS_PER_DAY = 10
+DEFAULT_DEADLINE = 600
+DEFAULT_ALERTS_PER_DAY = 10
 FOLLOW_NEEDS_THE_LINK = "`follow` needs a resident edge, and so the runtime `link`"
 Runtime = Literal["link", "flower"]
 Publishing = Literal["if-no-worse", "always"]
 Hours = Annotated[float, Field(gt=0, le=1e5)]
-Seconds = Annotated[float, Field(ge=0, le=1e7)]
 
 
 class Parent(Section):
@@ -30,13 +29,13 @@ class NodeConfig(Section):
 
 class ParentConfig(NodeConfig):
     listen: Address
-    grace: Seconds
+    grace: Duration
     children: dict[str, str]
     """The id of each one's key. Nobody else is let in."""
 
 
 class CloudConfig(ParentConfig):
-    start_wait: Seconds
+    start_wait: Duration
     retrain_hours: Hours | None = None
     publish: Publishing = "if-no-worse"
     training: Settings
@@ -61,7 +60,7 @@ class EdgeOptions(ReadOptions):
     """Growing Zeek or Suricata logs, whose recent flows it keeps and trains on."""
     keep_megabytes: Annotated[float, Field(ge=0.01, le=1e6)] = 50
     """How much of each followed log it keeps. Zeek writes about 7,000 flows to a megabyte."""
-    alerts_per_day: Positive = USUAL_ALERTS_PER_DAY
+    alerts_per_day: Positive = DEFAULT_ALERTS_PER_DAY
     """The false alarms that its detector may raise, after grouping."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes the box's GPU if it has one."""

@@ -10,7 +10,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from shared_models.config.files import NODE_CONFIG_FILE, checked, read_yaml
+from shared_models.config.files import NODE_CONFIG_FILE, read_yaml, validate_config
 from shared_models.deployment.identity import Identity, Role, key_id
 from shared_models.deployment.node_config import NodeConfig
 from shared_models.model.folder import STATE_FOLDER
@@ -55,7 +55,7 @@ class NodeFolder:
         if values.get("format_version", 1) != 1:
             raise InputError(f"{path} is from a newer fedids; upgrade fedids on this box")
         try:
-            return checked(form, values)
+            return validate_config(form, values)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -85,7 +85,7 @@ class NodeFolder:
         return Credentials(identity, key, chain, authority)
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def lock(self) -> Iterator[None]:
         """One process to a folder."""
         self.state.mkdir(mode=0o700, exist_ok=True)
         with folder_lock(self.state) as is_ours, folder_lock(self.path, wait=is_ours):

@@ -71,6 +71,6 @@ class ModelPublisher:
             # Each try costs a whole model on what may be a metered link.
             self._not_before[name] = time.monotonic() + _RETRY_SECONDS * min(failures**2, 200)
         else:
-            self._children.note(name, model=version)
+            self._children.update_status(name, model=version)
             self._failures.pop(name, None)
             del self._not_before[name]

@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
-from shared_models.deployment.losses import recent_losses, recording_losses
+from shared_models.deployment.losses import recent_losses, record_losses
 from shared_models.deployment.model_store import ModelStore
 from shared_models.deployment.node_folder import KEY_FILE, NodeFolder
-from shared_models.deployment.prometheus import StatusCollector
 from shared_models.deployment.status import (
     LARGEST_NUMBER,
-    LONGEST_PROBLEM,
+    MAX_PROBLEM_LENGTH,
     STATUS_FILE,
     NodeStatus,
     read_status,
 )
+from shared_models.deployment.status_metrics import StatusCollector
 from shared_models.model.folder import ModelFiles
 from shared_models.util.atomic import write_atomically
 from shared_models.util.logs import LOSSES
-from shared_models.util.prometheus import metrics_served
+from shared_models.util.prometheus import serve_metrics
 
 _TICK_SECONDS = 0.25
 _REMIND_SECONDS = 60
@@ -35,19 +35,19 @@ class NodeRuntime:
         self.folder = folder
         self.name = folder.identity.name
         self.models = ModelStore(folder.state)
-        self.last_known = read_status(folder)
+        self.last_status = read_status(folder)
         self.tasks: list[Callable[[], None]] = [
             self._remind,
-            self.look_at_models,
+            self.refresh_model,
             self._look_at_losses,
             self._write_status,
         ]
         """Run a few times a second, on one thread. None may block."""
         self.gauges: dict[str, tuple[str, float]] = {}
-        self.beneath: Callable[[], tuple[NodeStatus, ...]] = tuple
-        self.on_model: Callable[[ModelFiles | None], None] = lambda model: None
+        self.child_statuses: Callable[[], tuple[NodeStatus, ...]] = tuple
+        self.on_model_change: Callable[[ModelFiles | None], None] = lambda model: None
         """Told of the model in use whenever that changes."""
-        self.copy_of_model: Callable[[str], ModelFiles | None] = lambda version: None
+        self.find_model_copy: Callable[[str], ModelFiles | None] = lambda version: None
         """Finds a version elsewhere on this node, to mend the model in use with."""
         self._model: ModelFiles | None = None
         self._stamp: object = None
@@ -62,11 +62,11 @@ class NodeRuntime:
         self._lock = threading.RLock()
         self._take_up(self.models.current())
 
-    def note(self, **facts: object) -> None:
+    def update_status(self, **facts: object) -> None:
         with self._lock:
             self._facts = self._facts | facts
 
-    def problem(self, topic: str, text: str | None, *, once: bool = False) -> None:
+    def set_problem(self, topic: str, text: str | None, *, once: bool = False) -> None:
         """In the status until it is None. Logged now, and each minute unless ``once``."""
         if once:
             self._said_once.add(topic)
@@ -78,8 +78,8 @@ class NodeRuntime:
             _log.warning("%s", text)
 
     def status(self) -> NodeStatus:
-        children = self.beneath()
-        problem = "; ".join([*self._problems.copy().values(), *self._losses])[:LONGEST_PROBLEM]
+        children = self.child_statuses()
+        problem = "; ".join([*self._problems.copy().values(), *self._losses])[:MAX_PROBLEM_LENGTH]
         rows = min(sum(child.rows or 0 for child in children if child.connected), LARGEST_NUMBER)
         return NodeStatus(name=self.name, role=self.folder.identity.role, connected=True).changed(
             **{"rows": rows, "problem": problem or None, "children": children} | self._facts
@@ -89,18 +89,18 @@ class NodeRuntime:
         try:
             self.models.install(model)
         except OSError as error:
-            self.problem("disk", f"cannot store the model: {error.strerror}")
+            self.set_problem("disk", f"cannot store the model: {error.strerror}")
             raise
-        self.problem("disk", None)
-        self.look_at_models(surely=True)
+        self.set_problem("disk", None)
+        self.refresh_model(force=True)
         if self._facts["model"] == model.version:
             _log.info("model %s is in place", model.version)
 
-    def look_at_models(self, *, surely: bool = False) -> None:
+    def refresh_model(self, *, force: bool = False) -> None:
         """`fedids rollback` changes them from another process, and a worn disk damages them."""
         with self._lock:
-            if (stamp := self.models.stamp()) != self._stamp or surely:
-                self._stamp, (version, _) = stamp, self.models.links()
+            if (stamp := self.models.stamp()) != self._stamp or force:
+                self._stamp, version = stamp, self.models.current_version()
                 model = self.models.current()
                 if model is None and version is not None:
                     model = self._mended(version)
@@ -109,7 +109,7 @@ class NodeRuntime:
     def _mended(self, version: str) -> ModelFiles | None:
         """From memory or another copy. Failing that the status has no model, so one is sent."""
         is_in_memory = self._model is not None and self._model.version == version
-        if copy := self._model if is_in_memory else self.copy_of_model(version):
+        if copy := self._model if is_in_memory else self.find_model_copy(version):
             with suppress(OSError):
                 self.models.mend(copy)
                 LOSSES.warning("model %s was damaged, and is restored from a copy", version)
@@ -120,10 +120,12 @@ class NodeRuntime:
         return None
 
     def _take_up(self, model: ModelFiles | None) -> None:
-        self._model, declined = model, self.models.declined()
-        self.note(model=model and model.version, declined=declined)
-        self.problem("rollback", declined and f"is rolled back from model {declined}", once=True)
-        self.on_model(model)
+        self._model, declined = model, self.models.declined_version()
+        self.update_status(model=model and model.version, declined=declined)
+        self.set_problem(
+            "rollback", declined and f"is rolled back from model {declined}", once=True
+        )
+        self.on_model_change(model)
 
     def _look_at_losses(self) -> None:
         self._losses = [
@@ -132,16 +134,16 @@ class NodeRuntime:
         ]
 
     @contextmanager
-    def running(self, metrics: str | None) -> Iterator[None]:
+    def run(self, metrics: str | None) -> Iterator[None]:
         self._look_at_credentials()
         stopped = threading.Event()
         ticker = threading.Thread(target=self._tick, args=(stopped,), daemon=True)
         with (
-            self.folder.held(),
-            recording_losses(self.folder.state),
-            metrics_served(metrics, StatusCollector(self.status, self.gauges)),
+            self.folder.lock(),
+            record_losses(self.folder.state),
+            serve_metrics(metrics, StatusCollector(self.status, self.gauges)),
         ):
-            self.look_at_models()
+            self.refresh_model()
             ticker.start()
             try:
                 yield
@@ -168,7 +170,7 @@ class NodeRuntime:
                 _log.warning("still: %s", text)
         if now - self._reminded >= _REMIND_SECONDS:
             self._reminded = now
-            self.look_at_models(surely=True)  # a failing disk changes no file's times
+            self.refresh_model(force=True)  # a failing disk changes no file's times
             with suppress(ValueError, OSError):  # files that are being copied show next time
                 self._look_at_expiry(NodeFolder(self.folder.path))
 
@@ -184,7 +186,7 @@ class NodeRuntime:
         self.gauges["certificate_expiry_timestamp_seconds"] = (text, until.timestamp())
         soon = timedelta() < until - datetime.now(UTC) < _EXPIRY_NOTICE
         notice = f"its certificate expires on {until:%Y-%m-%d}; run `fedids provision` again"
-        self.problem("expiry", notice if soon else None, once=True)
+        self.set_problem("expiry", notice if soon else None, once=True)
 
     def _write_status(self) -> None:
         status = self.status()

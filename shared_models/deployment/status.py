@@ -10,7 +10,7 @@ from shared_models.config.settings import Section
 from shared_models.deployment.node_folder import NodeFolder
 
 STATUS_FILE = "status.json"
-LONGEST_PROBLEM = 2000
+MAX_PROBLEM_LENGTH = 2000
 LARGEST_NUMBER = 1 << 53
 
 Word = Annotated[str, Field(max_length=100)]
@@ -34,8 +34,8 @@ class NodeStatus(Section):
     """The version of the finished model that it has."""
     declined: Word | None = None
     """The version that it was rolled back from."""
-    problem: Annotated[str, Field(max_length=LONGEST_PROBLEM)] | None = None
-    stands_out: Annotated[str, Field(max_length=LONGEST_PROBLEM)] | None = None
+    problem: Annotated[str, Field(max_length=MAX_PROBLEM_LENGTH)] | None = None
+    stands_out: Annotated[str, Field(max_length=MAX_PROBLEM_LENGTH)] | None = None
     """How its replies have differed from its siblings' in this run, as a node above it says."""
     children: tuple["NodeStatus", ...] = ()
 

@@ -9,7 +9,7 @@ from typing import IO
 
 
 @contextmanager
-def replacing(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
+def atomic_writer(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
     """Open a draft that takes the place of ``path`` once the block has ended well."""
     draft = path.with_name(f".{path.name}.draft")
     mode = 0o600 if private else 0o666
@@ -25,7 +25,7 @@ def replacing(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
 
 
 def write_atomically(path: Path, content: bytes | str, *, private: bool = False) -> None:
-    with replacing(path, private=private) as file:
+    with atomic_writer(path, private=private) as file:
         file.write(content.encode() if isinstance(content, str) else content)
 
 

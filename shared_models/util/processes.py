@@ -21,7 +21,7 @@ _SECONDS_TO_END = 10
 
 
 @contextmanager
-def started(
+def child_process(
     command: Sequence[str | Path], environment: Mapping[str, str], output: IO[bytes] | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Ends the program and its own children afterwards. On Linux, also if we are killed."""

@@ -13,7 +13,7 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def metrics_served(address: str | None, collector: Collector) -> Iterator[None]:
+def serve_metrics(address: str | None, collector: Collector) -> Iterator[None]:
     """A program without its metrics still does its work, so a taken port is only logged."""
     server = None
     if address is not None:

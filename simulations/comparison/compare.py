@@ -9,7 +9,7 @@ import yaml
 from joblib import cpu_count
 from pydantic_core import to_jsonable_python
 
-from shared_models.config.files import checked, read_yaml
+from shared_models.config.files import read_yaml, validate_config
 from shared_models.config.presets import overlay
 from shared_models.networks.base import NetworkFactory
 from shared_models.networks.devices import choose_device
@@ -54,7 +54,7 @@ def compare_arms(
     if "data" not in values:
         raise InputError("--data is required, or finished runs to compare")
     own = {key: values.pop(key) for key in CompareOptions.model_fields.keys() & values}
-    options = checked(CompareOptions, own)
+    options = validate_config(CompareOptions, own)
     study = load_study(options.study)
     if study.score not in SCORES:
         raise InputError(f"the study's score must be one of {', '.join(SCORES)}")

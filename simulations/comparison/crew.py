@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from shared_models.util.errors import InputError, RunError
-from shared_models.util.processes import ONE_THREAD, started
+from shared_models.util.processes import ONE_THREAD, child_process
 from simulations.comparison.plan import Job
 
 _POLL_SECONDS = 0.1
@@ -28,7 +28,7 @@ def run_jobs(
         folder = Path(name)  # private, so only our own program reads this pickle
         (folder / "jobs").write_bytes(pickle.dumps((jobs, workers)))
         command = [sys.executable, "-P", "-m", __name__, name]
-        with started(command, ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)}) as crew:
+        with child_process(command, ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)}) as crew:
             waiting = set(range(len(jobs)))
             while waiting:
                 has_ended = crew.poll() is not None

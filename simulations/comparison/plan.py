@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, field_validator
 
-from shared_models.config.files import checked, read_yaml
+from shared_models.config.files import read_yaml, validate_config
 from shared_models.config.presets import overlay
 from shared_models.config.settings import (
     BUILT_IN_MODELS,
@@ -114,7 +114,7 @@ def load_study(name: str | None) -> Study:
     path = _STUDIES / f"{name}.yaml" if name in study_names() else Path(name)
     if not (values := read_yaml(path)):
         raise InputError(f"the study {path} is empty")
-    return checked(Study, values)
+    return validate_config(Study, values)
 
 
 def plan_jobs(options: CompareOptions, study: Study, values: Values) -> list[Job]:

@@ -70,14 +70,14 @@ def test_an_attack_of_one_edge_counts_in_full_for_both_models(good, in_use, tmp_
     deaf = deaf_to_scans(good)
     decision = judge(deaf, in_use, folder=tmp_path)
     assert not decision.published
-    assert "of 60 flows of scan, down from" in decision.notice(tmp_path)
+    assert "of 60 flows of scan, down from" in decision.status_text(tmp_path)
     for scores in (decision.current, decision.candidate):
         assert [c.support for c in scores.per_class.values()] == [204, 60, 60]
-    assert judge(good, InUse(deaf[1]), folder=tmp_path).notice(tmp_path) is None
+    assert judge(good, InUse(deaf[1]), folder=tmp_path).status_text(tmp_path) is None
 
     first = judge(deaf, InUse(), folder=tmp_path)
     assert first.published
-    assert "has not learned scan" in first.notice(tmp_path)
+    assert "has not learned scan" in first.status_text(tmp_path)
     with pytest.raises(RunError, match="same rows"):
         judge(good, in_use, first_edges=EDGES | {"b": away}, folder=tmp_path)
 
@@ -87,7 +87,7 @@ def test_a_run_without_an_attacks_only_edge_ends_and_is_held_back(good, in_use, 
     without = EDGES | {"scanned": away}
     decision = judge(train(tmp_path, without, good[1]), in_use, without, folder=tmp_path)
     assert (decision.published, decision.attacks) == (False, in_use.attacks)
-    assert "scan cannot be checked without the flows of scanned" in decision.notice(tmp_path)
+    assert "scan cannot be checked without the flows of scanned" in decision.status_text(tmp_path)
 
     # A few rows elsewhere do not stand in for that edge.
     few = without | {"b": make_flows(900, label=[0] * 897 + [2] * 3)}
@@ -101,7 +101,9 @@ def test_a_damaged_model_or_another_task_skips_no_check(good, in_use, tmp_path):
     assert not judge(good, InUse(is_damaged=True), folder=tmp_path).published
 
     binary = train(tmp_path, EDGES | {"scanned": away}, task="binary")
-    assert "flows of scan, down from" in judge(binary, in_use, folder=tmp_path).notice(tmp_path)
+    assert "flows of scan, down from" in judge(binary, in_use, folder=tmp_path).status_text(
+        tmp_path
+    )
 
 
 def test_small_losses_do_not_add_up(good, in_use, tmp_path):

@@ -46,8 +46,8 @@ def halve(path):
 def test_a_damaged_run_comes_to_the_same_model(run, finished, damaged, keeps_verdict, caplog):
     for name in damaged:
         halve(run / name)
-    runs.set_damage_aside(run)
-    assert bool(PublishDecision.of(run)) == keeps_verdict
+    runs.quarantine_damaged_files(run)
+    assert bool(PublishDecision.load(run)) == keeps_verdict
     train_federation(run, EDGES, **QUICK)
     assert ModelFiles.read(run).version == ModelFiles.read(finished).version
     assert History(run / "history.jsonl").read()[0].round == 1
@@ -58,7 +58,7 @@ def test_a_damaged_run_comes_to_the_same_model(run, finished, damaged, keeps_ver
 def test_a_model_that_was_half_saved_is_no_loss(run, caplog):
     (run / "verdict.json").unlink()
     (run / "model" / "model.json").unlink()
-    runs.set_damage_aside(run)
+    runs.quarantine_damaged_files(run)
     assert not caplog.text
     assert (run / "checkpoint.safetensors").exists()
 
@@ -66,7 +66,7 @@ def test_a_model_that_was_half_saved_is_no_loss(run, caplog):
 def test_a_newer_verdict_is_not_taken_for_damage(run):
     (run / "verdict.json").write_text('{"format_version": 99}')
     with pytest.raises(InputError, match="newer fedids"):
-        runs.set_damage_aside(run)
+        runs.quarantine_damaged_files(run)
 
 
 @pytest.mark.parametrize("left", [b"", b"model: stwga\n", b"\0\0\0", None])

@@ -8,7 +8,7 @@ from edge_client.model_site import ModelSite
 from edge_client.own_baseline import OwnBaseline
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.flows.table import UNLABELLED
-from shared_models.util.processes import started
+from shared_models.util.processes import child_process
 from tests.deployments import describe, provision, wait_for
 from tests.sensors import SCANNER, START, append, benign, polling, scan, write_zeek, zeek_lines
 from tests.support import FEDIDS
@@ -22,13 +22,13 @@ def test_an_edge_alone_gets_a_baseline_and_its_detector_learns_nothing_unseen(tm
     node, rules, out = tmp_path / "nodes" / "edge", tmp_path / "rules.yaml", tmp_path / "alerts"
     log = write_zeek(tmp_path / "conn.log", benign(1000) + polling(50, START + 1000, gap=1))
     rules.write_text(BROAD)
-    with started([*FEDIDS, "edge", node, "--follow", log, "--rules", rules], {}):
+    with child_process([*FEDIDS, "edge", node, "--follow", log, "--rules", rules], {}):
         assert wait_for(lambda: fedids.status(node).baseline).flows == 1050
         flows = write_zeek(tmp_path / "other.log", benign(300, seed=1) + scan(50, START + 300))
         assert {alert["src_ip"] for alert in fedids.detect(node, flows)} == {SCANNER}
 
         # It knows the log and the rules from the edge's command line.
-        with started([*FEDIDS, "detect", node, "--follow", "--out", out], {}):
+        with child_process([*FEDIDS, "detect", node, "--follow", "--out", out], {}):
             wait_for(lambda: out.exists() and '"dest_port":502' in out.read_text())
             assert fedids.status(node).detector_runs
     assert "10.0.0" not in (node / "state" / "status.json").read_text()

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import fedids
-from shared_models.util.processes import started
+from shared_models.util.processes import child_process
 from tests.deployments import wait_for
 from tests.release.archive import unpack_release
 from tests.sensors import SCANNER, START, append, benign, scan, zeek_header, zeek_lines
@@ -78,7 +78,7 @@ def assert_same_rounds(run, *, released, stopped):
 def running(nodes):
     with ExitStack() as stack:
         for role, name in (("gateway", "site"), ("edge", "edge")):
-            stack.enter_context(started([*FEDIDS, role, nodes / name], {}))
+            stack.enter_context(child_process([*FEDIDS, role, nodes / name], {}))
         yield
 
 
@@ -147,7 +147,9 @@ def test_a_follower_sends_what_it_owed_and_goes_on_from_its_place(stored):
 
     assert counts_of(SCANNER) == [1]
     command = [*FEDIDS, "detect", stored / "finished", log, "--follow", "--out", out]
-    with started([*command, "--group-seconds=0.5"], {"XDG_STATE_HOME": str(stored / "user-state")}):
+    with child_process(
+        [*command, "--group-seconds=0.5"], {"XDG_STATE_HOME": str(stored / "user-state")}
+    ):
         wait_for(lambda: sum(counts_of(source)) >= 30)
     assert (counts_of(SCANNER), sum(counts_of(source))) == ([1, 499], 30)
 
@@ -158,7 +160,7 @@ def test_nodes_finish_their_run_and_a_store_keeps_its_pinned_attack(stored, expe
 
     def lead(*flags):
         command = [*FEDIDS, "cloud", nodes / "cloud", "--exit-when-done", *flags]
-        with running(nodes), started(command, {}) as cloud:
+        with running(nodes), child_process(command, {}) as cloud:
             assert cloud.wait(240) == 0
             return fedids.status(nodes / "edge")
 

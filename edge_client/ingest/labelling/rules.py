@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from edge_client.ingest.extraction.cells import distinct
-from shared_models.config.files import checked, read_yaml
+from shared_models.config.files import read_yaml, validate_config
 from shared_models.config.settings import Section
 from shared_models.util.errors import InputError
 
@@ -112,9 +112,9 @@ class RuleBook(Section):
             rules = values.get("rules")
             for number, rule in enumerate(rules if isinstance(rules, list) else (), start=1):
                 where = f", rule {number}"
-                checked(Rule, rule if isinstance(rule, dict) else {})
+                validate_config(Rule, rule if isinstance(rule, dict) else {})
             where = ""
-            return checked(cls, values)
+            return validate_config(cls, values)
         except InputError as error:
             raise InputError(f"{path}{where}: {error}") from None
 

@@ -176,7 +176,7 @@ class Uplink:
                 problem = f"{self._parent.name} sent what cannot be read ({type(error).__name__})"
             if self._stopped.is_set():
                 return
-            self._node.problem("link", problem)
+            self._node.set_problem("link", problem)
             self._on_loss()
             lasted = self._session.welcomed and time.monotonic() - began > _LONGEST_PAUSE
             pause = _FIRST_PAUSE if lasted else min(2 * pause, _LONGEST_PAUSE)
@@ -210,7 +210,7 @@ class Uplink:
 
     def _take(self, session: _Session, kind: Kind, body: bytes) -> None:
         if kind is Kind.WELCOME:
-            self._node.problem("link", None)
+            self._node.set_problem("link", None)
             session.welcomed = True
             _log.info("%s has joined %s", self._node.name, self._parent.name)
         elif kind is Kind.MESSAGE:

@@ -28,7 +28,7 @@ from shared_models.deployment.link.frames import (
 )
 from shared_models.deployment.link.resolving import as_text, resolve
 from shared_models.deployment.node_folder import Credentials
-from shared_models.deployment.status import LONGEST_PROBLEM, NodeStatus
+from shared_models.deployment.status import MAX_PROBLEM_LENGTH, NodeStatus
 from shared_models.federation.flower import Message, error_reply, from_bytes, to_bytes
 from shared_models.util.errors import InputError
 
@@ -49,7 +49,9 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def listening(address: str, credentials: Credentials, admission: Admission) -> Iterator[None]:
+def listen_for_children(
+    address: str, credentials: Credentials, admission: Admission
+) -> Iterator[None]:
     started: Future[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = Future()
     endpoints = resolve(address)
 
@@ -181,7 +183,7 @@ class _Stream:
             return item
         data = frame(Kind.MESSAGE, to_bytes(item))
         if fault := too_large(data):
-            self._children.answered(self._identity.name, self, error_reply(item, fault))
+            self._children.receive_reply(self._identity.name, self, error_reply(item, fault))
             return frame(Kind.WITHDRAW, item.metadata.message_id)
         return data
 
@@ -201,7 +203,7 @@ class _Stream:
         name = self._identity.name
         self._present.set()
         if kind is Kind.MESSAGE:
-            self._children.answered(name, self, from_bytes(body))
+            self._children.receive_reply(name, self, from_bytes(body))
         elif kind is Kind.STATUS:
             self._children.report(name, self, NodeStatus.model_validate_json(body))
 
@@ -275,5 +277,5 @@ class _Door:
             if len(self._refusals) < _MOST_REFUSALS_KEPT:
                 self._refusals[name] = reason
         if self._children.key_of(name) == identity.key and not self._children.connection_of(name):
-            self._children.note(name, problem=reason[:LONGEST_PROBLEM])
+            self._children.update_status(name, problem=reason[:MAX_PROBLEM_LENGTH])
         await context.abort(grpc.StatusCode.PERMISSION_DENIED, reason)

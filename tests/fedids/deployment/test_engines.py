@@ -12,7 +12,7 @@ import pytest
 
 import fedids as api
 from shared_models.federation.flower import QUIET_ENVIRONMENT
-from shared_models.util.processes import started
+from shared_models.util.processes import child_process
 from tests.deployments import namespace, wait_for
 from tests.support import FEDIDS, READ_CSV, fedids, read_until, weights_of
 
@@ -59,7 +59,7 @@ def run_on_two_ray_nodes(local, out, cache):
             log = Path(scratch, f"{len(nodes)}.log")
             output = stack.enter_context(log.open("wb"))
             environment["PYTHONUNBUFFERED"] = "1"
-            nodes.append(stack.enter_context(started([*node, *role], environment, output)))
+            nodes.append(stack.enter_context(child_process([*node, *role], environment, output)))
             wait_for(lambda log=log: "Ray runtime started" in log.read_text())
 
         def workers(node):

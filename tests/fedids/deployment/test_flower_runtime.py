@@ -15,7 +15,7 @@ import yaml
 
 from shared_models.federation.flower import QUIET_ENVIRONMENT
 from shared_models.model.folder import Model
-from shared_models.util.processes import free_ports, started
+from shared_models.util.processes import child_process, free_ports
 from tests.deployments import Deployment, describe, wait_for
 from tests.support import need, read_edges, train_federation, weights_of, write_csv
 
@@ -46,14 +46,14 @@ def test_flwr_run_trains_on_stock_supernodes(tmp_path):
     data = {name: write_csv(tmp_path / f"{name}.csv", 300, seed=n) for n, name in enumerate("ab")}
     with ExitStack() as stack:
         stack.enter_context(
-            started(["flower-superlink", "--insecure", f"--port={port}"], environment)
+            child_process(["flower-superlink", "--insecure", f"--port={port}"], environment)
         )
         wait_for(lambda: is_open(port))
         for (name, file), node_port in zip(data.items(), node_ports, strict=True):
             config = f'name="{name}" data="{file}" label="kind" benign="benign" device="cpu"'
             command = ["flower-supernode", "--insecure", f"--superlink=127.0.0.1:{port}"]
             command += [f"--port={node_port}", "--node-config", config]
-            stack.enter_context(started(command, environment))
+            stack.enter_context(child_process(command, environment))
         run_config = f'out="{tmp_path}/runs" settings="{tmp_path}/settings.yaml" set="rounds=1"'
         done = subprocess.run(
             ["flwr", "run", ".", "--stream", "--run-config", run_config],
@@ -84,7 +84,9 @@ def test_a_flower_site_trains_under_our_cloud_and_publishes_only_its_fleet_api(t
             f"daemon off; master_process off; pid {tmp_path}/nginx.pid; events {{}}"
             f" http {{ access_log off; {temporary} include {folder}/nginx.conf; }}"
         )
-        site.enter_context(started(["nginx", "-e", "stderr", "-c", tmp_path / "nginx.conf"], {}))
+        site.enter_context(
+            child_process(["nginx", "-e", "stderr", "-c", tmp_path / "nginx.conf"], {})
+        )
         site.start()
         wait_for(lambda: site.have_the_model(*site.names), 400)
         train_federation(tmp_path / "expected", read_edges(site.data), tree, **TRAINING)

@@ -3,7 +3,7 @@
 import json
 
 import fedids
-from shared_models.util.processes import started
+from shared_models.util.processes import child_process
 from tests.deployments import Deployment, describe, wait_for
 from tests.sensors import (
     START,
@@ -42,7 +42,9 @@ def test_a_scan_that_only_one_edge_saw_raises_an_alert_on_another(tmp_path):
         calm, out = deployment.node("calm"), tmp_path / "alerts.json"
         assert "detect" in (calm / "fedids-detect.service").read_text()
         out.touch()
-        deployment.enter_context(started([*FEDIDS, "detect", calm, "--follow", "--out", out], {}))
+        deployment.enter_context(
+            child_process([*FEDIDS, "detect", calm, "--follow", "--out", out], {})
+        )
 
         def model_of(name):
             card = deployment.node(name) / "state" / "model" / "model.json"

@@ -132,7 +132,7 @@ def test_a_node_refuses_a_folder_that_is_not_right(tmp_path):
     shutil.copy(nodes / "edge-1" / "node.key", nodes / "edge-2")
     config = nodes / "edge-3" / "node.yaml"
     config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | {"format_version": 2}))
-    with NodeFolder(nodes / "north").held():
+    with NodeFolder(nodes / "north").lock():
         for command, folder, complaint in [
             (api.gateway, "north", "already running"),
             (api.gateway, "edge-1", "start it with `fedids edge`"),

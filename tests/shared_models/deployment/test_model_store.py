@@ -37,7 +37,8 @@ def test_a_rollback_lasts_until_a_newer_model_comes_and_can_be_undone(tmp_path):
     assert store.roll_back() == first.version
     store.install(second)
     assert store.current() == first
-    assert (store.roll_back(), store.declined()) == (second.version, None)
+    assert (store.roll_back(), store.declined_version()) == (second.version, None)
     store.roll_back()
     store.install(third)
-    assert (store.links(), store.roll_back()) == ((third.version, None), first.version)
+    assert (store.current_version(), store.declined_version()) == (third.version, None)
+    assert store.roll_back() == first.version

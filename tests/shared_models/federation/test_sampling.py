@@ -42,7 +42,7 @@ class Site:
             def send(self, message):
                 site.asked.append(name)
                 site.on_request()
-                site.children.answered(name, self, deliver_to(answer)(message).result())
+                site.children.receive_reply(name, self, deliver_to(answer)(message).result())
 
         self.children.attach(name, Connection(), NodeStatus(name=name, role="edge"))
 

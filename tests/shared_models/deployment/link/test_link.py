@@ -21,7 +21,7 @@ from shared_models.deployment.child_manager import ChildManager
 from shared_models.deployment.identity import tls_name
 from shared_models.deployment.link import child, frames, liveness
 from shared_models.deployment.link.admission import Admission
-from shared_models.deployment.link.parent import listening
+from shared_models.deployment.link.parent import listen_for_children
 from shared_models.deployment.node_config import EdgeConfig, GatewayConfig
 from shared_models.deployment.node_folder import Credentials, NodeFolder
 from shared_models.deployment.publishing import PUBLISH, accept_models
@@ -62,9 +62,9 @@ class Site(ExitStack):
         family = ChildManager(node, config, "edge")
         self.children, self.publisher = family.children, family.publisher
         self.admission = Admission("north", self.children, "native")
-        self.enter_context(node.running(None))
+        self.enter_context(node.run(None))
         self.enter_context(
-            listening(config.listen, credentials or folder.credentials(), self.admission)
+            listen_for_children(config.listen, credentials or folder.credentials(), self.admission)
         )
 
     def dial(self, name, answer=None, *, parent=None, features="native", columns=()):
@@ -132,7 +132,7 @@ def test_an_edge_cannot_pose_as_a_gateway_to_the_cloud(site):
     cloud = site.enter_context(CloudNode(NodeFolder(site.nodes / "cloud")).open())
     parent = NodeFolder(site.nodes / "north").config(GatewayConfig).parent
     assert "cloud takes only gateways" in site.complaint("edge-1", parent=parent)
-    assert cloud.fleet.absent() == ["north", "south"]
+    assert cloud.fleet.absent_nodes() == ["north", "south"]
 
 
 @pytest.mark.parametrize("impostor", ["south", "edge-2"])
