@@ -44,24 +44,24 @@ def absolute_paths(paths: Any) -> Any:
 
 class Link(Section):
     mbps: Positive | None = None
-    """Megabits a second on each such node's link to its parent; null for no limit."""
+    """The rate of each such node's link to its parent, in Mbit/s, or null for no limit."""
     down_mbps: Positive | None = None
-    """From the parent, if not `mbps`."""
+    """The link's rate from the parent down to the node, if it differs from `mbps`."""
     latency_ms: Duration = 0
-    """One way."""
+    """The link's one-way latency, in milliseconds."""
 
 
 class NetworkConfig(Section):
     edge: Link = Link()
     gateway: Link = Link()
     edge_speeds: tuple[Positive, ...] = (1,)
-    """Against one core of this machine. The edges take them in turn."""
+    """The edges' speeds, relative to one core of this machine. The list repeats over the edges."""
     drop_share: OpenShare = 0
-    """Share of the edges that is missing from each round, drawn anew."""
+    """The share of the edges that drop out of each round. They are drawn anew each time."""
     delay_share: Share = 0
-    """Chance that an edge's reply is delayed."""
+    """The probability that an edge's reply is delayed."""
     delay_seconds: Duration = 60
-    """Mean of those delays, which are exponential."""
+    """The mean of those delays, which are exponentially distributed."""
 
     @field_validator("edge_speeds", mode="before")
     @classmethod
@@ -77,48 +77,53 @@ class NetworkConfig(Section):
 
 class SimulationConfig(Settings, ReadOptions):
     format_version: Literal[1] = 1
-    """Of the run folder."""
+    """The version of the run folder's format."""
     data: Annotated[tuple[str, ...], Field(min_length=1)]
-    """Files, folders or globs to train on."""
+    """The files, folders or globs to train on."""
     test: tuple[str, ...] = ()
-    """Files to test on, as they are. Without any, test rows are held out of `data`."""
+    """The files to test on. Without any, test rows are held out of `data`."""
     out: Path
-    """The run folder."""
+    """The folder that the run is written to. It must be new or empty, unless you resume."""
     test_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
-    """Share of `data` that is held out when there is no `test`."""
+    """The share of `data` that is held out for testing when there is no `test`."""
     edges: Annotated[int, Field(ge=1, le=100_000)] | Literal["auto"] = "auto"
-    """`auto` is 12, fewer for little data, or one for each file with `partition: file`."""
+    """The number of edges. `auto` is 12, fewer with little data, or one for each file with
+    `partition: file`."""
     gateways: Annotated[int, Field(ge=0)] | Literal["auto"] = "auto"
-    """`auto` is 3. With 0, the edges talk to the cloud."""
+    """The number of gateways. `auto` is up to 3. With 0, the edges talk directly to the cloud."""
     partition: Partition = "auto"
-    """How rows are dealt to edges. `auto` is `time` for capture order, else `dirichlet`."""
+    """How rows are divided among the edges. `auto` picks `time` for flows in capture order that are
+    split by time, and otherwise `dirichlet`, which is non-IID."""
     alpha: Annotated[Positive, Field(le=1e6)] = 0.5
-    """Concentration of `dirichlet` and `quantity`; smaller is more skewed."""
+    """The concentration of the `dirichlet` and `quantity` partitions. Smaller is more skewed."""
     classes_per_edge: Count = 2
-    """For `partition: classes`."""
+    """The number of classes that each edge gets with `partition: classes`."""
     partition_column: str | None = None
-    """For `partition: column`."""
+    """The column whose values assign rows to edges with `partition: column`."""
     hostile_edges: Annotated[int, Field(ge=0)] = 0
-    """How many edges make the `attack`."""
+    """The number of hostile (Byzantine) edges, which carry out `attack`."""
     hostile_share: OpenShare = 0
-    """The same, as a share of the edges."""
+    """The share of the edges that are hostile, in place of `hostile_edges`."""
     hostile_placement: Literal["spread", "together", "largest"] = "spread"
-    """`spread` takes the gateways in turn, `together` fills one first, `largest` goes by rows."""
+    """Which edges are hostile. `spread` takes them from each gateway in turn, `together` fills one
+    gateway first, and `largest` takes those with the most rows."""
     attack: Attack = "label-flip"
-    """What they do."""
+    """The poisoning attack that the hostile edges carry out."""
     attack_strength: Annotated[float, Field(gt=0, le=1e6)] | None = None
     """The attack's factor. The default is 1 for `sign-flip`, 10,000 for `forge`, and else 100."""
     network: NetworkConfig = NetworkConfig()
     engine: Literal["local", "deployed", "ray"] = "local"
-    """Where the edges run: in workers here, as provisioned nodes here, or on a Ray cluster."""
+    """Where the edges run: in worker processes (`local`), as real nodes on this machine
+    (`deployed`), or on a Ray cluster (`ray`)."""
     ray_address: Address | None = None
-    """The head of that cluster. The default is `$RAY_ADDRESS`."""
+    """The address of the Ray cluster's head. The default is `$RAY_ADDRESS`."""
     workers: Annotated[int, Field(ge=1, le=512)] | Literal["auto"] = "auto"
-    """Processes that train edges. `auto` is one for each core. It never changes the result."""
+    """The number of processes that train edges. `auto` is one for each core. The result does not
+    depend on it."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes CUDA where there is one."""
+    """Where to train. `auto` uses CUDA if it is available."""
     tensorboard: bool = False
-    """Also log each round to `tensorboard/` in the run folder. Needs the extra of that name."""
+    """Also log each round to `tensorboard/` in the run folder. Needs the `tensorboard` extra."""
 
     @field_validator("data", "test", "alerts", mode="before")
     @classmethod

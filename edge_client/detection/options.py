@@ -13,12 +13,13 @@ class DetectOptions(Section):
     follow: bool = False
     """Keep reading the logs as they grow."""
     all: bool = False
-    """An event for every flow, with no grouping."""
+    """Write an event for every flow, alert or not, with no grouping."""
     group_seconds: Annotated[float, Field(ge=0, le=86_400)] = 60
-    """The first period over which like alerts are summed up; 0 for an alert for each flow."""
+    """Similar alerts are first summed up after this many seconds. 0 turns grouping off."""
     state: Path | None = None
-    """The folder that keeps a follower's place. By default the node's, or else the user's."""
+    """The folder in which `follow` saves its position in each log. The default is the node's
+    `state/`, or else a folder under `~/.local/state/fedids`."""
     metrics: Address | None = None
-    """Where to serve Prometheus metrics."""
+    """The `host:port` at which to serve Prometheus metrics."""
     threads: Annotated[int, Field(ge=1, le=512)] = 1
-    """CPU threads for the network."""
+    """The number of CPU threads that run the network."""

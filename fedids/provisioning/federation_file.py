@@ -40,9 +40,10 @@ UnitPath = Annotated[str, AfterValidator(_checked_path)]
 
 class Server(Section):
     address: Address
-    """Where its children dial it."""
+    """The `host:port` at which the node's children reach it."""
     listen: Address | None = None
-    """What it binds. The default is the port of `address`, on loopback only if that is."""
+    """The address that the node binds. The default is the port of `address` on all interfaces, or
+    only on loopback if `address` is a loopback address."""
 
     @property
     def bound(self) -> str:
@@ -53,14 +54,14 @@ class Server(Section):
 
 class CloudEntry(Server):
     metrics: Address | None = "127.0.0.1:9470"
-    """Where it serves Prometheus metrics; null for nowhere."""
+    """The address at which the cloud serves Prometheus metrics, or null for none."""
 
 
 class EdgeEntry(EdgeOptions):
     metrics: Address | None = "127.0.0.1:9472"
-    """Where it serves Prometheus metrics; null for nowhere."""
+    """The address at which the edge serves Prometheus metrics, or null for none."""
     detector_metrics: Address | None = "127.0.0.1:9473"
-    """The same, for the detector's unit, which an edge with `follow` gets."""
+    """The metrics address of the detector's systemd unit, which an edge with `follow` gets."""
 
     @model_validator(mode="after")
     def _shares_the_features(self) -> Self:
@@ -71,13 +72,13 @@ class EdgeEntry(EdgeOptions):
 
 class GatewayEntry(Server):
     edges: Annotated[dict[Name, EdgeEntry], Field(min_length=1, max_length=10_000)]
-    """A list of names, or names with their own options."""
+    """The gateway's edges, as a list of names or as a mapping from each name to its options."""
     metrics: Address | None = "127.0.0.1:9471"
-    """Where it serves Prometheus metrics; null for nowhere."""
+    """The address at which the gateway serves Prometheus metrics, or null for none."""
     runtime: Runtime = "link"
-    """`flower` runs the site on a stock SuperLink and SuperNodes."""
+    """`link` uses fedids's own gRPC link. `flower` uses a stock SuperLink and SuperNodes."""
     superlink_port: Annotated[int, Field(ge=1, le=65_535)] = 8000
-    """The loopback port of that SuperLink."""
+    """The loopback port of the SuperLink, with `runtime: flower`."""
 
     @field_validator("edges", mode="before")
     @classmethod
@@ -97,9 +98,9 @@ class GatewayEntry(Server):
 
 class Install(Section):
     program: UnitPath = "/opt/fedids/bin/fedids"
-    """For the systemd units: the `fedids` command on the boxes."""
+    """The path of the `fedids` command on the boxes, for the systemd units."""
     folder: UnitPath = "/var/lib/fedids"
-    """The folder that each node's folder is copied into."""
+    """The folder on the boxes into which each node's folder is copied."""
     user: Name = "fedids"
     """The account that runs the nodes."""
 
@@ -107,21 +108,21 @@ class Install(Section):
 class Federation(Section):
     cloud: CloudEntry
     gateways: Annotated[dict[Name, GatewayEntry], Field(min_length=1)]
-    """By name."""
+    """A mapping from each gateway's name to its options."""
     edge_defaults: EdgeEntry = EdgeEntry()
-    """Options for every edge that does not give its own."""
+    """The default options of every edge. An edge's own options override them."""
     training: Settings = Settings(deadline=DEFAULT_DEADLINE)
-    """The settings of the run."""
+    """The training settings of every run."""
     grace: Duration = 60
-    """Seconds that a round waits for a node that has gone away."""
+    """The seconds that a round waits for a disconnected node to come back."""
     start_wait: Duration = 600
-    """Seconds that a run waits for the other edges, once enough are there for a quorum."""
+    """The seconds that a run waits for the remaining edges, once enough for a quorum are there."""
     retrain_hours: Hours | None = None
-    """Hours from the end of a run to the next, which starts from the model in use."""
+    """Retrain this many hours after each run ends, starting from the model in use."""
     publish: Publishing = "if-no-worse"
-    """`if-no-worse` holds back a model that fails the publish check; or `always`."""
+    """`if-no-worse` holds back a model that fails the publish check, and `always` does not."""
     certificate_days: Annotated[int, Field(ge=1, le=3650)] = 730
-    """How long a node's certificate is valid."""
+    """The number of days for which a node's certificate is valid."""
     install: Install = Install()
 
     @field_validator("training", mode="before")

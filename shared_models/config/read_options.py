@@ -15,17 +15,17 @@ class ReadOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     features: Literal["native", "portable"] = "native"
-    """The data set's own columns, or one schema that every flow source can give."""
+    """`native` uses the data set's own columns, and `portable` one schema for every sensor."""
     label: str | None = None
-    """The label column. ``@file`` and ``@folder`` take the class from the file's path."""
+    """The label column. `@file` and `@folder` take the class from the file's path instead."""
     benign: tuple[str, ...] = ()
     """The labels that mean benign traffic. Every other label is an attack."""
     description: Path | None = None
-    """A YAML file that describes the columns."""
+    """A YAML file that describes the columns of your own data set."""
     max_rows: PositiveInt | None = None
-    """Keep a seeded sample of this many flows, with its rare classes."""
+    """Keep a seeded sample of this many flows. The sample favours rare classes."""
     date_order: DateOrder | None = None
-    """How to read dates such as 01/02/2024."""
+    """Whether a date such as 01/02/2024 is `day-first` or `month-first`, if the file is unclear."""
     rules: Path | None = None
     """A YAML file of rules that label flows by host and time."""
     alerts: tuple[str, ...] = ()

@@ -45,32 +45,33 @@ class Section(BaseModel):
 
 class EncodingSettings(Section):
     scaling: Literal["log-z", "z-score", "min-max"] = "log-z"
-    """`log-z` is a signed log1p, then a z-score."""
+    """How numeric features are scaled. `log-z` takes a signed logarithm, then a z-score."""
     clip: Positive = 8.0
-    """Scaled values are cut to plus or minus this."""
+    """Scaled values are clipped to plus or minus this."""
     bins: Annotated[int, Field(ge=0, le=256)] = 0
-    """Piecewise-linear quantile bins for each numeric feature; 0 for none."""
+    """The number of piecewise-linear quantile bins for each numeric feature, or 0 for none."""
     one_hot_limit: Annotated[int, Field(ge=0)] = 16
-    """A feature with more categories than this gets an embedding."""
+    """A feature with up to this many categories is one-hot. One with more gets an embedding."""
     embedding_width: Width = 8
-    """Width of each embedding."""
+    """The width of each embedding."""
     max_categories: Annotated[int, Field(ge=1, le=65_536)] = 256
-    """The most frequent categories of a feature are kept; the rest count as unknown."""
+    """A feature keeps this many of its most frequent categories. The rest count as unknown."""
     host_seconds: Positive | None = None
-    """Add per-host counts over this many past seconds. Needs addresses and times."""
+    """Add per-host counts over this many past seconds. The flows need addresses and times."""
 
 
 class WindowSettings(Section):
     mode: Literal["auto", "single", "flows", "seconds"] = "auto"
-    """`auto` is `flows` where rows are in capture order and stay so, else `single`."""
+    """How consecutive flows are grouped into windows. `auto` picks `flows` if each edge's rows are
+    in capture order, and otherwise `single`, which scores every flow alone."""
     flows: Annotated[int, Field(ge=2, le=1000)] = 100
-    """Length of a window in mode `flows`."""
+    """The number of flows in a window, in mode `flows`."""
     stride: Count = 50
-    """Flows between the starts of two such windows."""
+    """The number of flows from one window's start to the next, in mode `flows`."""
     seconds: Positive = 10.0
-    """Length of a window in mode `seconds`."""
+    """The length of a window in seconds, in mode `seconds`."""
     stride_seconds: Positive = 5.0
-    """Seconds between the starts of two such windows."""
+    """The seconds from one window's start to the next, in mode `seconds`."""
 
     @model_validator(mode="after")
     def _leave_no_gaps(self) -> Self:
@@ -90,21 +91,21 @@ class WindowSettings(Section):
 
 class StwgaSettings(Section):
     cnn: bool = True
-    """The spatial module."""
+    """Use the spatial module, a CNN."""
     attention: bool = True
-    """The gated attention module."""
+    """Use the gated attention module."""
     lstm: bool = True
-    """The temporal module."""
+    """Use the temporal module, a Bi-LSTM."""
     projection: tuple[Width, Width] | None = (8, 16)
-    """Positions and channels that a flow is projected to first; null runs along its features."""
+    """The positions and channels that a flow is projected to first, or null for no projection."""
     channels: tuple[Width, Width] = (32, 32)
-    """Channels of the two convolutions."""
+    """The numbers of channels in the two convolutions."""
     heads: Width = 2
-    """Attention heads."""
+    """The number of attention heads. It must divide the second number of `channels`."""
     lstm_units: Width = 32
-    """LSTM units in each direction."""
+    """The number of LSTM units in each direction."""
     residual: bool = True
-    """Add the attention's input to its output."""
+    """Add a residual connection around the attention."""
 
     @model_validator(mode="after")
     def _heads_share_channels(self) -> Self:
@@ -115,38 +116,39 @@ class StwgaSettings(Section):
 
 class OggSettings(Section):
     transform: bool = True
-    """The feature transform f; without it, z = x."""
+    """Append the output of a learned feature transform to each flow's features."""
     transform_units: tuple[Width, Width] = (128, 64)
-    """Units of the two layers of f."""
+    """The numbers of units in the transform's two layers."""
     pretrain_share: OpenShare = 0.0
-    """Share of the rounds that first train f as a classifier; f is then frozen."""
+    """The share of rounds that pretrain the transform as a classifier, before it is frozen."""
     neighbours: Count = 1
-    """k of the nearest-neighbour graph."""
+    """The k of the k-nearest-neighbour graph over a window's flows."""
     metric: Literal["euclidean", "cosine", "mahalanobis"] = "euclidean"
-    """The graph's distance."""
+    """The distance by which that graph finds neighbours."""
     gcn_units: Width = 128
-    """Units of each of the two GCN layers."""
+    """The number of units in each of the two GCN layers."""
     gru_units: Width = 128
-    """GRU units in each direction."""
+    """The number of GRU units in each direction."""
     residual: bool = True
     """Add a flow's own features to each GCN layer's average over its neighbours."""
 
 
 class TrainSettings(Section):
     learning_rate: Positive = 3e-3
-    """Of AdamW on the edges."""
+    """The learning rate of AdamW on the edges."""
     schedule: Literal["cosine", "constant"] = "cosine"
-    """How the learning rate moves over the rounds."""
+    """How the learning rate changes over the rounds."""
     weight_decay: Share = 0.01
-    """Of AdamW on the edges."""
+    """The weight decay of AdamW on the edges."""
     proximal_mu: Annotated[float, Field(ge=0)] = 0.0
-    """FedProx's pull towards the weights that the edge received."""
+    """The weight of FedProx's proximal term, which keeps an edge near the weights it received."""
     imbalance: Literal["logit-adjustment", "class-weights", "smote", "none"] = "logit-adjustment"
-    """How each edge treats its rare classes. `smote` also undersamples."""
+    """How each edge handles class imbalance. `smote` also undersamples the large classes."""
     balance: Share = 0.25
-    """How far class weights and logit adjustment lift rare classes; 1 makes all classes equal."""
+    """How strongly class weights or logit adjustment favour rare classes; 1 weighs all equally."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`auto` is `bfloat16` on a GPU or for a paper-size STWGA. It needs the hardware."""
+    """The floating-point type for training. `auto` picks `bfloat16` on a GPU, or for a paper-size
+    STWGA on a CPU, if the hardware supports it."""
 
     def rate_at(self, progress: float) -> float:
         """``progress`` is the share of the run that is behind."""
@@ -157,37 +159,38 @@ class TrainSettings(Section):
 
 class ServerSettings(Section):
     optimiser: Literal["sgd", "adam"] = "sgd"
-    """How the cloud steps along the merged update."""
+    """The server optimiser, with which the cloud applies the aggregated update."""
     learning_rate: Positive = 1.0
-    """Length of that step."""
+    """The server optimiser's learning rate. SGD at 1 without momentum is FedAvg."""
     momentum: OpenShare = 0.0
-    """SGD's momentum, or Adam's first beta."""
+    """The momentum of SGD, or the first beta of Adam."""
     beta2: OpenShare = 0.99
-    """Adam's second beta."""
+    """The second beta of Adam."""
     tau: Positive = 1e-3
-    """Added to Adam's denominator."""
+    """The constant that is added to Adam's denominator."""
 
 
 class AggregationSettings(Section):
     gateways: Rule | None = None
-    """The gateways' rule, if not `aggregator`."""
+    """The gateways' aggregation rule, if it differs from `aggregator`."""
     cloud: Rule | None = None
-    """The cloud's rule, if not `aggregator`."""
+    """The cloud's aggregation rule, if it differs from `aggregator`."""
     tolerated_share: Annotated[float, Field(ge=0, lt=0.5)] = 0.25
-    """Share of a tier's children, and at least one, that the rules but `clip` allow for."""
+    """The share of a parent's children that `trimmed-mean` and `multi-krum` assume to be Byzantine.
+    They always allow for at least one."""
 
 
 class CompressSettings(Section):
     to_gateways: Codec | None = None
-    """From the edges, if not `compression`."""
+    """The compression from edges to gateways, if it differs from `compression`."""
     to_cloud: Codec | None = None
-    """From the gateways, or from the edges if there are none."""
+    """The compression from the cloud's children to the cloud, if it differs from `compression`."""
     from_cloud: Codec | None = None
-    """To those."""
+    """The compression from the cloud to its children, if it differs from `compression`."""
     to_edges: Codec | None = None
-    """From the gateways."""
+    """The compression from gateways to edges, if it differs from `compression`."""
     top_share: Annotated[float, Field(gt=0, le=1)] = 0.2
-    """Share of a difference's values that `top-k` sends."""
+    """The share of an update's values that `top-k` sends."""
 
 
 class Tier(NamedTuple):
@@ -207,63 +210,64 @@ class Tier(NamedTuple):
 
 class RefitSettings(Section):
     round_trips: Annotated[int, Field(ge=0, le=200)] = 16
-    """Of the refit of the output layer after the last round; 0 for no refit."""
+    """The round trips for refitting the output layer after the last round, or 0 for no refit."""
     balance: Share = 0.5
-    """How far the refit lifts rare classes."""
+    """How strongly the refit favours rare classes; 1 weighs all classes equally."""
     penalty: Positive = 0.1
-    """Its pull towards the trained layer, against the loss summed over all rows."""
+    """How strongly the refit is pulled towards the trained layer, against the summed loss."""
 
 
 class AlertSettings(Section):
     threshold: bool = True
-    """Set an alert threshold on validation rows. Without one, the likeliest class wins."""
+    """Choose an alert threshold on validation rows. Without one, the likeliest class wins."""
     false_positive_rate: Share | None = None
-    """Set it to this rate. By default it is set for the best validation scores."""
+    """Choose the threshold for this false-positive rate, and not for the best validation scores."""
     novelty: bool = True
-    """Also fit a novelty score to the benign rows, for attacks that no edge has a label for."""
+    """Also fit a novelty score to the benign rows, to find attacks that no edge has labelled."""
     novelty_rate: Share = 0.005
-    """Share of a typical edge's benign flows that count as novel."""
+    """The share of a typical edge's benign flows that the novelty score flags."""
 
 
 class Settings(Section):
     model: str = "stwga"
-    """`stwga`, `ogg`, a baseline, or `package.module:Name` of your own network."""
+    """The network: `stwga`, `ogg`, a baseline such as `cnn`, or your own as `module:Name`."""
     preset: Literal["default", "paper"] = "default"
-    """`paper` is each method as published."""
+    """The set of defaults to start from. `paper` runs each method as its paper published it."""
     task: Literal["multiclass", "binary"] = "multiclass"
-    """`binary` merges the classes into benign and attack."""
+    """What to predict. `binary` merges the classes into benign and attack."""
     features: Literal["native", "portable"] = "native"
-    """`native` is the data set's own columns; `portable` is one schema for every sensor."""
+    """`native` uses the data set's own columns, and `portable` one schema for every sensor."""
     classes: tuple[str, ...] | None = None
-    """The permitted classes; rows of any other are not trained on."""
+    """Train only on rows of these classes. By default, all classes are used."""
     split: Split = "auto"
     """How test and validation rows are held out."""
     validation_share: OpenShare = 0.1
-    """Share of its rows that each edge keeps for validation."""
+    """The share of its rows that each edge holds out for validation."""
     survey_min_rows: Count = 10
-    """An edge with fewer training rows sends no statistics."""
+    """An edge with fewer labelled training rows than this sends no statistics of its data."""
     strategy: Literal["fedavg", "fedprox", "fedavgm", "fedadam"] = "fedavg"
-    """Shorthand for values of `train.proximal_mu` and `server`."""
+    """The federated algorithm. It sets the defaults of `train.proximal_mu` and `server`."""
     aggregator: Rule = "clip"
-    """How a tier merges weights. All but `mean`, which is plain FedAvg, guard every phase."""
+    """The aggregation rule of gateways and the cloud. `mean` is plain FedAvg. The others resist
+    Byzantine edges, and also limit what an edge can claim outside training."""
     compression: Codec = "none"
-    """How weights travel on both hops. With `top-k`, they go down as `int8`."""
+    """How weights are compressed on both hops. With `top-k`, they go down as `int8`."""
     rounds: Count = 10
-    """Cloud rounds."""
+    """The number of cloud rounds."""
     gateway_rounds: Count = 1
-    """Gateway rounds in each cloud round."""
+    """The number of rounds that each gateway runs with its edges in one cloud round."""
     edge_share: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Share of its edges that a gateway, or a cloud without any, draws for each training round."""
+    """Client sampling: the share of its edges that a parent draws for each training round."""
     local_epochs: Count | Literal["auto"] = "auto"
-    """Passes that an edge makes in a round. `auto` is 1, and up to 5 for small federations."""
+    """An edge's passes over its rows in a round. `auto` is 1, or up to 5 with little data."""
     batch_size: Count = 128
-    """Flows in a training step; with windows, a step takes up to 8 even if that is more."""
+    """The number of flows in a training step. A step takes up to 8 windows even if that is more."""
     seed: Annotated[int, Field(ge=0)] = 0
-    """Every random draw derives from it."""
+    """The seed from which every random draw is derived."""
     deadline: Positive | None = None
-    """Seconds that an edge has to answer. A deployment's default is 600."""
+    """The seconds that an edge has to answer. The default is 600 in a deployment, else no limit."""
     quorum: Share = 0.5
-    """Share of the children asked that must give a valid answer, at each tier."""
+    """The share of the children asked that must answer validly for a round to count."""
     encoding: EncodingSettings = EncodingSettings()
     window: WindowSettings = WindowSettings()
     train: TrainSettings = TrainSettings()

@@ -31,7 +31,7 @@ class ParentConfig(NodeConfig):
     listen: Address
     grace: Duration
     children: dict[str, str]
-    """The id of each one's key. Nobody else is let in."""
+    """Each child's name and the id of its key. No other node may connect."""
 
 
 class CloudConfig(ParentConfig):
@@ -55,21 +55,22 @@ class EdgeOptions(ReadOptions):
     """What an operator may choose for an edge, besides how its files are read."""
 
     data: tuple[str, ...] = ()
-    """Files, folders or globs on the box. `--data` replaces them."""
+    """The files, folders or globs on the box to train on. `--data` replaces them."""
     follow: tuple[str, ...] = ()
-    """Growing Zeek or Suricata logs, whose recent flows it keeps and trains on."""
+    """Growing Zeek or Suricata logs, whose recent flows the edge keeps and trains on."""
     keep_megabytes: Annotated[float, Field(ge=0.01, le=1e6)] = 50
-    """How much of each followed log it keeps. Zeek writes about 7,000 flows to a megabyte."""
+    """How many megabytes of each followed log the edge keeps."""
     alerts_per_day: Positive = DEFAULT_ALERTS_PER_DAY
-    """The false alarms that its detector may raise, after grouping."""
+    """The most false alarms that the edge's detector should raise in a day, after grouping."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes the box's GPU if it has one."""
+    """Where to train. `auto` uses the box's GPU if it has one."""
     threads: Annotated[int, Field(ge=1, le=512)] = 1
-    """CPU threads for training. One gives the simulation's weights, and leaves cores free."""
+    """The number of CPU threads for training. With 1, the weights match a simulation's."""
     model: str | None = None
-    """`package.module:Name` of your own network. A parent can never name code."""
+    """Your own network, as `module:Name`. An edge never imports a name that its parent sends."""
     fewest_rows: Count = 10
-    """A class or a category value with fewer flows is in no reply, whatever the parent asks."""
+    """The edge leaves a class or a category value out of every reply if it has fewer flows of it
+    than this. No parent can lower it."""
 
     @field_validator("data", "follow", mode="before")
     @classmethod

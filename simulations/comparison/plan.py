@@ -43,15 +43,16 @@ _UNFEDERATED: Values = {
 
 class CompareOptions(Section):
     models: tuple[str, ...] = ()
-    """The models to compare. The default is `model`, or the study's. The tree is always added."""
+    """The models to compare; by default the study's, or `model`. LightGBM is always added."""
     arms: tuple[Arm, ...] = ()
-    """The default is all four, or the study's."""
+    """The ways to train each model, out of `centralised`, `local-only`, `flat` and `three-tier`.
+    The default is the study's, or all four."""
     seeds: Annotated[int, Field(ge=1, le=1000)] = 3
-    """How many, counting up from `seed`."""
+    """The number of seeds to run, counting up from `seed`."""
     study: str | None = None
-    """The name of a built-in study, or a YAML file of your own."""
+    """The name of a built-in study, or the path of your own study's YAML file."""
     target: Share | None = None
-    """Validation macro-F1 for "rounds to target". The default is 95% of the best of any arm."""
+    """The validation macro-F1 for "rounds to target". The default is 95% of the best arm's."""
 
     @field_validator("models", "arms", mode="before")
     @classmethod
@@ -68,25 +69,25 @@ class Sweep(Section):
 
 class Study(Section):
     title: str = "Comparison"
-    """Of the page."""
+    """The title of the report."""
     about: str = ""
-    """Text for the page's method."""
+    """Text for the report's description of the method."""
     settings: Values = {}
-    """Beneath the user's own."""
+    """Settings for every run of the study. The user's own options override them."""
     models: tuple[str, ...] = ()
-    """A row of the table for each."""
+    """The models to compare."""
     arms: tuple[Arm, ...] = ARMS
-    """Of each row."""
+    """The ways to train each model and variant."""
     variants: dict[str, Values] = {}
-    """Further rows of the table: settings, above the user's, by name."""
+    """Named sets of settings, each compared like a model. They override the user's options."""
     sweep: Sweep | None = None
-    """A `key` and its `values`, with a table for each value."""
+    """A setting to vary, as a `key` and its `values`. Each value gets its own table."""
     crossed: bool = False
-    """A table for each way to train on one of `data` and `test`, and to test on one."""
+    """Train on each of `data` and `test`, and test on each, which gives four tables."""
     score: str = "macro_f1"
-    """The score that is plotted and tested."""
+    """The score that is plotted and tested for significance, by its column in `results.csv`."""
     figures: tuple[Figure, ...] = ()
-    """Any of `latency`, `class-balance`, `distance-map` and `embedding`."""
+    """Extra figures: any of `latency`, `class-balance`, `distance-map` and `embedding`."""
 
 
 class Job(Section):

@@ -39,62 +39,74 @@ _FEATURE_KINDS = ("numbers", "categories", "cased_categories")
 class Description(BaseModel):
     """Column names match whatever their case, spacing and punctuation."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     name: str = "table"
+    """The data set's name, as messages and reports show it."""
     extends: str | None = None
-    """The description that this one adds to, by its file's stem."""
+    """The built-in description that this one adds to, such as `nsl-kdd`."""
     family: str = "table"
     """Data sets of one family have the same native features, and can be read together."""
     signature: Names = ()
-    """Tells editions apart: a file must have one of these names, spelled this way."""
+    """Tells a data set's editions apart: a file must have one of these columns to match."""
     columns: Names = ()
-    """The order of the columns in files that have no header."""
+    """The column names, in order, for files that have no header."""
 
     numbers: Names = ()
+    """The numeric features."""
     categories: Names = ()
+    """The categorical features. Their values are compared without regard to case."""
     cased_categories: Names = ()
-    """Categories in which upper and lower case differ in meaning."""
+    """The categorical features in which upper and lower case differ in meaning."""
     dropped: dict[str, Names] = {}
-    """Columns that are not features, under the reason."""
+    """The columns that are not features, as a mapping from each reason to its columns."""
     aliases: dict[str, Names] = {}
+    """Other names of a column, as in `dur: [Dauer]`."""
     optional: Names = ()
-    """Fields that JSON lines leave out when they are unset."""
+    """The fields that JSON lines leave out when they are unset."""
     may_hold_text: Names = ()
-    """Number columns with stray text, which then counts as missing. Wildcards work."""
+    """Numeric columns in which text counts as a missing value. `*` matches anything."""
     artefacts: Names = ()
-    """Features that are known to reflect the testbed."""
+    """The features that are known to reflect the testbed, and not the attack."""
     only: dict[str, str] = {}
-    """Rows are flows only where these columns have these values."""
+    """Keep only the rows in which these columns have these values, as in `event_type: flow`."""
     from_path: Names = ()
-    """Regular expressions for the file's path. A group ``x`` becomes a column ``path_x``."""
+    """Regular expressions for the file's path. A group named `x` becomes the column `path_x`."""
 
     roles: dict[Role, Names] = {}
-    """For each role, the first of these columns that the file has."""
+    """The column for each role, such as `time` or `duration`. Of several, the first found wins."""
     duration_unit: Literal["s", "ms", "us", "ns"] | None = None
+    """The unit of the duration column. Portable features need it."""
     duration_wraps_at: float | None = None
-    """Durations just under this are this, less the true value."""
+    """Repairs wrapped durations, which are stored as this number minus the true duration."""
     byte_layer: Literal["frame", "ip", "payload"] | None = None
+    """The layer at which bytes are counted. Portable features need it."""
     date_order: DateOrder | None = None
+    """Whether a date such as 01/02/2024 is `day-first` or `month-first`."""
     afternoon_before: int = 0
-    """With day and month first and no AM or PM, hours from 1 to below this are afternoon."""
+    """In such dates, an hour from 1 to below this with no AM or PM is in the afternoon."""
     ships_in_order: bool = False
     """Whether the published files are in capture order, even those without times."""
 
     label: Names = ()
-    """The first of these that the file has. ``a + b`` joins two columns."""
+    """The label column. Of several, the first found wins. `a + b` joins two columns."""
     flag: Names = ()
     """A column that says only benign or attack."""
     labels: Names = ()
     """The proper spelling of each label."""
     spellings: dict[str, Names] = {}
+    """Other spellings of a label, as a mapping from the label to a list."""
     classes: dict[str, Names] = {}
-    """Labels under the class that they belong to. Wildcards work."""
+    """A mapping from each class to the labels that belong to it. `*` matches anything."""
     benign: Names = ()
+    """The labels that mean benign traffic."""
     unlabelled: Names = ()
+    """The values in the label column that mean that a row has no label."""
 
     partitions: dict[str, int] = {}
+    """The row count of each published partition, to notice swapped file names. Built-in only."""
     notes: Names = ()
+    """Remarks that `fedids inspect` and the report show with the data."""
 
     @field_validator("from_path")
     @classmethod

@@ -50,19 +50,19 @@ Ports = Annotated[
 
 class Rule(Section):
     label: Annotated[str, Field(min_length=1, max_length=100)]
-    """`benign`, or the name of an attack."""
+    """The label to give: `benign`, or the name of an attack."""
     hosts: Hosts | None = None
-    """Addresses or networks, at either end of a flow."""
+    """Match flows that have one of these addresses or networks at either end."""
     sources: Hosts | None = None
-    """The same, at the end that began it."""
+    """Match flows that come from one of these addresses or networks."""
     destinations: Hosts | None = None
-    """The same, at the other end."""
+    """Match flows that go to one of these addresses or networks."""
     ports: Ports | None = None
-    """Destination ports."""
+    """Match flows that go to one of these ports."""
     start: datetime | None = Field(None, alias="from")
-    """The earliest start of a flow."""
+    """Match flows that start at or after this time."""
     until: datetime | None = None
-    """Flows must start before this. A date alone includes that day."""
+    """Match flows that start before this time. A date without a time includes that day."""
 
     @field_validator("start", "until", mode="before")
     @classmethod
@@ -81,13 +81,13 @@ class Rule(Section):
 
 class RuleBook(Section):
     rules: Annotated[tuple[Rule, ...], Field(max_length=_MOST_RULES)] = ()
-    """Of two rules for attacks that fit a flow, the first wins."""
+    """The list of rules. If several attack rules match a flow, the first one wins."""
     timezone: ZoneInfo | None = None
-    """Such as `UTC` or `Europe/Berlin`, for the times that do not state theirs."""
+    """The zone of times that do not state their own, such as `UTC` or `Europe/Berlin`."""
     ignore_signatures: tuple[int, ...] = ()
-    """Ids of Suricata signatures whose alerts label nothing."""
+    """Suricata alerts with these signature ids label no flow."""
     ignore_categories: tuple[str, ...] = _NO_ATTACKS
-    """The same, by category."""
+    """Suricata alerts in these categories label no flow."""
 
     @model_validator(mode="after")
     def _has_clear_periods(self) -> Self:
