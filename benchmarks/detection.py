@@ -30,10 +30,10 @@ def write_log(source, path, flows, *, without_copies=False, labelled=False, chan
 
     from edge_client.ingest.formats.containers import find_files, members_of
     from edge_client.ingest.formats.opening import open_source
-    from edge_client.ingest.formats.source import Repairs, Wanted
+    from edge_client.ingest.formats.source import Repairs, WantedColumns
 
     [member] = members_of(*find_files([source]))
-    batches = open_source(member).batches(member, Wanted(frozenset({"ts"})), Repairs())
+    batches = open_source(member).batches(member, WantedColumns(frozenset({"ts"})), Repairs())
     rows = pl.concat(batch.cells for batch in batches)
     rows = rows if labelled else rows.drop("label", "detailed-label")
     span = rows["ts"].max() - rows["ts"].min()

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 
 from edge_client.ingest.extraction import portable
-from shared_models.flows.encoder import Encoded, Encoding
+from shared_models.flows.encoder import ColumnEncoder, Encoded
 from shared_models.model.folder import Model
 from shared_models.model.novelty import novelty_scores
 from shared_models.model.predictions import Predictions
@@ -42,8 +42,8 @@ def encoded(frame, encoding):
         frame["id.resp_p"].to_numpy(), (frame["proto"] == "icmp").to_numpy()
     )
     lookups = encoding.lookups([list(names), portable.PORT_CLASSES])
-    codes = encoding.coded(np.column_stack([protocols, ports]), lookups)
-    return Encoded(encoding.scaled(numbers.astype(np.float32)), codes)
+    codes = encoding.encode_categories(np.column_stack([protocols, ports]), lookups)
+    return Encoded(encoding.scale(numbers.astype(np.float32)), codes)
 
 
 def logits_of(network, flows, window):
@@ -61,7 +61,7 @@ def logits_of(network, flows, window):
 def main(run, log):
     model = Model.load(run)
     spec, network = model.spec, eager_network(model)
-    encoding = Encoding(spec.encoder, portable.PORTABLE.numeric, portable.PORTABLE.categorical)
+    encoding = ColumnEncoder(spec.encoder, portable.PORTABLE.numeric, portable.PORTABLE.categorical)
     with log.open() as file:
         names = [file.readline() for _ in range(2)][1].split()[1:]
     used = ["ts", "id.orig_h", "id.resp_h", "id.resp_p", "proto", "duration", *COUNTS.values()]

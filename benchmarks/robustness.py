@@ -24,7 +24,6 @@ from cloud_server.history import History
 from cloud_server.stages import standing_out
 from edge_client.ingest.reading import read_flows
 from shared_models.flows.selection import Selection
-from shared_models.flows.splits import class_codes
 from simulations import partitions
 from simulations.comparison.crew import run_jobs
 from simulations.comparison.outcome import OUTCOME_FILE, Outcome
@@ -118,7 +117,7 @@ def files_with_a_lone_witness(data, folder, seed):
         table, rng = read_flows([data]), np.random.default_rng(seed)
         names = np.array([label.class_name for label in table.labels])[table.label]
         edges = FEDERATION["edges"]
-        owners = partitions.dirichlet(class_codes(Selection.whole(table)), edges, 0.5, rng)
+        owners = partitions.dirichlet(Selection.whole(table).class_numbers, edges, 0.5, rng)
         owners = partitions.topped_up(owners, edges, 200, rng)
         owners[names == RARE] = np.argsort(np.bincount(owners))[edges // 2]
         kept = np.isin(names, (RARE, TINY)) | (rng.random(len(names)) < 0.5)

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from edge_client.detection.options import DetectOptions
-from edge_client.ingest.labelling.rules import Rule, RuleBook
+from edge_client.ingest.labelling.rules import Rule, RuleSet
 from fedids.provisioning.federation_file import EdgeEntry, Federation, GatewayEntry
 from shared_models.config.read_options import ReadOptions
 from shared_models.config.settings import Settings
@@ -60,7 +60,7 @@ def page() -> str:
     sections = {
         "## Simulation": rows(SimulationConfig, training | reading),
         "## Reading files": rows(ReadOptions, {"features"}),
-        "### A rules file": rows(RuleBook, set()),
+        "### A rules file": rows(RuleSet, set()),
         "### A rule": rows(Rule, set()),
         "## Training settings": rows(Settings, set()),
         "## Comparison": rows(CompareOptions, set()),

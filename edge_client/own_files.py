@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from edge_client.edge import Edge
 from edge_client.floor import Floor
-from edge_client.ingest.labelling.rules import RuleBook
+from edge_client.ingest.labelling.rules import RuleSet
 from edge_client.ingest.reading import read_flows
 from edge_client.own_baseline import OwnBaseline
 from edge_client.recent import RecentFlows
@@ -61,7 +61,7 @@ class FileEdge:
             raise InputError(
                 f"{name} has no flows: give --data or --follow, or those keys in federation.yaml"
             )
-        RuleBook.read(options.rules)  # a mistake in it should show now, not with the first flow
+        RuleSet.read(options.rules)  # a mistake in it should show now, not with the first flow
         torch.set_num_threads(options.threads)
         threadpool_limits(options.threads, "blas")
         self._name, self._options, self._recent = name, options, recent

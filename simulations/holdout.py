@@ -9,7 +9,6 @@ from shared_models.flows.splits import (
     Mask,
     SplitKind,
     after_first_of_each_class,
-    class_codes,
     has_clock,
     hold_out,
     validation_split,
@@ -74,7 +73,7 @@ def hold_out_test(data: FlowTable, test: FlowTable | None, config: SimulationCon
 
 
 def _fault_of_cut(flows: Selection, held: Mask) -> str | None:
-    classes = class_codes(flows)
+    classes = flows.class_numbers
     rows = np.bincount(classes)
     if (np.bincount(classes[~held], minlength=len(rows)) < _LEAST_OF_A_CLASS * rows).any():
         return "leave a class out of training, or nearly"

@@ -9,7 +9,7 @@ import numpy as np
 from edge_client.ingest.reading import read_flows
 from shared_models.federation.aggregation.limits import refuse_unfit_rules
 from shared_models.flows.selection import Selection
-from shared_models.flows.splits import class_codes, clock_of
+from shared_models.flows.splits import clock_of
 from shared_models.flows.table import UNLABELLED, FlowTable, Rows
 from shared_models.networks.devices import choose_device
 from shared_models.networks.training import precision_on
@@ -154,11 +154,11 @@ def _deal(flows: Selection, config: SimulationConfig) -> partitions.Owners:
         case "iid":
             return partitions.iid(len(flows), edges, rng)
         case "dirichlet":
-            owners = partitions.dirichlet(class_codes(flows), edges, config.alpha, rng)
+            owners = partitions.dirichlet(flows.class_numbers, edges, config.alpha, rng)
         case "quantity":
             owners = partitions.quantity(len(flows), edges, config.alpha, rng)
         case "classes":
-            return partitions.few_classes(class_codes(flows), edges, config.classes_per_edge, rng)
+            return partitions.few_classes(flows.class_numbers, edges, config.classes_per_edge, rng)
         case "time":
             return partitions.stretches_of_time(clock_of(flows), edges)
         case _:

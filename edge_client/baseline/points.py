@@ -19,7 +19,7 @@ from edge_client.baseline.counts import COUNT_NAMES, Keys, SourceActivity
 from edge_client.ingest.extraction.cells import MISSING, hashes
 from edge_client.ingest.extraction.extractor import Features
 from edge_client.ingest.extraction.portable import PORT_CLASSES, PORTABLE
-from edge_client.ingest.order import steps_forward
+from edge_client.ingest.order import trends_forward
 from shared_models.flows.host_counts import Contacts
 from shared_models.flows.table import NO_HOST, NO_PORT, FlowTable, Rows, Schema
 
@@ -110,7 +110,7 @@ def _may_be_in_order(times: NDArray[np.float64]) -> bool:
     """A live sensor's first few flows show nothing, and are in order by their nature."""
     known = times[~np.isnan(times)][:_MOST_JUDGED]
     is_brief = len(known) < _FLOWS_TO_JUDGE_ORDER or bool(np.ptp(known) < 60)
-    return is_brief or steps_forward(known)
+    return is_brief or trends_forward(known)
 
 
 def _is_among(category: tuple[NDArray[np.integer], Sequence[str]], name: str) -> NDArray[np.bool_]:

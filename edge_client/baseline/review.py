@@ -21,7 +21,7 @@ from edge_client.baseline.report import Learned
 from edge_client.baseline.sample import MOST_FLOWS, as_sample, thinned
 from edge_client.baseline.stored import SiteBaseline
 from edge_client.ingest.datasets.catalogue import ANY_TABLE, catalogue
-from edge_client.ingest.labelling.rules import RuleBook
+from edge_client.ingest.labelling.rules import RuleSet
 from shared_models.flows.spelling import label_key
 from shared_models.flows.splits import Mask
 
@@ -42,7 +42,7 @@ _ROWS_AT_ONCE = 48
 def reviewed(
     sample: pl.DataFrame,
     current: SiteBaseline | None,
-    book: RuleBook,
+    book: RuleSet,
     benign_names: tuple[str, ...],
     signatures: Signatures,
 ) -> tuple[pl.DataFrame, list[Learned]]:
@@ -121,7 +121,7 @@ def _is_in_a_burst(sample: pl.DataFrame) -> Mask:
 
 
 def still_benign(
-    learned: Sequence[Learned], book: RuleBook, benign_names: tuple[str, ...]
+    learned: Sequence[Learned], book: RuleSet, benign_names: tuple[str, ...]
 ) -> tuple[Learned, ...]:
     """Without what a rule has since marked as an attack."""
     rows = [(one.source, one.destination, one.port, one.first_seen) for one in learned]
@@ -137,7 +137,7 @@ def waiting_flows(sample: pl.DataFrame) -> int:
 
 
 def _labels(
-    sample: pl.DataFrame, book: RuleBook, benign_names: tuple[str, ...]
+    sample: pl.DataFrame, book: RuleSet, benign_names: tuple[str, ...]
 ) -> tuple[Mask, Mask, Mask]:
     """Attacks, benign flows, and those of them that somebody has looked back on and vouched for:
     by a label in their file, or by a rule whose period is over."""

@@ -19,7 +19,7 @@ from edge_client.detection.scorer import Scorer
 from edge_client.ingest.extraction.cells import distinct
 from edge_client.ingest.extraction.extractor import Features
 from edge_client.model_site import ModelSite, Thresholds
-from shared_models.flows.encoder import Encoding
+from shared_models.flows.encoder import ColumnEncoder
 from shared_models.model.profile import COUNTS, cells_of
 from shared_models.util.versioned_json import DamagedError
 
@@ -127,7 +127,7 @@ def _flows(frame: pl.DataFrame, judge: Judge) -> Flows:
     numbers, categories = (
         [n for n in frame.columns if n.startswith(p)] for p in (_NUMBER, _CATEGORY)
     )
-    encoding = Encoding(
+    encoding = ColumnEncoder(
         judge.spec.encoder,
         [name.removeprefix(_NUMBER) for name in numbers],
         [name.removeprefix(_CATEGORY) for name in categories],

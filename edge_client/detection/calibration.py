@@ -17,7 +17,7 @@ from edge_client.detection.judge import Judge
 from edge_client.detection.preparing import Preparer
 from edge_client.detection.scorer import Scorer
 from edge_client.detection.thresholds import refitted
-from edge_client.ingest.live.parsing import BadLines
+from edge_client.ingest.formats.bad_lines import BadLines
 from edge_client.model_site import ModelSite, StoredCalibration, Target, Thresholds
 from shared_models.config.read_options import ReadOptions
 from shared_models.util.errors import InputError

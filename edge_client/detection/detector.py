@@ -27,7 +27,7 @@ from edge_client.ingest.live.bookmark import bookmark_file
 from edge_client.ingest.live.chunks import LineCutter
 from edge_client.ingest.live.log_reader import LogReader
 from edge_client.ingest.live.names import Log, logs_at
-from edge_client.ingest.live.parsing import Parsed
+from edge_client.ingest.live.parsing import ParsedBatch
 from edge_client.model_site import ModelSite
 from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.losses import record_losses
@@ -137,12 +137,14 @@ class Detector:
                 reader.expect(judge.schema)
         yield from lane.close() if lane else ()
 
-    def _parsed(self, reader: LogReader, pieces: Iterator[bytes]) -> Iterator[Parsed | None]:
+    def _parsed(self, reader: LogReader, pieces: Iterator[bytes]) -> Iterator[ParsedBatch | None]:
         """At least one item for each piece, so that time can be kept while no flow comes."""
         cutter = LineCutter()
         for piece in pieces:
             chunk = cutter.cut(piece)
-            batches: list[Parsed | None] = [p for _, p in (reader.read(chunk) if chunk else ())]
+            batches: list[ParsedBatch | None] = [
+                p for _, p in (reader.read(chunk) if chunk else ())
+            ]
             yield from batches or [None]
         if not self._stop.is_set():
             chunk = cutter.finish()
@@ -235,7 +237,7 @@ def _state_of(judge: Judge) -> object:
     return judge.version, judge.thresholds, judge.baseline and judge.baseline.report
 
 
-def _is_in_order(first: Parsed, options: ReadOptions) -> bool:
+def _is_in_order(first: ParsedBatch, options: ReadOptions) -> bool:
     """A live sensor's first few flows show nothing, and are in order by their nature."""
     if len(first.times) >= _ROWS_TO_JUDGE_A_PIPE:
         return judge_order([[first]], options)[0]

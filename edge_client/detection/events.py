@@ -13,7 +13,7 @@ import numpy as np
 from edge_client.detection.flows import Scored
 from edge_client.detection.judge import Judge
 from edge_client.detection.stand_outs import StandOuts
-from edge_client.ingest.extraction.endpoints import protocol_of
+from edge_client.ingest.extraction.endpoints import parse_protocol
 from shared_models.flows.spelling import spelling_key
 from shared_models.flows.table import Rows
 from shared_models.model.predictions import score_of
@@ -104,7 +104,7 @@ def _alert(class_name: str | None) -> Event:
 def _endpoints(facts: dict[str, Any]) -> Event:
     source, destination = facts["src_ip"], facts["dest_ip"]
     ports = facts["src_port"], facts["dest_port"]
-    name, number = protocol_of(facts["proto"]) if facts["proto"] else (None, None)
+    name, number = parse_protocol(facts["proto"]) if facts["proto"] else (None, None)
     if facts["icmp_type"]:
         ports = _whole(facts["icmp_type"]), _whole(facts["icmp_code"])
     found = {

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from edge_client.detection.judge import Judge
 from edge_client.detection.preparing import contacts_of
 from edge_client.ingest import order
-from edge_client.ingest.extraction.labels import LabelBook
+from edge_client.ingest.extraction.labels import LabelIndex
+from edge_client.ingest.formats.bad_lines import BadLines
 from edge_client.ingest.formats.containers import find_files
 from edge_client.ingest.formats.source import Repairs
-from edge_client.ingest.live.parsing import BadLines, FlowParser, Parsed
-from edge_client.ingest.planning import Part, make_plan
+from edge_client.ingest.live.parsing import FlowParser, ParsedBatch
+from edge_client.ingest.planning import PlannedFile, make_plan
 from shared_models.config.read_options import ReadOptions
-from shared_models.flows.host_counts import Contacts, counts_of
+from shared_models.flows.host_counts import Contacts, count_contacts
 from shared_models.flows.table import NO_STRETCH
 
 _ROWS_JUDGED, _ROWS_JUDGED_WITH_LABELS = 5000, 200_000
@@ -25,7 +26,7 @@ _ROWS_JUDGED, _ROWS_JUDGED_WITH_LABELS = 5000, 200_000
 @dataclass(frozen=True)
 class FlowFile:
     name: str
-    batches: Iterator[Parsed]
+    batches: Iterator[ParsedBatch]
     in_order: bool
     host_counts: NDArray[np.float32] | None
     """Of the rows of all files, where they cannot be counted on the way."""
@@ -40,9 +41,9 @@ def flow_files(
     spec, in_order, counts = judge.spec, [False] * len(parts), None
     seconds = spec.encoder.host_seconds
 
-    def preview(part: Part) -> Iterator[Parsed]:
+    def preview(part: PlannedFile) -> Iterator[ParsedBatch]:
         quiet = BadLines(silent=True)
-        return FlowParser(part.source, part.layout, judge.schema, options, quiet).of_file(
+        return FlowParser(part.source, part.layout, judge.schema, options, quiet).parse_file(
             part.member
         )
 
@@ -57,16 +58,16 @@ def flow_files(
         if batches:
             contacts = Contacts(*map(np.concatenate, zip(*(c for c, _ in batches), strict=True)))
             stretches = np.concatenate([np.full(len(c.time), stretch) for c, stretch in batches])
-            counts = counts_of(contacts, stretches, seconds)
+            counts = count_contacts(contacts, stretches, seconds)
     return [
-        FlowFile(part.member.name, parser.of_file(part.member), ordered, counts)
+        FlowFile(part.member.name, parser.parse_file(part.member), ordered, counts)
         for part, parser, ordered in zip(parts, parsers, in_order, strict=True)
     ]
 
 
-def judge_order(files: Sequence[Iterable[Parsed]], options: ReadOptions) -> list[bool]:
+def judge_order(files: Sequence[Iterable[ParsedBatch]], options: ReadOptions) -> list[bool]:
     """As training and `evaluate` do, but from each file's first rows alone."""
-    book, heads = LabelBook(options.benign), []
+    book, heads = LabelIndex(options.benign), []
     for batches in files:
         labels, times, ships_in_order = [np.empty(0, np.int32)], [np.empty(0)], False
         for parsed in batches:

@@ -17,7 +17,8 @@ from edge_client.detection.learning import Learner
 from edge_client.detection.options import DetectOptions
 from edge_client.detection.preparing import Preparer
 from edge_client.detection.scorer import Classified, Scorer
-from edge_client.ingest.live.parsing import BadLines, Parsed
+from edge_client.ingest.formats.bad_lines import BadLines
+from edge_client.ingest.live.parsing import ParsedBatch
 
 NOVEL = "novel"
 
@@ -75,7 +76,7 @@ class Lane:
         self._writer = EventWriter(judge, self._name)
         self._drift = self._totals.drift[self._name] = DriftWatch(judge, self._name)
 
-    def push(self, parsed: Parsed) -> Iterator[list[Event]]:
+    def push(self, parsed: ParsedBatch) -> Iterator[list[Event]]:
         flows = self._preparer.prepare(parsed, self._totals.flows_read)
         self._totals.flows_read += len(flows)
         return self._events(self.scorer.push(flows))

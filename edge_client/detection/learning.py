@@ -23,7 +23,7 @@ from edge_client.detection.thresholds import refitted
 from edge_client.heap import give_back_free_memory
 from edge_client.ingest.formats.containers import find_files
 from edge_client.ingest.labelling.alerts import Alerts
-from edge_client.ingest.labelling.rules import RuleBook
+from edge_client.ingest.labelling.rules import RuleSet
 from edge_client.ingest.live.bookmark import bookmark_folder
 from edge_client.ingest.live.names import logs_at
 from edge_client.kept.segments import Segments
@@ -121,7 +121,7 @@ class Learner:
 
     def _refresh(self) -> None:
         options = self._site.read_options(self.judge.spec.settings.features, {})
-        book, kept = RuleBook.read(options.rules), self._folder.sample()
+        book, kept = RuleSet.read(options.rules), self._folder.sample()
         # `calibrate` or the edge may have written since the last look.
         judge = replace(self.judge, baseline=self._folder.intact_baseline() or self.judge.baseline)
         parts, schema = [], None
@@ -154,7 +154,7 @@ class Learner:
         if judge.baseline is None and self._flows >= _FIRST_FLOWS:
             self.problem = NO_BASELINE
 
-    def _signatures(self, flows: pl.DataFrame, book: RuleBook, options: ReadOptions) -> Mask:
+    def _signatures(self, flows: pl.DataFrame, book: RuleSet, options: ReadOptions) -> Mask:
         """From the alerts that the edge has kept, which outlast the rotation of their log."""
         logs = logs_at(map(Path, options.alerts))
         assert self._site.state is not None

@@ -14,17 +14,17 @@ from edge_client.detection.judge import Judge
 from edge_client.ingest.extraction.cells import MISSING
 from edge_client.ingest.extraction.endpoints import endpoints
 from edge_client.ingest.extraction.extractor import Features
-from edge_client.ingest.extraction.labels import LabelBook
+from edge_client.ingest.extraction.labels import LabelIndex
 from edge_client.ingest.extraction.portable import PORTABLE
 from edge_client.ingest.formats.source import BadLinesError, Repairs
-from edge_client.ingest.live.parsing import Parsed
+from edge_client.ingest.live.parsing import ParsedBatch
 from shared_models.config.read_options import ReadOptions
-from shared_models.flows.encoder import Encoded, Encoding
+from shared_models.flows.encoder import ColumnEncoder, Encoded
 from shared_models.flows.host_counts import (
     HOST_COUNT_NAMES,
     Contacts,
     RunningHostCounts,
-    lacks_contacts,
+    no_contacts_error,
 )
 from shared_models.flows.survey import category_key
 from shared_models.flows.table import NO_PORT, Schema
@@ -35,7 +35,7 @@ _OPTIONAL_ROLES = {"protocol": "protocol", "port_class": "destination_port"}
 _log = logging.getLogger(__name__)
 
 
-def encode(encoding: Encoding, features: Features, facts: pl.DataFrame) -> Flows:
+def encode(encoding: ColumnEncoder, features: Features, facts: pl.DataFrame) -> Flows:
     codes = np.empty((len(facts), len(features.categories)), np.int64)
     for column, (local, _) in enumerate(features.categories):
         codes[:, column] = local
@@ -45,13 +45,14 @@ def encode(encoding: Encoding, features: Features, facts: pl.DataFrame) -> Flows
         for index, column in enumerate(encoding.category_columns)
     ]
     encoded = Encoded(
-        encoding.scaled(features.numeric), encoding.coded(codes, encoding.lookups(values))
+        encoding.scale(features.numeric),
+        encoding.encode_categories(codes, encoding.lookups(values)),
     )
     return Flows(features.numeric[:, encoding.numeric_columns], encoded, facts.hstack(texts))
 
 
 def contacts_of(
-    parsed: Parsed, ends: pl.DataFrame | None = None
+    parsed: ParsedBatch, ends: pl.DataFrame | None = None
 ) -> tuple[Contacts, NDArray[np.uint64]]:
     """With each flow's device. The endpoints, if they are at hand, save reading the ports again."""
     extractor = parsed.parser.extractor
@@ -82,7 +83,7 @@ class Preparer:
         With ``labels`` the flows are to be learned, and carry what labels them.
         """
         self._counts, self._points_of = counts, points_of
-        self._labels = LabelBook(labels.benign) if labels else None
+        self._labels = LabelIndex(labels.benign) if labels else None
         self._points: PointMaker | None = None
         self._running: RunningHostCounts | None = None
         self.take_up(judge)
@@ -92,7 +93,7 @@ class Preparer:
         encoder, schema = judge.spec.encoder, judge.schema
         derived = HOST_COUNT_NAMES if encoder.host_seconds else ()
         self._judge = judge
-        self._encoding = Encoding(encoder, schema.numeric + derived, schema.categorical)
+        self._encoding = ColumnEncoder(encoder, schema.numeric + derived, schema.categorical)
         self._running = RunningHostCounts(encoder.host_seconds) if encoder.host_seconds else None
         self._is_settled = False
         # Training lets a data set do without these two, so only a model that had them needs them.
@@ -102,7 +103,7 @@ class Preparer:
             if schema == PORTABLE and feature.keys != (category_key(MISSING),)
         }
 
-    def prepare(self, parsed: Parsed, first_row: int) -> Flows:
+    def prepare(self, parsed: ParsedBatch, first_row: int) -> Flows:
         layout = parsed.parser.layout
         if lacking := [name for name, role in self._needed.items() if role not in layout.roles]:
             raise InputError(
@@ -113,7 +114,7 @@ class Preparer:
         contacts, device = contacts_of(parsed, ends)
         if self._running:
             if not {"time", "source_address", "destination_address"} <= layout.roles.keys():
-                raise lacks_contacts(layout.description.name)
+                raise no_contacts_error(layout.description.name)
             counts = self._running.add(contacts) if self._counts is None else self._counts[rows]
             features = Features(np.hstack([features.numeric, counts]), features.categories)
         maker = self._maker_for(parsed)
@@ -134,7 +135,7 @@ class Preparer:
         )
         return replace(encode(self._encoding, features, facts), points_of=maker.schema)
 
-    def _maker_for(self, parsed: Parsed) -> PointMaker:
+    def _maker_for(self, parsed: ParsedBatch) -> PointMaker:
         """Of the baseline's features, or portable ones, which outlast models, or the model's."""
         if self._points is None or not self._is_settled:
             judge, schema = self._judge, self._judge.schema
@@ -158,7 +159,7 @@ class Preparer:
             self._is_settled = True
         return self._points
 
-    def _features(self, parsed: Parsed, schema: Schema) -> Features:
+    def _features(self, parsed: ParsedBatch, schema: Schema) -> Features:
         if schema == self._judge.schema:
             return parsed.features
         extractor, flows = parsed.parser.extractor.for_schema(schema), parsed.flows
@@ -171,7 +172,7 @@ class Preparer:
                     raise
                 flows = replace(flows, cells=flows.cells.select(pl.when(is_good).then(pl.all())))
 
-    def _labelling(self, parsed: Parsed) -> list[pl.Series]:
+    def _labelling(self, parsed: ParsedBatch) -> list[pl.Series]:
         if self._labels is None:
             return []
         layout, extractor = parsed.parser.layout, parsed.parser.extractor

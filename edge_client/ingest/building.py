@@ -11,16 +11,16 @@ from rich.progress import Progress
 
 from edge_client.ingest import order
 from edge_client.ingest.extraction import cells
-from edge_client.ingest.extraction.clock import SETTLE_DATES, Clock, MonthFirstError
 from edge_client.ingest.extraction.codebook import Codebook
 from edge_client.ingest.extraction.dropped import DroppedSample
 from edge_client.ingest.extraction.extractor import Extractor, WrongGuessError
-from edge_client.ingest.extraction.labels import LabelBook
+from edge_client.ingest.extraction.labels import LabelIndex
 from edge_client.ingest.extraction.portable import PORTABLE
+from edge_client.ingest.extraction.times import SETTLE_DATES, Clock, MonthFirstError
 from edge_client.ingest.formats.containers import InputFile
 from edge_client.ingest.formats.source import Batch, Repairs, numbered_rows
 from edge_client.ingest.labelling.labeller import Labeller
-from edge_client.ingest.planning import Part, Plan
+from edge_client.ingest.planning import Plan, PlannedFile
 from edge_client.ingest.store import ArrayWriter
 from shared_models.flows.table import UNLABELLED, Findings, FlowTable, Label, SourceFile
 from shared_models.util.errors import InputError
@@ -64,7 +64,7 @@ class _Builder:
         self._dropped = plan.dropped(self._schema)
         self._writer = ArrayWriter(folder)
         self._repairs = Repairs()
-        self._labels = LabelBook(plan.options.benign)
+        self._labels = LabelIndex(plan.options.benign)
         self._labeller = (
             Labeller(plan.options) if plan.options.rules or plan.options.alerts else None
         )
@@ -118,7 +118,7 @@ class _Builder:
             **self._writer.arrays(),
         )
 
-    def _clock(self, part: Part) -> Clock:
+    def _clock(self, part: PlannedFile) -> Clock:
         """Files of one data set share what their dates have shown."""
         description = part.layout.description
         date_order = self._plan.options.date_order or description.date_order

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_client.ingest.order import attack_flags, class_numbers
-from shared_models.flows.table import UNLABELLED, Label
+from edge_client.ingest.order import attack_flags
+from shared_models.flows.table import UNLABELLED, Label, class_lookup
 
 SAMPLE_ROWS = 20_000
 SUSPECT_FROM = 0.9
@@ -27,7 +27,7 @@ class LookUpTest:
         known = label[self._rows]
         attacks = attack_flags(labels)[known]
         mixed = attacks.any() and not attacks.all()
-        target = attacks.astype(np.int32) if mixed else class_numbers(labels)[known]
+        target = attacks.astype(np.int32) if mixed else class_lookup(labels)[known]
         self._fitted, self._scored = np.array_split(target, 2)
         self._sizes = np.bincount(self._fitted, minlength=int(target.max(initial=0)) + 1)
         self._errors = int(np.count_nonzero(self._scored != self._sizes.argmax()))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.flows.table import NO_STRETCH, UNLABELLED, Label, Order
+from shared_models.flows.table import NO_STRETCH, UNLABELLED, Label, Order, class_lookup
 
 _TIMES_SAMPLED = 20_000
 _SHUFFLED_FROM = 0.6
@@ -32,13 +32,6 @@ class FileOrder:
     attacks: int
 
 
-def class_numbers(labels: Sequence[Label]) -> NDArray[np.int32]:
-    """A look-up from label to class number, in which UNLABELLED finds itself."""
-    numbers: dict[str, int] = {}
-    found = [numbers.setdefault(label.class_name, len(numbers)) for label in labels]
-    return np.array([*found, UNLABELLED], np.int32)
-
-
 def attack_flags(labels: Sequence[Label]) -> NDArray[np.bool_]:
     return np.array([not label.benign for label in labels], bool)
 
@@ -52,9 +45,9 @@ def judge_file(
 ) -> FileOrder:
     """``ships_in_order``: the data set is published in capture order, clock or no clock."""
     known = label[label != UNLABELLED]
-    classes, attacks = class_numbers(labels)[known], attack_flags(labels)[known]
+    classes, attacks = class_lookup(labels)[known], attack_flags(labels)[known]
     has_clock = has_usable_clock(time)
-    forward = has_clock and steps_forward(time)
+    forward = has_clock and trends_forward(time)
     order: Order
     if not len(known):
         order = "capture" if forward else "shuffled"
@@ -113,7 +106,7 @@ def _mixing(values: NDArray[np.int32] | NDArray[np.bool_]) -> tuple[float, int]:
     return (0.0 if few else changes / expected), changes
 
 
-def steps_forward(time: NDArray[np.float64]) -> bool:
+def trends_forward(time: NDArray[np.float64]) -> bool:
     """Sensors log a flow when it ends, so start times only trend forward."""
     time = time[:: max(len(time) // _TIMES_SAMPLED, 1)]
     time = time[~np.isnan(time)]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from edge_client.ingest.datasets.catalogue import recognise
-from edge_client.ingest.datasets.description import Description, load_description
+from edge_client.ingest.datasets.description import load_description
 from edge_client.ingest.extraction.extractor import native_units
 from edge_client.ingest.extraction.guessing import BLANK, CATEGORY, NUMBER
 from edge_client.ingest.extraction.layout import (
@@ -12,6 +12,7 @@ from edge_client.ingest.extraction.layout import (
     LABEL,
     Layout,
     lay_out,
+    lay_out_for_scoring,
     no_such_column,
 )
 from edge_client.ingest.extraction.portable import PORTABLE
@@ -24,7 +25,7 @@ from shared_models.util.errors import InputError
 
 
 @dataclass(frozen=True)
-class Part:
+class PlannedFile:
     """One file of the table."""
 
     member: Member
@@ -34,7 +35,7 @@ class Part:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    parts: list[Part]
+    parts: list[PlannedFile]
     options: ReadOptions
     given_schema: Schema | None
     group_by: str | None
@@ -144,7 +145,7 @@ def make_plan(
         if options.benign and schema is None and not widths and not (layout.label or layout.flag):
             raise InputError(f"{source.name}: --benign needs a label column; name it with --label")
         source.sample = source.sample.clear()  # A folder may hold thousands of files.
-        parts.append(Part(member, source, layout))
+        parts.append(PlannedFile(member, source, layout))
     return Plan(
         parts=parts,
         options=options,
@@ -153,12 +154,3 @@ def make_plan(
         described=bool(widths or (own and own.benign)),
         skipped=strangers,
     )
-
-
-def lay_out_for_scoring(source: Source, own: Description | None, options: ReadOptions) -> Layout:
-    """The label columns that training needed may be absent."""
-    try:
-        return lay_out(source, recognise(source, own), options)
-    except InputError:
-        own = own and own.model_copy(update={"label": (), "flag": ()})
-        return lay_out(source, recognise(source, own), options.model_copy(update={"label": None}))

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_client.ingest import store
-from edge_client.ingest.order import class_numbers
-from shared_models.flows.table import NO_STRETCH, FlowTable, Rows
+from shared_models.flows.table import NO_STRETCH, UNLABELLED, FlowTable, Rows, class_lookup
 from shared_models.util.errors import InputError
 
 LONGEST_RUN = 1_000
@@ -17,8 +16,9 @@ ENOUGH_OF_A_CLASS = 1_000
 
 def write_sample(table: FlowTable, max_rows: int, seed: int, folder: Path) -> FlowTable:
     """Store ``max_rows`` of the table's rows in ``folder``, in their original order."""
-    # Unlabelled rows count as one more class.
-    classes = class_numbers(table.labels)[table.label] + 1
+    lookup = class_lookup(table.labels) + 1
+    lookup[UNLABELLED] = 0  # Unlabelled rows count as one more class, which is drawn first.
+    classes = lookup[table.label]
     sizes = np.bincount(classes)
     present = int(np.count_nonzero(sizes))
     if max_rows < present:
@@ -34,7 +34,7 @@ def write_sample(table: FlowTable, max_rows: int, seed: int, folder: Path) -> Fl
         rows = _single_rows(classes, floors, max_rows, generator)
         stretch = np.full(len(rows), NO_STRETCH, np.int32)
 
-    arrays = store.arrays_of(table)
+    arrays = store.table_arrays(table)
     del arrays["stretch"]
     writer = store.ArrayWriter(folder)
     store.copy_rows(arrays, rows, writer)

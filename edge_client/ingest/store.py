@@ -105,7 +105,7 @@ def save_table(table: FlowTable, folder: str | Path, rows: Rows | None = None) -
         raise InputError(f"{folder}: will not store flows in a folder that holds other files")
     with partial_folder(folder.parent) as partial:
         writer = ArrayWriter(partial)
-        copy_rows(arrays_of(table), np.arange(len(table)) if rows is None else rows, writer)
+        copy_rows(table_arrays(table), np.arange(len(table)) if rows is None else rows, writer)
         write_manifest(replace(table, **writer.arrays()), partial)
         shutil.rmtree(folder, ignore_errors=True)
         partial.rename(folder)
@@ -122,7 +122,7 @@ def write_manifest(table: FlowTable, folder: Path) -> None:
     """Complete a folder that already holds the table's arrays."""
     manifest = {
         "version": FORMAT_VERSION,
-        "shapes": {name: array.shape for name, array in arrays_of(table).items()},
+        "shapes": {name: array.shape for name, array in table_arrays(table).items()},
         "schema": asdict(table.schema),
         "categories": table.categories,
         "labels": [asdict(label) for label in table.labels],
@@ -156,7 +156,7 @@ def delete_unless_open(folder: Path) -> bool:
     return True
 
 
-def arrays_of(table: FlowTable) -> dict[str, NDArray[Any]]:
+def table_arrays(table: FlowTable) -> dict[str, NDArray[Any]]:
     return {name: array for name in _DTYPES if (array := getattr(table, name)) is not None}
 
 

@@ -11,13 +11,13 @@ from datetime import datetime
 import numpy as np
 
 from edge_client.ingest.extraction.portable import PORTABLE
+from edge_client.ingest.formats.bad_lines import BadLines
 from edge_client.ingest.live.bookmark import Bookmark, BookmarkFile
 from edge_client.ingest.live.chunks import CHUNK_BYTES, Chunk
+from edge_client.ingest.live.cursor import eve_time
 from edge_client.ingest.live.following import Follower
 from edge_client.ingest.live.log_reader import LogReader
 from edge_client.ingest.live.names import Log
-from edge_client.ingest.live.parsing import BadLines
-from edge_client.ingest.live.places import eve_time
 from edge_client.kept.segments import Segments, fields_of
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import Schema

@@ -10,14 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_client.ingest.extraction import cells
-from edge_client.ingest.extraction.labels import LabelBook
+from edge_client.ingest.extraction.labels import LabelIndex
 from edge_client.ingest.extraction.portable import COUNTS
+from edge_client.ingest.formats.bad_lines import BadLines
 from edge_client.ingest.formats.lines import NEWLINE, positions
 from edge_client.ingest.formats.source import Repairs
 from edge_client.ingest.labelling.labeller import Labeller
 from edge_client.ingest.live.chunks import Chunk
 from edge_client.ingest.live.log_reader import LogReader
-from edge_client.ingest.live.parsing import BadLines, Parsed
+from edge_client.ingest.live.parsing import ParsedBatch
 from edge_client.ingest.order import attack_flags
 from edge_client.kept.segments import Segments
 from edge_client.kept.shares import Traits, best_first, combined, fitting, turns_within
@@ -99,7 +100,7 @@ def _alerts_to_keep(
 class _FlowReader:
     def __init__(self, options: ReadOptions, alerts: Sequence[_Lines]) -> None:
         paths = tuple(str(lines.path) for lines in alerts)
-        self._options, self._book = options, LabelBook(options.benign)
+        self._options, self._book = options, LabelIndex(options.benign)
         self._labeller = Labeller(options.model_copy(update={"alerts": paths}))
         self._first_alerts = np.cumsum([0, *(len(lines.numbers) for lines in alerts)])
 
@@ -120,8 +121,8 @@ class _FlowReader:
                 found.append(_Lines(path, reader.header, own, sizes[own]))
         return found, Traits.joined(traits) if traits else None, np.concatenate(alerts)
 
-    def _alerts(self, parsed: Parsed) -> Rows:
-        found = self._labeller.alerts_of(
+    def _alerts(self, parsed: ParsedBatch) -> Rows:
+        found = self._labeller.first_alerts(
             parsed.flows, parsed.parser.layout, parsed.parser.extractor
         )
         if found is None:
@@ -129,7 +130,7 @@ class _FlowReader:
         file, line = (found[name].fill_null(0).to_numpy() for name in ("file", "line"))
         return np.where(line > 0, self._first_alerts[file] + line - 1, _NO_ALERT)
 
-    def _traits(self, parsed: Parsed) -> Traits:
+    def _traits(self, parsed: ParsedBatch) -> Traits:
         flows, layout, extractor = parsed.flows, parsed.parser.layout, parsed.parser.extractor
         label = self._book.read(flows, layout, Repairs())
         self._labeller.fill(label, flows, layout, extractor, self._book)

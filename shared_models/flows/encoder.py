@@ -139,8 +139,8 @@ class Encoder(Section):
             values = np.empty((len(positions), len(self.numeric)), np.float32)
             for start in range(0, len(positions), _ROWS_IN_CACHE):
                 part = slice(start, start + _ROWS_IN_CACHE)
-                values[part] = encoding.scaled(flows.numeric(positions[part]))
-            return Encoded(values, encoding.coded(flows.codes(positions), lookups))
+                values[part] = encoding.scale(flows.numeric(positions[part]))
+            return Encoded(values, encoding.encode_categories(flows.codes(positions), lookups))
 
         return encode
 
@@ -151,7 +151,7 @@ class Encoder(Section):
             yield part, encode(part)
 
 
-class Encoding:
+class ColumnEncoder:
     """An encoder at work on given columns: of a stored table, or of a live log's batches."""
 
     def __init__(
@@ -173,7 +173,7 @@ class Encoding:
             for feature in encoder.categorical
         ]
 
-    def scaled(self, unscaled: NDArray[np.float32]) -> NDArray[np.float32]:
+    def scale(self, unscaled: NDArray[np.float32]) -> NDArray[np.float32]:
         values = unscaled.take(self.numeric_columns, axis=1, mode="wrap")
         if not (finite := np.isfinite(values)).all():
             rows, columns = np.divmod(np.flatnonzero(~finite), len(self._gain))
@@ -199,7 +199,7 @@ class Encoding:
             for at, known in zip(self.category_columns, self._known, strict=True)
         ]
 
-    def coded(self, local: NDArray[np.integer], lookups: Sequence[Rows]) -> Rows:
+    def encode_categories(self, local: NDArray[np.integer], lookups: Sequence[Rows]) -> Rows:
         codes = np.empty((len(local), len(lookups)), np.int64)
         for index, column in enumerate(self.category_columns):
             codes[:, index] = lookups[index][local[:, column]]
@@ -212,9 +212,9 @@ def _prepared(
     numeric: tuple[str, ...],
     categorical: tuple[str, ...],
     categories: tuple[tuple[str, ...], ...],
-) -> tuple[Encoding, list[Rows]]:
+) -> tuple[ColumnEncoder, list[Rows]]:
     """The same for every edge and round of a run."""
-    encoding = Encoding(encoder, numeric, categorical)
+    encoding = ColumnEncoder(encoder, numeric, categorical)
     return encoding, encoding.lookups(categories)
 
 

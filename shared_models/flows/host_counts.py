@@ -50,7 +50,7 @@ def host_counts(table: FlowTable, rows: Rows, seconds: float) -> NDArray[np.floa
     are sorted by time. A flow without a time or an address gets NaN and counts for no other.
     """
     if table.time is None or table.source_host is None or table.destination_host is None:
-        raise lacks_contacts(table.findings.dataset)
+        raise no_contacts_error(table.findings.dataset)
     if not seconds > 0:
         raise InputError(f"per-host counts need a positive number of seconds, not {seconds}")
     ports = table.destination_port
@@ -60,10 +60,10 @@ def host_counts(table: FlowTable, rows: Rows, seconds: float) -> NDArray[np.floa
         table.destination_host[rows],
         np.full(len(rows), NO_PORT, np.int32) if ports is None else ports[rows],
     )
-    return counts_of(contacts, table.stretch[rows], seconds)
+    return count_contacts(contacts, table.stretch[rows], seconds)
 
 
-def counts_of(
+def count_contacts(
     contacts: Contacts, stretches: NDArray[np.integer], seconds: float
 ) -> NDArray[np.float32]:
     counts = np.full((len(stretches), len(HOST_COUNT_NAMES)), np.nan, np.float32)
@@ -76,7 +76,7 @@ def counts_of(
     return counts
 
 
-def lacks_contacts(dataset: str) -> InputError:
+def no_contacts_error(dataset: str) -> InputError:
     return InputError(f"per-host counts need addresses and times, which this {dataset} data lacks")
 
 

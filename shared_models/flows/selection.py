@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shared_models.flows.host_counts import HOST_COUNT_NAMES, host_counts
-from shared_models.flows.table import NO_STRETCH, FlowTable, Rows
+from shared_models.flows.table import NO_STRETCH, FlowTable, Rows, class_lookup
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,11 @@ class Selection:
     @property
     def label(self) -> NDArray[np.int32]:
         return np.asarray(self.table.label)[self.rows]
+
+    @property
+    def class_numbers(self) -> NDArray[np.int32]:
+        """Each flow's class, numbered in the order of the names. Unlabelled flows come last."""
+        return class_lookup(self.table.labels, by_name=True)[self.label]
 
     @property
     def stretch(self) -> NDArray[np.int32]:

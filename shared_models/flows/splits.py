@@ -23,7 +23,7 @@ def hold_out(flows: Selection, kind: SplitKind, share: float, rng: np.random.Gen
     if kind == "time":
         clock = clock_of(flows)
         return clock > np.quantile(clock, 1 - share, method="lower")
-    classes = class_codes(flows)
+    classes = flows.class_numbers
     if kind == "random":
         return _stratified(np.arange(len(flows)), classes, share, rng)
     _, first, group = np.unique(
@@ -44,7 +44,7 @@ def hold_out_validation(
     held = hold_out(flows, kind, share, rng)
     if kind != "time" or not held.any():
         return held
-    clock, classes = clock_of(flows), class_codes(flows)
+    clock, classes = clock_of(flows), flows.class_numbers
     late = np.flatnonzero(2 * np.bincount(classes, held) > np.bincount(classes))
     for code in late:
         own = clock[classes == code]
@@ -58,13 +58,13 @@ def hold_out_validation(
 
 def rows_to_check(flows: Selection, validation: Mask) -> Mask:
     """The validation rows, and every row of a class that has too few of those to judge it by."""
-    classes = class_codes(flows)
+    classes = flows.class_numbers
     is_scarce: Mask = (np.bincount(classes, validation) < _ENOUGH_TO_CHECK)[classes]
     return validation | is_scarce
 
 
 def after_first_of_each_class(flows: Selection, held: Mask) -> Mask:
-    clock, classes = clock_of(flows), class_codes(flows)
+    clock, classes = clock_of(flows), flows.class_numbers
     late: Mask = clock > max(clock[classes == code].min() for code in np.unique(classes))
     return held & late
 
@@ -92,13 +92,6 @@ def clock_of(flows: Selection) -> NDArray[np.float64]:
     known = np.isfinite(times)
     latest_known = np.maximum.accumulate(np.where(known, np.arange(len(times)), np.argmax(known)))
     return np.nan_to_num(times[latest_known])
-
-
-def class_codes(flows: Selection) -> NDArray[np.int32]:
-    """Numbers the classes in the order of their names; unlabelled rows come last."""
-    names = sorted({label.class_name for label in flows.table.labels})
-    lookup = [names.index(label.class_name) for label in flows.table.labels]
-    return np.array([*lookup, len(names)], np.int32)[flows.label]
 
 
 def _stratified(

@@ -1,5 +1,6 @@
 """Flows as narrow arrays: what every reader produces and everything else consumes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -43,6 +44,17 @@ class Label:
     name: str
     class_name: str
     benign: bool
+
+
+def class_lookup(labels: Sequence[Label], *, by_name: bool = False) -> NDArray[np.int32]:
+    """Maps each label's index to a class number, and UNLABELLED to one more class, the last.
+
+    Classes are numbered as they first appear in ``labels``, or ``by_name``.
+    """
+    names = list(dict.fromkeys(label.class_name for label in labels))
+    if by_name:
+        names.sort()
+    return np.array([*(names.index(label.class_name) for label in labels), len(names)], np.int32)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,7 +18,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
-from edge_client.ingest.store import arrays_of
+from edge_client.ingest.store import table_arrays
 from shared_models.federation.flower import Grid
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import FlowTable, Rows
@@ -76,7 +76,7 @@ def _attach(address: str | None) -> None:
 
 
 def _share(table: FlowTable, rows: Rows) -> FlowTable:
-    arrays: dict[str, Any] = {name: array[rows] for name, array in arrays_of(table).items()}
+    arrays: dict[str, Any] = {name: array[rows] for name, array in table_arrays(table).items()}
     return replace(table, folder=None, **arrays)
 
 

@@ -44,7 +44,7 @@ def endpoints_in(cells: pl.DataFrame, columns: Mapping[str, str]) -> pl.DataFram
     return pl.DataFrame(present).select(tidied(name).alias(name) for name in given)
 
 
-def protocol_of(text: str) -> tuple[str, int | None]:
+def parse_protocol(text: str) -> tuple[str, int | None]:
     """Its name in capitals, and its number."""
     text = text.strip().lower().removesuffix(".0")
     if text.isdecimal() and len(text) < 4:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from edge_client.ingest.datasets.description import Role
 from edge_client.ingest.extraction import cells, guessing, portable
-from edge_client.ingest.extraction.clock import Clock, Seconds
 from edge_client.ingest.extraction.layout import Layout
-from edge_client.ingest.formats.source import BadLinesError, Batch, Repairs, Source, Wanted
+from edge_client.ingest.extraction.times import Clock, Seconds
+from edge_client.ingest.formats.source import BadLinesError, Batch, Repairs, Source, WantedColumns
 from shared_models.flows.table import NO_HOST, NO_PORT, Rows, Schema
 from shared_models.util.errors import InputError
 
@@ -58,7 +58,7 @@ class Extractor:
         if layout.description.only:
             unused = {layout.columns[name] for name in layout.guessed} - numbers
             texts -= unused - {layout.columns[name] for name in self._categories}
-        self.wanted = Wanted(frozenset(numbers), frozenset(texts - numbers))
+        self.wanted = WantedColumns(frozenset(numbers), frozenset(texts - numbers))
 
     def for_schema(self, schema: Schema) -> "Extractor":
         """Gives other features from the same batches."""

@@ -36,7 +36,7 @@ class _Entry:
         return self.proper_name or min(self.spellings, key=lambda s: (-self.spellings[s], s))
 
 
-class LabelBook:
+class LabelIndex:
     """Numbers the labels of all files in one table."""
 
     def __init__(self, benign: tuple[str, ...]) -> None:

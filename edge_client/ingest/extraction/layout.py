@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from edge_client.ingest.datasets.catalogue import Match, vocabulary
+from edge_client.ingest.datasets.catalogue import Match, recognise, vocabulary
 from edge_client.ingest.datasets.description import Description, Role
 from edge_client.ingest.extraction import guessing
 from edge_client.ingest.formats.source import Source, column_key
@@ -91,6 +91,15 @@ def lay_out(source: Source, match: Match, options: ReadOptions) -> Layout:
         label=label,
         flag=flag,
     )
+
+
+def lay_out_for_scoring(source: Source, own: Description | None, options: ReadOptions) -> Layout:
+    """The label columns that training needed may be absent."""
+    try:
+        return lay_out(source, recognise(source, own), options)
+    except InputError:
+        own = own and own.model_copy(update={"label": (), "flag": ()})
+        return lay_out(source, recognise(source, own), options.model_copy(update={"label": None}))
 
 
 def no_such_column(file: str, name: str, columns: dict[str, str], purpose: str) -> InputError:

@@ -22,7 +22,7 @@ from edge_client.ingest.formats.source import (
     Batch,
     Decimal,
     Repairs,
-    Wanted,
+    WantedColumns,
     column_key,
     numbered_rows,
 )
@@ -64,12 +64,14 @@ class DelimitedSource(TextSource):
         whole = self._whole_rows(text, 0, positions(text, NEWLINE), first_line)
         if whole < text.count(b"\n"):
             text = b"".join(rows[:whole])
-        self.sample = self.parse(text, first_line, Wanted(), Repairs()).cells
+        self.sample = self.parse(text, first_line, WantedColumns(), Repairs()).cells
         self.decimal = _decimal_mark(self.sample, text, dialect)
         as_integers = self.sample.cast(pl.Int64, strict=False)
         self._integers = {column.name for column in as_integers if not column.has_nulls()}
 
-    def parse(self, block: bytes, first_line: int, wanted: Wanted, repairs: Repairs) -> Batch:
+    def parse(
+        self, block: bytes, first_line: int, wanted: WantedColumns, repairs: Repairs
+    ) -> Batch:
         dialect, block = self._dialect, as_utf8(block, repairs)
         if dialect.spaces_separate:
             repairs["separators written as spaces"] += block.count(b"   ")

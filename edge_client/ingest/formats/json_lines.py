@@ -9,7 +9,13 @@ import numpy as np
 import polars as pl
 
 from edge_client.ingest.formats.lines import TextSource, as_utf8, decoded
-from edge_client.ingest.formats.source import SAMPLE_ROWS, BadLinesError, Batch, Repairs, Wanted
+from edge_client.ingest.formats.source import (
+    SAMPLE_ROWS,
+    BadLinesError,
+    Batch,
+    Repairs,
+    WantedColumns,
+)
 
 _Path = tuple[str, ...]
 _DEEPEST = 2
@@ -28,10 +34,12 @@ class JsonLinesSource(TextSource):
         paths = [path for path in found if path not in parents]
         super().__init__(name, [".".join(path) for path in paths])
         self._paths = dict(zip(self.columns, paths, strict=True))
-        everything = Wanted(texts=frozenset(self.columns))
+        everything = WantedColumns(texts=frozenset(self.columns))
         self.sample = self.parse(b"".join(rows), 1, everything, Repairs()).cells
 
-    def parse(self, block: bytes, first_line: int, wanted: Wanted, repairs: Repairs) -> Batch:
+    def parse(
+        self, block: bytes, first_line: int, wanted: WantedColumns, repairs: Repairs
+    ) -> Batch:
         paths = {
             column: self._paths.get(column) or tuple(column.split("."))
             for column in sorted(wanted.numbers | wanted.texts)

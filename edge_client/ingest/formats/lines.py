@@ -6,14 +6,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_client.ingest import limits
 from edge_client.ingest.formats.containers import Member, Stream
-from edge_client.ingest.formats.source import BadLinesError, Batch, Repairs, Source, Wanted
+from edge_client.ingest.formats.source import BadLinesError, Batch, Repairs, Source, WantedColumns
 from shared_models.flows.table import Rows
 from shared_models.util.errors import InputError
 
@@ -25,7 +24,6 @@ TOO_LONG = b"\x15(a line past the limit)"
 rare, and quick to look for."""
 
 OnBad = Callable[[BadLinesError], None]
-_Result = TypeVar("_Result")
 _PIECE_BYTES = 1 << 17
 _STRAY_BYTE = re.compile(r"[\udc80-\udcff]")
 
@@ -39,10 +37,12 @@ class TextSource(Source):
     """The mark within which a line end belongs to a cell."""
 
     @abstractmethod
-    def parse(self, block: bytes, first_line: int, wanted: Wanted, repairs: Repairs) -> Batch:
+    def parse(
+        self, block: bytes, first_line: int, wanted: WantedColumns, repairs: Repairs
+    ) -> Batch:
         """The rows in a block of whole lines that follows the header."""
 
-    def batches(self, member: Member, wanted: Wanted, repairs: Repairs) -> Iterator[Batch]:
+    def batches(self, member: Member, wanted: WantedColumns, repairs: Repairs) -> Iterator[Batch]:
         """A thread parses the next block while the caller works on this one."""
         counted = Repairs()
         with member.open() as stream, ThreadPoolExecutor(1) as thread:
@@ -53,7 +53,7 @@ class TextSource(Source):
                 yield batch
         repairs.update(counted)
 
-    def _parsed(self, stream: Stream, wanted: Wanted, repairs: Repairs) -> Iterator[Batch]:
+    def _parsed(self, stream: Stream, wanted: WantedColumns, repairs: Repairs) -> Iterator[Batch]:
         for block, first_line in self.blocks(stream, repairs, BLOCK_BYTES):
             batch = self.parse(block, first_line, wanted, repairs)
             open_ended = not block.endswith((b"\n", b"}", b'"'))
@@ -228,25 +228,3 @@ def without_long_lines(name: str, text: bytes, first_line: int, on_bad: OnBad) -
     for at in places:
         lines[at] = b""
     return b"\n".join(lines)
-
-
-def around_bad_lines(
-    attempt: Callable[[bytes], _Result],
-    text: bytes,
-    first_line: int,
-    on_bad: OnBad | None = None,
-) -> _Result:
-    """Blanks the lines that ``attempt`` refuses, which keeps the others' numbers."""
-    while True:
-        try:
-            return attempt(text)
-        except BadLinesError as error:
-            lines = text.split(b"\n")
-            places = [n - first_line for n in error.lines if 0 <= n - first_line < len(lines)]
-            if not any(lines[at] for at in places):
-                raise
-            for at in places:
-                lines[at] = b""
-            text = b"\n".join(lines)
-            if on_bad:
-                on_bad(error)

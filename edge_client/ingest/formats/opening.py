@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from edge_client.ingest.formats import headers, pcap
+from edge_client.ingest.formats.bad_lines import around_bad_lines
 from edge_client.ingest.formats.containers import Member
 from edge_client.ingest.formats.json_lines import JsonLinesSource
 from edge_client.ingest.formats.lines import (
     HEAD_BYTES,
     TOO_LONG,
     TextSource,
-    around_bad_lines,
     head_lines,
     short_lines,
 )

@@ -13,7 +13,7 @@ from edge_client.ingest.formats.source import (
     Batch,
     Repairs,
     Source,
-    Wanted,
+    WantedColumns,
     numbered_rows,
 )
 from shared_models.util.errors import InputError
@@ -31,7 +31,7 @@ class ParquetSource(Source):
                 self.sample = self._cells(rows, frozenset())
                 break
 
-    def batches(self, member: Member, wanted: Wanted, repairs: Repairs) -> Iterator[Batch]:
+    def batches(self, member: Member, wanted: WantedColumns, repairs: Repairs) -> Iterator[Batch]:
         done = 0
         with _opened(member) as file:
             for rows in file.iter_batches(_BATCH_ROWS):

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from edge_client.ingest.formats.containers import Member
-from edge_client.ingest.formats.source import Batch, Repairs, Source, Wanted, numbered_rows
+from edge_client.ingest.formats.source import Batch, Repairs, Source, WantedColumns, numbered_rows
 from shared_models.util.errors import InputError
 
 _PCAPNG = b"\x0a\x0d\x0d\x0a"
@@ -37,7 +37,7 @@ class PcapSource(Source):
     def __init__(self, name: str) -> None:
         super().__init__(name, _COLUMNS)
 
-    def batches(self, member: Member, wanted: Wanted, repairs: Repairs) -> Iterator[Batch]:
+    def batches(self, member: Member, wanted: WantedColumns, repairs: Repairs) -> Iterator[Batch]:
         with member.as_plain_file() as path:
             self._check_whole(path)
             flows = self._meter(path)

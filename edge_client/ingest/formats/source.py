@@ -36,7 +36,7 @@ class BadLinesError(InputError):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedColumns:
     """Columns to read. ``numbers`` come as Float64 where that is quick, and else as text."""
 
     numbers: frozenset[str] = frozenset()
@@ -87,7 +87,7 @@ class Source(ABC):
         """The first rows, as text."""
 
     @abstractmethod
-    def batches(self, member: Member, wanted: Wanted, repairs: Repairs) -> Iterator[Batch]:
+    def batches(self, member: Member, wanted: WantedColumns, repairs: Repairs) -> Iterator[Batch]:
         """All rows of the file, with at least the wanted columns."""
 
 

@@ -8,14 +8,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from edge_client.ingest.extraction.cells import distinct, parse_numbers
-from edge_client.ingest.extraction.clock import Clock
-from edge_client.ingest.extraction.endpoints import endpoints_in, protocol_of
+from edge_client.ingest.extraction.endpoints import endpoints_in, parse_protocol
+from edge_client.ingest.extraction.times import Clock
+from edge_client.ingest.formats.bad_lines import BadLines, lenient_batches
 from edge_client.ingest.formats.containers import InputFile, members_of
 from edge_client.ingest.formats.json_lines import JsonLinesSource
 from edge_client.ingest.formats.opening import open_around_bad_lines, open_source
-from edge_client.ingest.formats.source import Batch, Repairs, Wanted
-from edge_client.ingest.labelling.rules import RuleBook, address_of
-from edge_client.ingest.live.parsing import BadLines, lenient_batches
+from edge_client.ingest.formats.source import Batch, Repairs, WantedColumns
+from edge_client.ingest.labelling.rules import RuleSet, address_of
 from shared_models.util.errors import InputError
 
 _SLACK_SECONDS = 1.0
@@ -27,7 +27,7 @@ _FIELDS = (
 
 
 class Alerts:
-    def __init__(self, files: Sequence[InputFile], book: RuleBook) -> None:
+    def __init__(self, files: Sequence[InputFile], book: RuleSet) -> None:
         nothing = Batch(
             pl.DataFrame(schema=dict.fromkeys(_FIELDS, pl.String)), np.empty(0, np.int64), ""
         )
@@ -84,13 +84,15 @@ def _batches(files: Sequence[InputFile]) -> Iterator[tuple[int, Batch]]:
     for number, member in members:
         source = open_source(member, open_around_bad_lines)
         if isinstance(source, JsonLinesSource) and "event_type" in source.columns:
-            for batch in lenient_batches(source, member, Wanted(texts=frozenset(_FIELDS)), bad):
+            for batch in lenient_batches(
+                source, member, WantedColumns(texts=frozenset(_FIELDS)), bad
+            ):
                 yield number, batch
         elif member.named:
             raise InputError(f"{member.name}: --alerts takes Suricata's eve.json, and this is none")
 
 
-def _alerts_in(batch: Batch, book: RuleBook) -> pl.DataFrame:
+def _alerts_in(batch: Batch, book: RuleSet) -> pl.DataFrame:
     """Not our own alerts, which must not teach the next model."""
     kind, category, signature = (
         batch.cells[name].str.strip_chars().replace("", None)
@@ -122,7 +124,7 @@ def _keys(flows: pl.DataFrame) -> pl.Series:
         codes, texts = distinct(flows[name])
         return pl.Series(name, [str(spell(text)) for text in texts], pl.String).gather(codes)
 
-    protocol = respelled("proto", lambda text: protocol_of(text)[0].removeprefix("IPV6-"))
+    protocol = respelled("proto", lambda text: parse_protocol(text)[0].removeprefix("IPV6-"))
     has_ports = protocol.is_in(_WITH_PORTS).cast(pl.Int32)
     ends = [
         respelled(f"{end}_ip", address_of)

@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 from edge_client.ingest.extraction.cells import distinct, parse_numbers
 from edge_client.ingest.extraction.endpoints import endpoints
 from edge_client.ingest.extraction.extractor import Extractor
-from edge_client.ingest.extraction.labels import LabelBook
+from edge_client.ingest.extraction.labels import LabelIndex
 from edge_client.ingest.extraction.layout import Layout
 from edge_client.ingest.extraction.portable import SECONDS_IN
 from edge_client.ingest.formats.containers import find_files
 from edge_client.ingest.formats.source import Batch, Repairs
 from edge_client.ingest.labelling.alerts import Alerts
-from edge_client.ingest.labelling.rules import RuleBook
+from edge_client.ingest.labelling.rules import RuleSet
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import UNLABELLED
 from shared_models.util.errors import InputError
@@ -21,7 +21,7 @@ from shared_models.util.errors import InputError
 
 class Labeller:
     def __init__(self, options: ReadOptions) -> None:
-        self._book = RuleBook.read(options.rules)
+        self._book = RuleSet.read(options.rules)
         self._alerts = Alerts(find_files(options.alerts), self._book) if options.alerts else None
         self._fitted = np.zeros(len(self._book.rules), np.int64)
         self._alerted = 0
@@ -32,7 +32,7 @@ class Labeller:
         flows: Batch,
         layout: Layout,
         extractor: Extractor,
-        labels: LabelBook,
+        labels: LabelIndex,
     ) -> None:
         """A rule for an attack wins over an alert, and an alert over a rule for benign flows."""
         self._check(flows, layout)
@@ -59,7 +59,9 @@ class Labeller:
         for rule, fits in rules:
             give(rule.label, fits, may_be_benign=True)
 
-    def alerts_of(self, flows: Batch, layout: Layout, extractor: Extractor) -> pl.DataFrame | None:
+    def first_alerts(
+        self, flows: Batch, layout: Layout, extractor: Extractor
+    ) -> pl.DataFrame | None:
         """The alert that labels each flow, as `Alerts.first` gives it."""
         if not self._alerts:
             return None

@@ -79,7 +79,7 @@ class Rule(Section):
             raise ValueError("write it as 2026-03-31 or 2026-03-31 14:30") from None
 
 
-class RuleBook(Section):
+class RuleSet(Section):
     rules: Annotated[tuple[Rule, ...], Field(max_length=_MOST_RULES)] = ()
     """The list of rules. If several attack rules match a flow, the first one wins."""
     timezone: ZoneInfo | None = None

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
+from edge_client.ingest.live.cursor import Place, Position, Stamp
 from edge_client.ingest.live.listing import CLOCK_SLACK
+from edge_client.ingest.live.log_file import mark
 from edge_client.ingest.live.names import Log, plain_path
-from edge_client.ingest.live.places import Place, Position, Stamp
-from edge_client.ingest.live.rotation import mark
 from shared_models.config.settings import Section
 from shared_models.util.atomic import folder_lock, write_atomically
 from shared_models.util.errors import InputError

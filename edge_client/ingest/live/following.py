@@ -4,10 +4,10 @@ import time
 from contextlib import suppress
 
 from edge_client.ingest.live.chunks import CHUNK_BYTES, Chunk
-from edge_client.ingest.live.finding import Finder
+from edge_client.ingest.live.cursor import STARTS_A_FILE, Position, Reading
+from edge_client.ingest.live.file_tracker import Finder
+from edge_client.ingest.live.log_file import UNREADABLE
 from edge_client.ingest.live.names import Log
-from edge_client.ingest.live.places import STARTS_A_FILE, Position, Reading
-from edge_client.ingest.live.rotation import UNREADABLE
 from shared_models.util.logs import LOSSES
 
 _FILES_REMEMBERED = 32

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from edge_client.ingest.live.cursor import Stamp
 from edge_client.ingest.live.names import Log, Name
-from edge_client.ingest.live.places import Stamp
 
 CLOCK_SLACK = 2 * 10**9
 """File times are coarse. Like all of them, this is in nanoseconds."""

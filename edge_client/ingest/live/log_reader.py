@@ -7,11 +7,12 @@ from contextlib import suppress
 
 from edge_client.ingest.datasets.description import load_description
 from edge_client.ingest.extraction.guessing import NUMBER
+from edge_client.ingest.extraction.layout import lay_out_for_scoring
+from edge_client.ingest.formats.bad_lines import BadLines
 from edge_client.ingest.formats.lines import without_long_lines
 from edge_client.ingest.formats.opening import QUICK_HEAD_BYTES, open_around_bad_lines
 from edge_client.ingest.live.chunks import CHUNK_BYTES, Chunk
-from edge_client.ingest.live.parsing import BadLines, FlowParser, Parsed
-from edge_client.ingest.planning import lay_out_for_scoring
+from edge_client.ingest.live.parsing import FlowParser, ParsedBatch
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import Schema
 from shared_models.util.errors import InputError
@@ -55,7 +56,7 @@ class LogReader:
     def expect(self, schema: Schema) -> None:
         self._parser, self._schema = self.parser_for(schema), schema
 
-    def read(self, chunk: Chunk) -> Iterator[tuple[Chunk, Parsed]]:
+    def read(self, chunk: Chunk) -> Iterator[tuple[Chunk, ParsedBatch]]:
         """Each batch of flows, with the lines that it came from."""
         lines = without_long_lines(self._name, *chunk, self._bad.add)
         for piece in _cut_before_headers(chunk._replace(lines=lines)):
@@ -70,7 +71,7 @@ class LogReader:
             if self._waiting and self._can_be_told(self._waiting.lines):
                 yield from self.finish()
 
-    def finish(self) -> Iterator[tuple[Chunk, Parsed]]:
+    def finish(self) -> Iterator[tuple[Chunk, ParsedBatch]]:
         if self._waiting is None:
             return
         (lines, first_line), self._waiting = self._waiting, None
@@ -101,8 +102,8 @@ class LogReader:
         return rows >= (1 if needs_no_header else 2) or len(lines) > CHUNK_BYTES
 
     @staticmethod
-    def _parsed(parser: FlowParser, chunk: Chunk) -> Iterator[tuple[Chunk, Parsed]]:
-        return ((chunk, parsed) for parsed in parser.of_lines(*chunk))
+    def _parsed(parser: FlowParser, chunk: Chunk) -> Iterator[tuple[Chunk, ParsedBatch]]:
+        return ((chunk, parsed) for parsed in parser.parse_lines(*chunk))
 
 
 def _cut_before_headers(chunk: Chunk) -> Iterator[Chunk]:

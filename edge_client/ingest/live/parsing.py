@@ -1,65 +1,24 @@
 """Batches of cells to features, as in training, except that a bad line is counted and skipped."""
 
-import logging
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from edge_client.ingest.extraction.clock import Clock, Seconds
 from edge_client.ingest.extraction.extractor import Extractor, Features
 from edge_client.ingest.extraction.layout import Layout
+from edge_client.ingest.extraction.times import Clock, Seconds
+from edge_client.ingest.formats.bad_lines import BadLines, lenient_batches, parse_leniently
 from edge_client.ingest.formats.containers import Member
-from edge_client.ingest.formats.lines import TextSource, around_bad_lines
-from edge_client.ingest.formats.source import BadLinesError, Batch, Repairs, Source, Wanted
-from edge_client.ingest.live.chunks import CHUNK_BYTES
+from edge_client.ingest.formats.lines import TextSource
+from edge_client.ingest.formats.source import BadLinesError, Batch, Repairs, Source
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import Schema
 
-_REMIND_SECONDS = 60
-
-_log = logging.getLogger(__name__)
-
-
-class BadLines:
-    """Counts them, and names one a minute."""
-
-    def __init__(self, *, silent: bool = False) -> None:
-        self.count = 0
-        self.first_cause: str | None = None
-        self._said = np.inf if silent else -np.inf
-
-    def add(self, error: BadLinesError) -> None:
-        self.count += len(error.lines)
-        self.first_cause = self.first_cause or str(error)
-        if time.monotonic() - self._said > _REMIND_SECONDS:
-            self._said = time.monotonic()
-            _log.warning("skipped a bad line: %s", error)
-
-
-def lenient_batches(
-    source: Source, member: Member, wanted: Wanted, bad: BadLines
-) -> Iterator[Batch]:
-    if isinstance(source, TextSource):
-        with member.open() as stream:
-            for lines, first_line in source.blocks(stream, Repairs(), 2 * CHUNK_BYTES, bad.add):
-                yield _parse(source, lines, first_line, wanted, bad)
-    else:
-        yield from source.batches(member, wanted, Repairs())
-
-
-def _parse(
-    source: TextSource, lines: bytes, first_line: int, wanted: Wanted, bad: BadLines
-) -> Batch:
-    return around_bad_lines(
-        lambda text: source.parse(text, first_line, wanted, Repairs()), lines, first_line, bad.add
-    )
-
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedBatch:
     flows: Batch
     features: Features
     times: Seconds
@@ -78,18 +37,18 @@ class FlowParser:
         self.extractor = Extractor(source, layout, schema, clock)
         self._bad = bad
 
-    def of_file(self, member: Member) -> Iterator[Parsed]:
+    def parse_file(self, member: Member) -> Iterator[ParsedBatch]:
         for batch in lenient_batches(self.source, member, self.extractor.wanted, self._bad):
             yield from self._of_batch(batch)
 
-    def of_lines(self, lines: bytes, first_line: int) -> Iterator[Parsed]:
+    def parse_lines(self, lines: bytes, first_line: int) -> Iterator[ParsedBatch]:
         """One batch, or none if the lines hold no flow."""
         assert isinstance(self.source, TextSource)
         return self._of_batch(
-            _parse(self.source, lines, first_line, self.extractor.wanted, self._bad)
+            parse_leniently(self.source, lines, first_line, self.extractor.wanted, self._bad)
         )
 
-    def _of_batch(self, batch: Batch) -> Iterator[Parsed]:
+    def _of_batch(self, batch: Batch) -> Iterator[ParsedBatch]:
         flows = self.extractor.flows(batch, Repairs())
         while len(flows.cells):
             try:
@@ -100,7 +59,7 @@ class FlowParser:
                 self._bad.add(error)
                 flows = flows.filter(pl.Series(~np.isin(flows.lines, error.lines)))
             else:
-                yield Parsed(flows, features, times, self)
+                yield ParsedBatch(flows, features, times, self)
                 return
 
     def _refuse_empty_objects(self, flows: Batch) -> None:

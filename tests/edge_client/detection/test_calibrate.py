@@ -80,7 +80,7 @@ def test_a_handful_of_flows_is_refused_and_changes_nothing(run, tmp_path):
 
 def test_a_sample_too_large_to_keep_still_meets_its_rate(run, tmp_path, monkeypatch):
     monkeypatch.setattr("edge_client.baseline.sample.Sampler.__init__.__defaults__", (2000,))
-    monkeypatch.setattr("edge_client.ingest.live.parsing.CHUNK_BYTES", 50_000)
+    monkeypatch.setattr("edge_client.ingest.formats.bad_lines.BLOCK_BYTES", 100_000)
     sample, later = (write_zeek(tmp_path / f"{n}.log", benign(12_000, seed=n)) for n in (7, 8))
     assert fedids.calibrate(run, sample, false_positive_rate=0.01).flows == 12_000
     assert 0.003 <= flagged_share(run, later) <= 0.02

@@ -51,7 +51,7 @@ def assert_same_as_evaluate(run, path):
     ids=["windows of flows", "windows of seconds", "host counts"],
 )
 def test_the_answers_are_those_of_evaluate(settings, trained, site_logs, tmp_path, monkeypatch):
-    monkeypatch.setattr("edge_client.ingest.live.parsing.CHUNK_BYTES", 4000)
+    monkeypatch.setattr("edge_client.ingest.formats.bad_lines.BLOCK_BYTES", 8000)
     run = train_on(tmp_path / "run", site_logs, **settings) if settings else trained
     flows = with_scans(333, seed=5)
     for flow in flows[::7]:

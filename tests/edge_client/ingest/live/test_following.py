@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from edge_client.ingest import limits
 from edge_client.ingest.formats.lines import TOO_LONG
 from edge_client.ingest.live.bookmark import Bookmark, bookmark_file
+from edge_client.ingest.live.cursor import Position
 from edge_client.ingest.live.following import Follower
+from edge_client.ingest.live.log_file import mark
 from edge_client.ingest.live.names import Log, logs_at
-from edge_client.ingest.live.places import Position
-from edge_client.ingest.live.rotation import mark
 from shared_models.util.errors import InputError
 from shared_models.util.logs import LOSSES
 from tests.sensors import append

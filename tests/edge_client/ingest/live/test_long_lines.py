@@ -2,10 +2,11 @@ import json
 
 import pytest
 
+from edge_client.ingest.formats.bad_lines import BadLines
 from edge_client.ingest.formats.containers import find_files
 from edge_client.ingest.live.chunks import CHUNK_BYTES, LineCutter
 from edge_client.ingest.live.log_reader import LogReader
-from edge_client.ingest.live.parsing import BadLines, FlowParser
+from edge_client.ingest.live.parsing import FlowParser
 from edge_client.ingest.planning import make_plan
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import Schema
@@ -24,7 +25,7 @@ TEXTS = {
 
 def as_file(path, bad):
     [part] = make_plan(find_files([path]), OPTIONS, SCHEMA, None, for_scoring=True).parts
-    return FlowParser(part.source, part.layout, SCHEMA, OPTIONS, bad).of_file(part.member)
+    return FlowParser(part.source, part.layout, SCHEMA, OPTIONS, bad).parse_file(part.member)
 
 
 def as_stream(path, bad):

@@ -9,8 +9,8 @@ import re
 from typing import NamedTuple, Self
 
 from edge_client.ingest.live.chunks import Chunk, LineCutter
+from edge_client.ingest.live.log_file import LogFile, mark
 from edge_client.ingest.live.names import Name
-from edge_client.ingest.live.rotation import LogFile, mark
 from shared_models.config.settings import Section
 
 HEAD_BYTES = 4096

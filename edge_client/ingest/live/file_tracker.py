@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
+from edge_client.ingest.live.cursor import HEAD_BYTES, Place, Position, Reading, Stamp
 from edge_client.ingest.live.listing import Entry, Listing, history_in
+from edge_client.ingest.live.log_file import UNREADABLE, LogFile, mark
 from edge_client.ingest.live.names import PACKED, Log
-from edge_client.ingest.live.places import HEAD_BYTES, Place, Position, Reading, Stamp
-from edge_client.ingest.live.rotation import UNREADABLE, LogFile, mark
 from shared_models.util.logs import LOSSES
 
 _PACKING_SECONDS = 60
