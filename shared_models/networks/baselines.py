@@ -1,4 +1,4 @@
-"""The networks that the papers compare with. docs/research/models.md gives their sizes and sources."""
+"""The networks that the papers compare with. See docs/research/models.md for their sources."""
 
 from collections.abc import Callable
 from functools import partial
