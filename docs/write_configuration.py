@@ -32,8 +32,8 @@ train: {learning_rate: 0.01}
 ```
 
 Relative paths start at the current folder. The defaults are those of the `default` preset, and
-[models.md](../research/models.md#presets) lists what `paper` changes. `write_configuration.py` generates this
-page.
+[models.md](../research/models.md#presets) lists what `paper` changes.
+`docs/write_configuration.py` generates this page.
 """
 
 
