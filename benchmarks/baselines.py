@@ -16,8 +16,8 @@ import pandas as pd
 import fedids
 from edge_client.baseline.fitting import fit_baseline
 from edge_client.baseline.tables import benign_flags, benign_sample, novelty_of
+from edge_client.baseline.target import Target
 from edge_client.ingest.reading import read_flows
-from edge_client.model_site import Target
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import FlowTable

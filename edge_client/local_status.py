@@ -1,9 +1,9 @@
 """What `fedids status` shows of an edge on its own box, beyond what goes to its parent."""
 
+from edge_client.baseline.folder import BaselineFolder
 from edge_client.baseline.report import BaselineReport
-from edge_client.baseline.stored import BaselineFolder
 from edge_client.detection import health
-from edge_client.model_site import ModelSite
+from edge_client.detection.site import ModelSite
 from shared_models.deployment.losses import recent_losses
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.status import NodeStatus, read_status
@@ -18,10 +18,10 @@ def edge_status(folder: NodeFolder) -> EdgeStatus:
     """The detector goes on while the edge is stopped, so its news does not wait for the edge."""
     site, status = ModelSite(folder.path), read_status(folder)
     if not status.connected:
-        detector = health.problem_of(folder.state) if site.followed_logs() else None
+        detector = health.current_problem(folder.state) if site.followed_logs() else None
         problems = filter(None, [detector, *recent_losses(folder.state)])
         status = status.changed(problem="; ".join(problems) or status.problem)
-    fitted = BaselineFolder(site).intact_baseline()
+    fitted = BaselineFolder(site.baseline_path).intact_baseline()
     return EdgeStatus.model_construct(
         **dict(status),
         detector_runs=health.is_running(folder.state),

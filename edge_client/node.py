@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from edge_client.baseline_fitter import BaselineFitter
 from edge_client.detection import health
+from edge_client.detection.site import ModelSite
 from edge_client.edge import Edge
 from edge_client.heap import use_one_heap
-from edge_client.model_site import ModelSite
-from edge_client.own_baseline import OwnBaseline
 from edge_client.own_files import FileEdge, keep_cache_in
-from edge_client.recent import RecentFlows
+from edge_client.recent.flows import RecentFlows
 from shared_models.config.files import differences
 from shared_models.deployment.link.child import Uplink
 from shared_models.deployment.node_config import EdgeConfig
@@ -48,7 +48,7 @@ def run_edge(
         keep_cache_in(folder.state, follows=bool(config.follow))
         _note_given_options(folder, config)
         recent = RecentFlows(folder.state, config, stack) if config.follow else None
-        baseline = OwnBaseline(folder.path, config, recent)
+        baseline = BaselineFitter(folder.path, config, recent)
         edge = FileEdge(node.name, config, factory, recent, make_edge, baseline)
         baseline.start(stack)
         if config.follow:
@@ -74,7 +74,7 @@ def run_edge(
 def _note_given_options(folder: NodeFolder, config: EdgeConfig) -> None:
     given = config.model_dump(mode="json", include=_FOR_THE_DETECTOR)
     stored = folder.config(EdgeConfig).model_dump(mode="json", include=_FOR_THE_DETECTOR)
-    ModelSite(folder.path).note_given_options(differences(given, stored))
+    ModelSite(folder.path).save_given_options(differences(given, stored))
 
 
 def _detector_check(node: NodeRuntime) -> Callable[[], None]:
@@ -86,6 +86,6 @@ def _detector_check(node: NodeRuntime) -> Callable[[], None]:
         if is_running := health.is_running(node.folder.state):
             seen_at = time.monotonic()
         if is_running or time.monotonic() - seen_at > _DETECTOR_GRACE_SECONDS:
-            node.set_problem("detector", health.problem_of(node.folder.state), once=True)
+            node.set_problem("detector", health.current_problem(node.folder.state), once=True)
 
     return check

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from edge_client.baseline_fitter import BaselineFitter
 from edge_client.edge import Edge
 from edge_client.floor import Floor
 from edge_client.ingest.labelling.rules import RuleSet
 from edge_client.ingest.reading import read_flows
-from edge_client.own_baseline import OwnBaseline
-from edge_client.recent import RecentFlows
+from edge_client.recent.flows import RecentFlows
 from edge_client.workbench import Workbench
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.federation.messages import Reply, Request
@@ -55,7 +55,7 @@ class FileEdge:
         factory: NetworkFactory | None,
         recent: RecentFlows | None = None,
         make_edge: Callable[..., Edge] = Edge,
-        baseline: OwnBaseline | None = None,
+        baseline: BaselineFitter | None = None,
     ) -> None:
         if not options.data and recent is None:
             raise InputError(
@@ -94,12 +94,14 @@ class FileEdge:
     def _read(self) -> None:
         options, recent = self._options, self._recent
         with ExitStack() as stack:
-            kept, alerts = stack.enter_context(recent.held()) if recent else ([], options.alerts)
+            kept, alerts = (
+                stack.enter_context(recent.snapshot()) if recent else ([], options.alerts)
+            )
             if paths := [*options.data, *kept]:
                 reading = options.read_options.model_copy(update={"alerts": tuple(alerts)})
                 self._table = read_flows(paths, reading)
                 if self._baseline:
-                    self._table = self._baseline.without_new_behaviour(
+                    self._table = self._baseline.unlabel_novel_flows(
                         self._table, paths, kept, reading
                     )
                     self._baseline.fit_soon()

@@ -28,11 +28,11 @@ def detect(
     ``group_seconds``, ``state``, ``metrics`` and ``threads``, and the keys that say how files are
     read. With ``follow``, set ``stop`` and take the remaining events: that is a clean stop.
     """
-    for events in detector_for(model, options, stop or threading.Event()).run(as_paths(data)):
+    for events in make_detector(model, options, stop or threading.Event()).run(as_paths(data)):
         yield from events
 
 
-def detector_for(
+def make_detector(
     model: PathLike,
     options: dict[str, Any],
     stop: threading.Event,
@@ -63,9 +63,10 @@ def calibrate(
     Flows that their file labels as attacks are left out; ``benign_labels`` names the others where
     that is not clear. The result's ``notes`` say if the sample is too short to vouch for it.
     """
+    from edge_client.baseline.target import Target
     from edge_client.detection import calibration
-    from edge_client.detection.models import load_model
-    from edge_client.model_site import ModelSite, Target
+    from edge_client.detection.model_loading import load_model
+    from edge_client.detection.site import ModelSite
 
     if not all(isinstance(n, int | float | None) for n in (false_positive_rate, alerts_per_day)):
         raise InputError("false_positive_rate and alerts_per_day are numbers, such as 0.01 and 20")
@@ -79,18 +80,18 @@ def calibrate(
     if "benign_labels" in reading:
         reading["benign"] = reading.pop("benign_labels")
     site = ModelSite(Path(model).expanduser())
-    judge = load_model(site)
-    options = site.read_options(judge.spec.settings.features, reading)
+    loaded = load_model(site)
+    options = site.read_options(loaded.spec.settings.features, reading)
     target = Target(false_positive_rate=false_positive_rate, alerts_per_day=alerts_per_day)
     chosen = target if target.amount else None
-    return calibration.calibrate(site, judge, as_paths(benign), options, chosen)
+    return calibration.calibrate(site, loaded, as_paths(benign), options, chosen)
 
 
 def reset_calibration(model: PathLike) -> None:
     """Go back to the thresholds of the run, and delete the baseline and a node's kept flows."""
     from edge_client.detection import calibration
-    from edge_client.detection.models import load_model
-    from edge_client.model_site import ModelSite
+    from edge_client.detection.model_loading import load_model
+    from edge_client.detection.site import ModelSite
 
     load_model(site := ModelSite(Path(model).expanduser()))
     calibration.reset(site)
@@ -101,7 +102,7 @@ def rollback(folder: PathLike) -> str:
 
     The nodes beneath a gateway or cloud follow it. It lasts until a newer model is published.
     """
-    from edge_client.model_site import ModelSite
+    from edge_client.detection.site import ModelSite
     from shared_models.deployment.model_store import ModelStore
 
     if (state := ModelSite(Path(folder).expanduser()).state) is None:

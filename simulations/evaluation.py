@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from edge_client.detection.site import ModelSite, Thresholds
 from edge_client.ingest.reading import read_flows
-from edge_client.model_site import ModelSite, Thresholds
 from shared_models.config.read_options import ReadOptions
 from shared_models.config.settings import WindowSettings
 from shared_models.flows.classes import ClassList
@@ -126,10 +126,10 @@ def evaluate_run(
 def _of_its_baseline(
     site: ModelSite, table: FlowTable, data: Sequence[Path], options: ReadOptions
 ) -> SiteNovelty | None:
-    from edge_client.baseline.stored import BaselineFolder
+    from edge_client.baseline.folder import BaselineFolder
     from edge_client.baseline.tables import novelty_of, read_as
 
-    if (fitted := BaselineFolder(site).baseline()) is None:
+    if (fitted := BaselineFolder(site.baseline_path).baseline()) is None:
         return None
     flows, schema = Selection.whole(table), fitted.baseline.schema
     if table.schema != schema:

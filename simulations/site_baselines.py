@@ -4,7 +4,7 @@ import numpy as np
 
 from edge_client.baseline.fitting import fit_baseline
 from edge_client.baseline.tables import benign_sample, novelty_of
-from edge_client.model_site import Target
+from edge_client.baseline.target import Target
 from shared_models.flows.selection import Selection
 from simulations.evaluation import SiteNovelty
 from simulations.scenario import SITE_PARTITIONS, Scenario, groups_of

@@ -4,7 +4,7 @@ from itertools import groupby
 
 import numpy as np
 
-from edge_client.model_site import DEFAULT_ALERTS_PER_DAY
+from shared_models.deployment.node_config import DEFAULT_ALERTS_PER_DAY
 
 
 def summary(result):

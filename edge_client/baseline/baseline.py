@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from edge_client.baseline.counts import COUNT_NAMES, Keys, combined
-from edge_client.baseline.examples import (
+from edge_client.baseline.activity import COUNT_NAMES, Keys, combined
+from edge_client.baseline.distances import (
     MISMATCH,
     Places,
     cover,

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from edge_client.baseline.activity import combined
 from edge_client.baseline.baseline import spans_of
-from edge_client.baseline.counts import combined
 from edge_client.baseline.periods import QUIET_SECONDS, period_number
 from edge_client.baseline.points import DEVICE
-from edge_client.model_site import Target
+from edge_client.baseline.target import Target
 from shared_models.flows.table import NO_HOST, Rows
 
 DAY = 86_400

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from edge_client.baseline.baseline import Baseline
 from edge_client.baseline.budget import Budget
-from edge_client.baseline.examples import MISMATCH
+from edge_client.baseline.distances import MISMATCH
+from edge_client.baseline.folder import SiteBaseline
 from edge_client.baseline.points import POINT_COLUMNS
 from edge_client.baseline.report import BaselineReport
-from edge_client.baseline.stored import SiteBaseline
-from edge_client.model_site import Target
+from edge_client.baseline.target import Target
 from shared_models.flows.table import Schema
 
 FEWEST_FLOWS = 20

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from edge_client.baseline.counts import COUNT_NAMES, Keys, SourceActivity
+from edge_client.baseline.activity import COUNT_NAMES, Keys, SourceActivity
 from edge_client.ingest.extraction.cells import MISSING, hashes
 from edge_client.ingest.extraction.extractor import Features
 from edge_client.ingest.extraction.portable import PORT_CLASSES, PORTABLE

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Literal
 
-from edge_client.model_site import Target
+from edge_client.baseline.target import Target
 from shared_models.config.settings import Section
 
 Origin = Literal["calibration", "data", "store", "log"]

@@ -13,13 +13,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from edge_client.baseline.activity import combined
 from edge_client.baseline.budget import DAY
-from edge_client.baseline.counts import combined
-from edge_client.baseline.examples import MISMATCH, Places, nearest_distances, squared_distances
+from edge_client.baseline.distances import MISMATCH, Places, nearest_distances, squared_distances
+from edge_client.baseline.folder import SiteBaseline
 from edge_client.baseline.points import DEVICE
 from edge_client.baseline.report import Learned
 from edge_client.baseline.sample import MOST_FLOWS, as_sample, thinned
-from edge_client.baseline.stored import SiteBaseline
 from edge_client.ingest.datasets.catalogue import ANY_TABLE, catalogue
 from edge_client.ingest.labelling.rules import RuleSet
 from shared_models.flows.spelling import label_key

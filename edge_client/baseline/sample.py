@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from edge_client.baseline.activity import combined
 from edge_client.baseline.baseline import Baseline
-from edge_client.baseline.counts import combined
 from edge_client.baseline.fitting import held_out_scores
 from shared_models.flows.table import Schema
 

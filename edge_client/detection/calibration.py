@@ -8,17 +8,18 @@ from pydantic import BaseModel
 
 from edge_client.baseline.budget import covered_days
 from edge_client.baseline.fitting import FEWEST_FLOWS
+from edge_client.baseline.folder import BaselineFolder, KeptSample
 from edge_client.baseline.sample import Sampler
-from edge_client.baseline.stored import BaselineFolder, KeptSample
-from edge_client.detection.benign_sample import first_format_folder, sample_rows
+from edge_client.baseline.target import Target
+from edge_client.detection.batches import Scored
 from edge_client.detection.files import flow_files
-from edge_client.detection.flows import Scored
-from edge_client.detection.judge import Judge
-from edge_client.detection.preparing import Preparer
+from edge_client.detection.flow_encoder import FlowEncoder
+from edge_client.detection.loaded_model import LoadedModel
+from edge_client.detection.sample_rows import first_format_folder, sample_rows
 from edge_client.detection.scorer import Scorer
+from edge_client.detection.site import ModelSite, StoredCalibration, Thresholds
 from edge_client.detection.thresholds import refitted
 from edge_client.ingest.formats.bad_lines import BadLines
-from edge_client.model_site import ModelSite, StoredCalibration, Target, Thresholds
 from shared_models.config.read_options import ReadOptions
 from shared_models.util.errors import InputError
 
@@ -44,13 +45,13 @@ class Calibration(BaseModel):
 
 def calibrate(
     site: ModelSite,
-    judge: Judge,
+    model: LoadedModel,
     paths: Sequence[Path],
     options: ReadOptions,
     target: Target | None,
 ) -> Calibration:
-    """``judge`` has the thresholds of its run. Without a ``target``, the site's usual one holds."""
-    if not judge.spec.classes.benign.any():
+    """``model`` has the thresholds of its run. Without a ``target``, the site's usual one holds."""
+    if not model.spec.classes.benign.any():
         raise InputError("the model knows no benign traffic, so it has no threshold to set")
     sampler: Sampler | None = None
     row = attacks = flagged = 0
@@ -62,20 +63,20 @@ def calibrate(
         benign = scored.flows.facts["label"].fill_null(True)
         attacks += int((~benign).sum())
         flagged += int((scored.is_attack | scored.is_novel)[benign.to_numpy()].sum())
-        rows = sample_rows(scored, judge, "calibration", in_order=in_order).filter(benign)
+        rows = sample_rows(scored, model, "calibration", in_order=in_order).filter(benign)
         sampler.add(rows.with_columns(label=True, waits=False, alerted=False))
 
-    for file in flow_files(paths, judge, options, BadLines()):
-        scorer = Scorer(judge, in_order=file.in_order)
-        preparer = Preparer(
-            judge, file.host_counts, labels=options, points_of=sampler.schema if sampler else None
+    for file in flow_files(paths, model, options, BadLines()):
+        scorer = Scorer(model, in_order=file.in_order)
+        encoder = FlowEncoder(
+            model, file.host_counts, labels=options, points_of=sampler.schema if sampler else None
         )
         for parsed in file.batches:
-            for classified in scorer.push(preparer.prepare(parsed, row)):
-                keep(judge.verdicts(*classified), in_order=file.in_order)
+            for classified in scorer.push(encoder.prepare(parsed, row)):
+                keep(model.verdicts(*classified), in_order=file.in_order)
             row += len(parsed.times)
         for classified in scorer.flush():
-            keep(judge.verdicts(*classified), in_order=file.in_order)
+            keep(model.verdicts(*classified), in_order=file.in_order)
     if sampler is None or sampler.flows < FEWEST_FLOWS:
         has = f"{sampler.flows} benign flows" if sampler and sampler.flows else "no benign flows"
         raise InputError(
@@ -85,12 +86,12 @@ def calibrate(
     if target and target.alerts_per_day and not covered_days(sample):
         raise InputError("these flows have no times; give --false-positive-rate instead")
 
-    with BaselineFolder(site).locked():
-        kept = KeptSample(sample, sampler.schema, judge.version)
-        judge = refitted(site, judge, kept, anew=StoredCalibration.of(target))
+    with BaselineFolder(site.baseline_path).locked():
+        kept = KeptSample(sample, sampler.schema, model.version)
+        model = refitted(site, model, kept, anew=StoredCalibration.of(target))
         shutil.rmtree(first_format_folder(site), ignore_errors=True)
-    assert judge.baseline is not None
-    report = judge.baseline.report
+    assert model.baseline is not None
+    report = model.baseline.report
     notes = [report.shortfall] if report.shortfall else []
     if report.days and report.days < 0.95:
         notes.append("The sample covers less than a day, and traffic at other hours may differ.")
@@ -103,13 +104,13 @@ def calibrate(
         flagged_before=flagged,
         flagged_after=report.flagged,
         alerts_per_day=report.alerts_per_day,
-        thresholds=judge.thresholds.model_copy(update={"novelty": report.threshold}),
+        thresholds=model.thresholds.model_copy(update={"novelty": report.threshold}),
         notes=notes,
     )
 
 
 def reset(site: ModelSite) -> None:
-    folder = BaselineFolder(site)
+    folder = BaselineFolder(site.baseline_path)
     with folder.locked():
         site.calibration_file.unlink(missing_ok=True)
         shutil.rmtree(first_format_folder(site), ignore_errors=True)

@@ -12,23 +12,23 @@ from typing import Any
 
 import platformdirs
 
-from edge_client.baseline.stored import BaselineFolder
+from edge_client.baseline.folder import BaselineFolder
 from edge_client.detection.events import Event
 from edge_client.detection.files import flow_files, judge_order
+from edge_client.detection.followed_log import FLUSH_SECONDS, FollowedLog
 from edge_client.detection.health import reporting
-from edge_client.detection.judge import Judge
-from edge_client.detection.lane import Lane, Totals
-from edge_client.detection.learning import Learner
-from edge_client.detection.models import ModelWatch, load_judge
+from edge_client.detection.learning import BaselineLearner
+from edge_client.detection.loaded_model import LoadedModel
+from edge_client.detection.model_loading import ModelWatcher, load_calibrated_model
 from edge_client.detection.options import DetectOptions
+from edge_client.detection.pipeline import DetectorStats, LogPipeline
 from edge_client.detection.pipes import POLL_SECONDS, is_pipe, needs_a_file, read_pipe
-from edge_client.detection.watch import FLUSH_SECONDS, Watch
+from edge_client.detection.site import ModelSite
 from edge_client.ingest.live.bookmark import bookmark_file
 from edge_client.ingest.live.chunks import LineCutter
 from edge_client.ingest.live.log_reader import LogReader
 from edge_client.ingest.live.names import Log, logs_at
 from edge_client.ingest.live.parsing import ParsedBatch
-from edge_client.model_site import ModelSite
 from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.losses import record_losses
 from shared_models.util.errors import InputError
@@ -51,7 +51,7 @@ class Detector:
         make_durable: Callable[[], None] = lambda: None,
     ) -> None:
         """``make_durable`` is called before a follower notes that its events so far are out."""
-        self.totals = Totals()
+        self.stats = DetectorStats()
         self._site, self._options, self._given = ModelSite(model), options, reading
         self._stop, self._make_durable = stop, make_durable
 
@@ -68,41 +68,41 @@ class Detector:
                 from shared_models.util.prometheus import serve_metrics
 
                 stack.enter_context(
-                    serve_metrics(self._options.metrics, DetectorCollector(self.totals))
+                    serve_metrics(self._options.metrics, DetectorCollector(self.stats))
                 )
             if self._options.follow and not is_pipe(paths[0]):
                 yield from self._follow(logs_at(paths), stack)
                 return
-            models = ModelWatch(self._site, self._options.threads)
-            judge = load_judge(self._site, self._options.threads)
-            if judge.version is None and judge.baseline is None:
+            models = ModelWatcher(self._site, self._options.threads)
+            model = load_calibrated_model(self._site, self._options.threads)
+            if model.version is None and model.baseline is None:
                 raise InputError(f"the node in {self._site.node} has no model or baseline yet")
             if is_pipe(paths[0]):
-                yield from self._pipe(paths[0], judge, models)
+                yield from self._pipe(paths[0], model, models)
             else:
-                yield from self._files(paths, judge)
-        if not self.totals.flows_read and (cause := self.totals.bad_lines.first_cause):
+                yield from self._files(paths, model)
+        if not self.stats.flows_read and (cause := self.stats.bad_lines.first_cause):
             raise InputError(f"no line could be read: {cause}")
 
-    def _reading(self, judge: Judge) -> ReadOptions:
-        return self._site.read_options(judge.spec.settings.features, self._given)
+    def _reading(self, model: LoadedModel) -> ReadOptions:
+        return self._site.read_options(model.spec.settings.features, self._given)
 
-    def _files(self, paths: Sequence[Path], judge: Judge, name: str | None = None) -> Batches:
-        for file in flow_files(paths, judge, self._reading(judge), self.totals.bad_lines):
-            self.totals.drift.clear()
-            lane = Lane(
+    def _files(self, paths: Sequence[Path], model: LoadedModel, name: str | None = None) -> Batches:
+        for file in flow_files(paths, model, self._reading(model), self.stats.bad_lines):
+            self.stats.drift.clear()
+            pipeline = LogPipeline(
                 name or file.name,
-                judge,
+                model,
                 self._options,
-                self.totals,
+                self.stats,
                 in_order=file.in_order,
                 host_counts=file.host_counts,
             )
             for parsed in itertools.takewhile(lambda _: not self._stop.is_set(), file.batches):
-                yield from lane.push(parsed)
-            yield from lane.close()
+                yield from pipeline.push(parsed)
+            yield from pipeline.close()
 
-    def _pipe(self, path: Path, judge: Judge, models: ModelWatch) -> Batches:
+    def _pipe(self, path: Path, model: LoadedModel, models: ModelWatcher) -> Batches:
         pieces = read_pipe(path, self._stop)
         first = next(filter(None, pieces), b"")
         pieces = itertools.chain([first], pieces)
@@ -110,32 +110,34 @@ class Detector:
             with tempfile.NamedTemporaryFile(prefix="fedids-input-") as file:
                 file.writelines(pieces)
                 file.flush()
-                yield from self._files([Path(file.name)], judge, _PIPE_NAME)
+                yield from self._files([Path(file.name)], model, _PIPE_NAME)
             return
-        reading = self._reading(judge)
-        reader = LogReader(_PIPE_NAME, judge.schema, reading, self.totals.bad_lines)
-        lane, waiting_since = None, 0.0
+        reading = self._reading(model)
+        reader = LogReader(_PIPE_NAME, model.schema, reading, self.stats.bad_lines)
+        pipeline, waiting_since = None, 0.0
         for parsed in self._parsed(reader, pieces):
-            if lane is None or not lane.scorer.waiting:
+            if pipeline is None or not pipeline.scorer.waiting:
                 waiting_since = time.monotonic()
             if parsed:
-                if lane is None:
+                if pipeline is None:
                     in_order = _is_in_order(parsed, reading)
-                    lane = Lane(_PIPE_NAME, judge, self._options, self.totals, in_order=in_order)
-                yield from lane.push(parsed)
-            if lane is None:
+                    pipeline = LogPipeline(
+                        _PIPE_NAME, model, self._options, self.stats, in_order=in_order
+                    )
+                yield from pipeline.push(parsed)
+            if pipeline is None:
                 continue
             # A pipe from a file is never quiet, and keeps the windows of `evaluate`.
             is_trickling = parsed is None or len(parsed.times) < _ROWS_TO_JUDGE_A_PIPE
             if not is_trickling:
                 waiting_since = time.monotonic()
             elif time.monotonic() - waiting_since >= FLUSH_SECONDS:
-                yield from lane.flush()
-            yield from lane.tick()
-            if new := _next_model(models, judge, lambda new: reader.parser_for(new.schema)):
-                yield from lane.take_up(judge := new)
-                reader.expect(judge.schema)
-        yield from lane.close() if lane else ()
+                yield from pipeline.flush()
+            yield from pipeline.tick()
+            if new := _next_model(models, model, lambda new: reader.parser_for(new.schema)):
+                yield from pipeline.take_up(model := new)
+                reader.expect(model.schema)
+        yield from pipeline.close() if pipeline else ()
 
     def _parsed(self, reader: LogReader, pieces: Iterator[bytes]) -> Iterator[ParsedBatch | None]:
         """At least one item for each piece, so that time can be kept while no flow comes."""
@@ -167,27 +169,30 @@ class Detector:
             _log.warning(_WAITS)
             note(_WAITS)
             for file, log in zip(files, logs, strict=True):
-                Watch.hold_place(log, file)
+                FollowedLog.hold_place(log, file)
             while not self._can_score():
                 if self._stop.wait(5 * POLL_SECONDS):
                     return
-        models, judge = ModelWatch(site, options.threads), load_judge(site, options.threads)
-        reading = self._reading(judge)
-        learner = Learner(site, judge, reading) if site.node else None
+        models, model = (
+            ModelWatcher(site, options.threads),
+            load_calibrated_model(site, options.threads),
+        )
+        reading = self._reading(model)
+        learner = BaselineLearner(site, model, reading) if site.node else None
         watches = [
             stack.enter_context(
-                closing(Watch(log, file, judge, options, reading, self.totals, learner))
+                closing(FollowedLog(log, file, model, options, reading, self.stats, learner))
             )
             for log, file in zip(logs, files, strict=True)
         ]
         _log.info(
-            "follows %s with model %s", ", ".join(map(str, logs)), judge.version or "none yet"
+            "follows %s with model %s", ", ".join(map(str, logs)), model.version or "none yet"
         )
         while not self._stop.is_set():
-            judge = learner.judge if learner else judge
-            if new := _next_model(models, judge, lambda new: [w.parser_for(new) for w in watches]):
+            model = learner.model if learner else model
+            if new := _next_model(models, model, lambda new: [w.parser_for(new) for w in watches]):
                 for watch in watches:
-                    yield from watch.take_up(judge := new)
+                    yield from watch.take_up(model := new)
                 if learner:
                     learner.take_up(new)
             for watch in watches:
@@ -211,12 +216,14 @@ class Detector:
     def _can_score(self) -> bool:
         """Or can learn to. Until then a node leaves its logs unread, so that no flow is missed."""
         site = self._site
-        if not site.awaits_model or BaselineFolder(site).baseline_file.exists():
+        if not site.awaits_model or BaselineFolder(site.baseline_path).baseline_file.exists():
             return True
         return any(map(site.node_options().get, ("rules", "label")))
 
 
-def _next_model(models: ModelWatch, old: Judge, check: Callable[[Judge], object]) -> Judge | None:
+def _next_model(
+    models: ModelWatcher, old: LoadedModel, check: Callable[[LoadedModel], object]
+) -> LoadedModel | None:
     new = models.changed(old)
     if new is None or _state_of(new) == _state_of(old):
         return None
@@ -233,8 +240,8 @@ def _next_model(models: ModelWatch, old: Judge, check: Callable[[Judge], object]
     return new
 
 
-def _state_of(judge: Judge) -> object:
-    return judge.version, judge.thresholds, judge.baseline and judge.baseline.report
+def _state_of(model: LoadedModel) -> object:
+    return model.version, model.thresholds, model.baseline and model.baseline.report
 
 
 def _is_in_order(first: ParsedBatch, options: ReadOptions) -> bool:

@@ -5,8 +5,8 @@ import time
 
 import numpy as np
 
-from edge_client.detection.flows import Scored
-from edge_client.detection.judge import Judge
+from edge_client.detection.batches import Scored
+from edge_client.detection.loaded_model import LoadedModel
 from shared_models.model.profile import COUNTS, cells_of, count_cells
 
 _MEMORY_FLOWS = 5000
@@ -20,12 +20,12 @@ _REMIND_SECONDS = 3600
 _log = logging.getLogger(__name__)
 
 
-class DriftWatch:
-    def __init__(self, judge: Judge, source: str) -> None:
+class DriftMonitor:
+    def __init__(self, model: LoadedModel, source: str) -> None:
         self.level = 0.0
         """In the worst feature, the share of recent flows that training cannot account for."""
-        self._spec, self._source = judge.spec, source
-        self._trained = judge.model.profile.get(COUNTS)
+        self._spec, self._source = model.spec, source
+        self._trained = model.trained.profile.get(COUNTS)
         if self._trained is not None:
             self._recent = np.zeros(self._trained.shape)
         self._said = -np.inf

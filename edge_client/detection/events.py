@@ -10,8 +10,8 @@ from typing import Any
 import communityid
 import numpy as np
 
-from edge_client.detection.flows import Scored
-from edge_client.detection.judge import Judge
+from edge_client.detection.batches import Scored
+from edge_client.detection.loaded_model import LoadedModel
 from edge_client.detection.stand_outs import StandOuts
 from edge_client.ingest.extraction.endpoints import parse_protocol
 from shared_models.flows.spelling import spelling_key
@@ -37,10 +37,10 @@ def timestamp(seconds: float) -> str:
     return moment.isoformat(timespec="microseconds").replace("+00:00", "+0000")
 
 
-class EventWriter:
-    def __init__(self, judge: Judge, source: str) -> None:
-        self._judge, self._source = judge, source
-        self._classes, self._stand_outs = judge.spec.classes.names, StandOuts(judge)
+class EventBuilder:
+    def __init__(self, model: LoadedModel, source: str) -> None:
+        self._model, self._source = model, source
+        self._classes, self._stand_outs = model.spec.classes.names, StandOuts(model)
 
     def events(self, scored: Scored, rows: Rows) -> list[Event]:
         """One for each of these rows: an alert, or for a flow that raises none, a `flow` event."""
@@ -74,7 +74,7 @@ class EventWriter:
                 "novelty_threshold": scored.thresholds.novelty,
                 "baseline": "site" if scored.baseline else "shared",
                 "count": 1,
-                "model": self._judge.version,
+                "model": self._model.version,
                 "source": self._source,
                 "line": facts["line"],
                 "row": facts["row"],

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_client.detection.judge import Judge
-from edge_client.detection.preparing import contacts_of
+from edge_client.detection.flow_encoder import contacts_of
+from edge_client.detection.loaded_model import LoadedModel
 from edge_client.ingest import order
 from edge_client.ingest.extraction.labels import LabelIndex
 from edge_client.ingest.formats.bad_lines import BadLines
@@ -33,17 +33,17 @@ class FlowFile:
 
 
 def flow_files(
-    paths: Sequence[Path], judge: Judge, options: ReadOptions, bad: BadLines
+    paths: Sequence[Path], model: LoadedModel, options: ReadOptions, bad: BadLines
 ) -> list[FlowFile]:
     """Raises InputError before any flow is scored, if any file lacks the model's features."""
-    parts = make_plan(find_files(paths), options, judge.schema, None, for_scoring=True).parts
-    parsers = [FlowParser(p.source, p.layout, judge.schema, options, bad) for p in parts]
-    spec, in_order, counts = judge.spec, [False] * len(parts), None
+    parts = make_plan(find_files(paths), options, model.schema, None, for_scoring=True).parts
+    parsers = [FlowParser(p.source, p.layout, model.schema, options, bad) for p in parts]
+    spec, in_order, counts = model.spec, [False] * len(parts), None
     seconds = spec.encoder.host_seconds
 
     def preview(part: PlannedFile) -> Iterator[ParsedBatch]:
         quiet = BadLines(silent=True)
-        return FlowParser(part.source, part.layout, judge.schema, options, quiet).parse_file(
+        return FlowParser(part.source, part.layout, model.schema, options, quiet).parse_file(
             part.member
         )
 

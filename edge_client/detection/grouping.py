@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_client.baseline.counts import DecayingCounts, FlowClock, Keys, Numbers, combined
+from edge_client.baseline.activity import DecayingCounts, FlowClock, Keys, Numbers, combined
 from edge_client.baseline.periods import LONGEST_PERIOD, QUIET_SECONDS, next_period
+from edge_client.detection.batches import Scored
 from edge_client.detection.events import Event, timestamp
-from edge_client.detection.flows import Scored
 from shared_models.flows.table import NO_HOST, Rows
 
 _SOURCES_OF_A_TARGET = 5

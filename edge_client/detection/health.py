@@ -41,7 +41,7 @@ def is_running(state: Path) -> bool:
     return False
 
 
-def problem_of(state: Path) -> str | None:
+def current_problem(state: Path) -> str | None:
     """Of a node that follows logs. It names no host and quotes no log, so it may go to a parent."""
     if not is_running(state):
         return "its detector is not running, so it raises no alerts; start fedids-detect.service"

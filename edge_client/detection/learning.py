@@ -12,13 +12,14 @@ import polars as pl
 
 from edge_client.baseline.budget import DAY
 from edge_client.baseline.fitting import NEARLY_A_DAY
+from edge_client.baseline.folder import BaselineFolder, KeptSample
 from edge_client.baseline.review import reviewed, still_benign
 from edge_client.baseline.sample import Sampler, joined
-from edge_client.baseline.stored import BaselineFolder, KeptSample
-from edge_client.detection.benign_sample import rescored, sample_rows
-from edge_client.detection.flows import Scored
+from edge_client.detection.batches import Scored
 from edge_client.detection.health import NO_BASELINE
-from edge_client.detection.judge import Judge
+from edge_client.detection.loaded_model import LoadedModel
+from edge_client.detection.sample_rows import rescored, sample_rows
+from edge_client.detection.site import ModelSite
 from edge_client.detection.thresholds import refitted
 from edge_client.heap import give_back_free_memory
 from edge_client.ingest.formats.containers import find_files
@@ -26,8 +27,7 @@ from edge_client.ingest.labelling.alerts import Alerts
 from edge_client.ingest.labelling.rules import RuleSet
 from edge_client.ingest.live.bookmark import bookmark_folder
 from edge_client.ingest.live.names import logs_at
-from edge_client.kept.segments import Segments
-from edge_client.model_site import ModelSite
+from edge_client.recent.segments import Segments
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.splits import Mask
 from shared_models.util.errors import InputError
@@ -43,13 +43,13 @@ _MOST_PENDING, _MOST_OF_A_BATCH = 4000, 400
 _log = logging.getLogger(__name__)
 
 
-class Learner:
+class BaselineLearner:
     """Holds the model with the baseline and thresholds in force, for all of a node's logs."""
 
-    def __init__(self, site: ModelSite, judge: Judge, reading: ReadOptions) -> None:
-        self.judge, self.reading = judge, reading
+    def __init__(self, site: ModelSite, model: LoadedModel, reading: ReadOptions) -> None:
+        self.model, self.reading = model, reading
         self.problem: str | None = None
-        self._site, self._folder = site, BaselineFolder(site)
+        self._site, self._folder = site, BaselineFolder(site.baseline_path)
         self._pending: Sampler | None = None
         self._first_time = self._last_time = math.nan
         self._refreshed_at, self._looked_at, self._tries = time.monotonic(), -math.inf, 0
@@ -63,21 +63,21 @@ class Learner:
         """How many flows may be scored before the next refresh."""
         return self._next_at - self._flows
 
-    def take_up(self, judge: Judge) -> None:
-        if self._pending and judge.version != self.judge.version:
-            self._pending.replace(rescored(self._pending.sample(), judge))
-        self.judge = judge
-        if judge.baseline and self.problem == NO_BASELINE:
+    def take_up(self, model: LoadedModel) -> None:
+        if self._pending and model.version != self.model.version:
+            self._pending.replace(rescored(self._pending.sample(), model))
+        self.model = model
+        if model.baseline and self.problem == NO_BASELINE:
             self.problem = None
 
     def add(self, scored: Scored) -> None:
         schema = scored.flows.points_of
         self._flows += len(scored.flows)
-        if self._pending is None and schema and self.judge.baseline_schema in (None, schema):
+        if self._pending is None and schema and self.model.baseline_schema in (None, schema):
             self._pending = Sampler(schema, _MOST_PENDING)
         if self._pending and self._pending.schema == schema:
             most = _MOST_OF_A_BATCH if self._flows_known >= _YOUNG_FLOWS else None
-            rows = sample_rows(scored, self.judge, "log", in_order=True, most=most)
+            rows = sample_rows(scored, self.model, "log", in_order=True, most=most)
             times = rows["time"].fill_nan(time.time())
             self._pending.add(rows.with_columns(times, is_fresh=True, is_learned=False))
             self._last_time = times[-1]
@@ -87,7 +87,7 @@ class Learner:
 
     def refresh_if_due(self) -> None:
         """For when the logs are read to their end."""
-        now, baseline = time.monotonic(), self.judge.baseline
+        now, baseline = time.monotonic(), self.model.baseline
         if now - self._looked_at < _LOOK_SECONDS:
             return
         self._looked_at = now
@@ -120,38 +120,38 @@ class Learner:
         give_back_free_memory()
 
     def _refresh(self) -> None:
-        options = self._site.read_options(self.judge.spec.settings.features, {})
+        options = self._site.read_options(self.model.spec.settings.features, {})
         book, kept = RuleSet.read(options.rules), self._folder.sample()
         # `calibrate` or the edge may have written since the last look.
-        judge = replace(self.judge, baseline=self._folder.intact_baseline() or self.judge.baseline)
+        model = replace(self.model, baseline=self._folder.intact_baseline() or self.model.baseline)
         parts, schema = [], None
         if kept:
-            is_current, schema = kept.model == judge.version, kept.schema
-            parts.append(kept.rows if is_current else rescored(kept.rows, judge))
+            is_current, schema = kept.model == model.version, kept.schema
+            parts.append(kept.rows if is_current else rescored(kept.rows, model))
         if self._pending and schema in (None, self._pending.schema):
             parts, schema = [*parts, self._pending.sample()], self._pending.schema
         if schema:
             sample, kept, parts = joined(parts), None, []  # each copy of a sample is megabytes
             sample, news = reviewed(
                 sample,
-                judge.baseline,
+                model.baseline,
                 book,
                 options.benign,
                 lambda rows: self._signatures(rows, book, options),
             )
-            judge = refitted(
+            model = refitted(
                 self._site,
-                judge,
-                KeptSample(sample, schema, judge.version),
+                model,
+                KeptSample(sample, schema, model.version),
                 news,
                 lambda earlier: still_benign(earlier, book, options.benign),
             )
             for learned in news:
                 _log.warning("has learned as normal: %s", learned.in_words())
-        if judge.baseline and not self.judge.baseline:
-            _log.info("has a baseline, from %d flows", judge.baseline.report.flows)
-        self.judge, self._pending, self.problem = judge, None, None
-        if judge.baseline is None and self._flows >= _FIRST_FLOWS:
+        if model.baseline and not self.model.baseline:
+            _log.info("has a baseline, from %d flows", model.baseline.report.flows)
+        self.model, self._pending, self.problem = model, None, None
+        if model.baseline is None and self._flows >= _FIRST_FLOWS:
             self.problem = NO_BASELINE
 
     def _signatures(self, flows: pl.DataFrame, book: RuleSet, options: ReadOptions) -> Mask:
@@ -174,10 +174,10 @@ class Learner:
 
     @property
     def _flows_known(self) -> int:
-        return max(self.judge.baseline.report.flows if self.judge.baseline else 0, self._flows)
+        return max(self.model.baseline.report.flows if self.model.baseline else 0, self._flows)
 
     def _flows_before_a_refresh(self) -> int:
-        flows, baseline = self._flows_known, self.judge.baseline
+        flows, baseline = self._flows_known, self.model.baseline
         is_young = flows < _YOUNG_FLOWS or bool(
             baseline and (baseline.report.days or 1) < NEARLY_A_DAY
         )
@@ -191,12 +191,12 @@ class Learner:
 
     def _drop_the_stores_flows(self) -> None:
         """An edge with no detector fits to its whole store. Nothing in that has had its alert."""
-        baseline = self.judge.baseline
+        baseline = self.model.baseline
         if baseline and "store" in baseline.report.origins:
             with self._folder.locked():
                 kept = self._folder.sample()
                 self._folder.clear()
-                self.judge = replace(self.judge, baseline=None)
+                self.model = replace(self.model, baseline=None)
                 if kept and len(rows := kept.rows.filter(pl.col("origin") != "store")):
-                    self.judge = refitted(self._site, self.judge, replace(kept, rows=rows))
+                    self.model = refitted(self._site, self.model, replace(kept, rows=rows))
             self._next_at = self._flows_before_a_refresh()

@@ -1,4 +1,4 @@
-"""The detector's totals as Prometheus metrics."""
+"""The detector's stats as Prometheus metrics."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -6,38 +6,38 @@ from collections.abc import Iterator, Mapping
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from edge_client.detection.lane import Totals
+from edge_client.detection.pipeline import DetectorStats
 
 _PREFIX = "fedids_detector_"
 
 
 class DetectorCollector(Collector):
-    def __init__(self, totals: Totals) -> None:
-        self._totals = totals
+    def __init__(self, stats: DetectorStats) -> None:
+        self._stats = stats
 
     def collect(self) -> Iterator[Metric]:
-        totals, drift = self._totals, dict(self._totals.drift)
+        stats, drift = self._stats, dict(self._stats.drift)
         for name, text, count in (
-            ("flows_scored", "Flows scored.", totals.flows_scored),
-            ("bad_lines", "Lines that were skipped.", totals.bad_lines.count),
-            ("alerts", "Alerts written, after grouping.", totals.alerts),
+            ("flows_scored", "Flows scored.", stats.flows_scored),
+            ("bad_lines", "Lines that were skipped.", stats.bad_lines.count),
+            ("alerts", "Alerts written, after grouping.", stats.alerts),
         ):
             yield CounterMetricFamily(_PREFIX + name, text, count)
         flagged = CounterMetricFamily(
             _PREFIX + "flows_flagged", "Flows that raised or joined an alert.", labels=["class"]
         )
-        for name, count in dict(totals.flagged).items():
+        for name, count in dict(stats.flagged).items():
             flagged.add_metric([name], count)
         yield flagged
-        if totals.last_flow_at is not None:
-            age = time.time() - totals.last_flow_at
+        if stats.last_flow_at is not None:
+            age = time.time() - stats.last_flow_at
             yield GaugeMetricFamily(_PREFIX + "last_flow_age_seconds", "Since it was scored.", age)
-        yield _gauge("backlog_bytes", "Yet to be read.", "log", dict(totals.backlog))
+        yield _gauge("backlog_bytes", "Yet to be read.", "log", dict(stats.backlog))
         levels = {log: watch.level for log, watch in drift.items()}
         yield _gauge("drift", "Share of recent flows unlike the training data.", "log", levels)
         warnings = {log: watch.is_high for log, watch in drift.items()}
         yield _gauge("drift_warning", "1 while drift is high.", "log", warnings)
-        model = {totals.model: 1} if totals.model else {}
+        model = {stats.model: 1} if stats.model else {}
         yield _gauge("model_info", "The model in use.", "version", model)
 
 

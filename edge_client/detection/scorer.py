@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_client.detection.flows import Flows
-from edge_client.detection.judge import Judge
+from edge_client.detection.batches import Flows
+from edge_client.detection.loaded_model import LoadedModel
 from shared_models.flows.windows import RunningWindows, Windows
 
 Classified = tuple[Flows, NDArray[np.float32]]
@@ -14,9 +14,9 @@ Classified = tuple[Flows, NDArray[np.float32]]
 
 
 class Scorer:
-    def __init__(self, judge: Judge, *, in_order: bool) -> None:
-        self.judge = judge
-        window = judge.spec.settings.window
+    def __init__(self, model: LoadedModel, *, in_order: bool) -> None:
+        self.model = model
+        window = model.spec.settings.window
         self._windows = RunningWindows(window) if window.spans_flows and in_order else None
         self._held: Flows | None = None
         """The flows that a window to come may hold."""
@@ -31,7 +31,7 @@ class Scorer:
     def push(self, flows: Flows) -> Iterator[Classified]:
         if self._windows is None:
             singles = Windows(1, np.arange(len(flows)), np.zeros(len(flows), np.int16))
-            yield flows, self.judge.logits(flows.encoded, [singles])
+            yield flows, self.model.logits(flows.encoded, [singles])
         else:
             self._held = self._held.then(flows) if self._held else flows
             self._windows.add(flows.facts["time"].to_numpy())
@@ -50,4 +50,4 @@ class Scorer:
         self._held = held.take(slice(windows.first - first, None))
         if due:
             flows = held.take(slice(scored - first, windows.scored - first))
-            yield flows, self.judge.logits(held.encoded, due)
+            yield flows, self.model.logits(held.encoded, due)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_client.baseline.baseline import Baseline
-from edge_client.detection.flows import Flows, Scored, category_column, point_category_column
-from edge_client.detection.judge import Judge
+from edge_client.detection.batches import Flows, Scored, category_column, point_category_column
+from edge_client.detection.loaded_model import LoadedModel
 from shared_models.flows.table import Rows
 from shared_models.model.profile import COUNTS, cells_of
 
@@ -19,10 +19,10 @@ _COMMON, _SLIGHT = 0.2, 1 / 3
 
 
 class StandOuts:
-    def __init__(self, judge: Judge) -> None:
-        self._spec, self._benign_shares = judge.spec, None
-        if (counts := judge.model.profile.get(COUNTS)) is not None:
-            benign = counts[judge.spec.classes.benign].sum(axis=0)
+    def __init__(self, model: LoadedModel) -> None:
+        self._spec, self._benign_shares = model.spec, None
+        if (counts := model.trained.profile.get(COUNTS)) is not None:
+            benign = counts[model.spec.classes.benign].sum(axis=0)
             self._benign_shares = benign / benign[0].sum() if benign.any() else None
 
     def of(self, scored: Scored, rows: Rows) -> list[list[StandOut]]:

@@ -9,12 +9,13 @@ import polars as pl
 
 from edge_client.baseline.budget import Budget
 from edge_client.baseline.fitting import FEWEST_FLOWS, cut_classifier, fit_baseline, for_fitting
+from edge_client.baseline.folder import BaselineFolder, KeptSample, SiteBaseline
 from edge_client.baseline.report import Learned
 from edge_client.baseline.review import waiting_flows
-from edge_client.baseline.stored import BaselineFolder, KeptSample, SiteBaseline
-from edge_client.detection.benign_sample import first_format_scores, rescored
-from edge_client.detection.judge import Judge
-from edge_client.model_site import ModelSite, StoredCalibration, Target, Thresholds
+from edge_client.baseline.target import Target
+from edge_client.detection.loaded_model import LoadedModel
+from edge_client.detection.sample_rows import first_format_scores, rescored
+from edge_client.detection.site import ModelSite, StoredCalibration, Thresholds
 from shared_models.util.errors import InputError
 from shared_models.util.logs import LOSSES
 from shared_models.util.versioned_json import DamagedError
@@ -22,44 +23,44 @@ from shared_models.util.versioned_json import DamagedError
 _log = logging.getLogger(__name__)
 
 
-def for_site(site: ModelSite, judge: Judge) -> Judge:
+def for_site(site: ModelSite, model: LoadedModel) -> LoadedModel:
     """The model with this site's baseline and thresholds. A node sets those of a new model, and
     any that are damaged, from the flows that it keeps."""
-    folder = BaselineFolder(site)
+    folder = BaselineFolder(site.baseline_path)
     stored, baseline, is_whole = _read(site, folder)
-    known = stored.thresholds.get(judge.version or "") if stored else None
-    judge = replace(judge, thresholds=known or Thresholds.of_run(judge.model), baseline=baseline)
-    if is_whole and (known or judge.version is None or not (stored or baseline)):
-        return judge
+    known = stored.thresholds.get(model.version or "") if stored else None
+    model = replace(model, thresholds=known or Thresholds.of_run(model.trained), baseline=baseline)
+    if is_whole and (known or model.version is None or not (stored or baseline)):
+        return model
     if site.node:
         with ExitStack() as stack:
             with suppress(OSError):  # another account may still read
                 stack.enter_context(folder.locked())
             if kept := folder.sample():
-                return refitted(site, judge, kept)
-        if stored and (thresholds := _of_first_format(site, judge, stored)):
-            return replace(judge, thresholds=thresholds)
+                return refitted(site, model, kept)
+        if stored and (thresholds := _of_first_format(site, model, stored)):
+            return replace(model, thresholds=thresholds)
     if stored and stored.thresholds and not known:
         site.warn_of_another_model()
-    return judge
+    return model
 
 
 def refitted(
     site: ModelSite,
-    judge: Judge,
+    model: LoadedModel,
     kept: KeptSample,
     news: Sequence[Learned] = (),
     still_holding: Callable[[Sequence[Learned]], Sequence[Learned]] = tuple,
     *,
     anew: StoredCalibration | None = None,
-) -> Judge:
+) -> LoadedModel:
     """Fits the baseline, sets both thresholds and stores all. Hold the folder's lock.
 
     ``anew`` replaces the site's calibration, and its history of what was learned.
     """
-    folder, of_run = BaselineFolder(site), Thresholds.of_run(judge.model)
-    if kept.model != judge.version:
-        kept = KeptSample(rescored(kept.rows, judge), kept.schema, judge.version)
+    folder, of_run = BaselineFolder(site.baseline_path), Thresholds.of_run(model.trained)
+    if kept.model != model.version:
+        kept = KeptSample(rescored(kept.rows, model), kept.schema, model.version)
     stored, earlier, _ = (anew, None, True) if anew else _read(site, folder)
     stored = stored or StoredCalibration()
     target, counted = stored.target or site.usual_target(), for_fitting(kept.rows)
@@ -79,12 +80,12 @@ def refitted(
             folder.save_sample(kept, is_new=anew is not None)
         if fitted:
             folder.save_baseline(fitted)
-            site.store(stored.including(judge.version, thresholds))
+            site.store(stored.including(model.version, thresholds))
     except OSError as error:
         if anew:
             raise
         _log.warning("cannot store the baseline in %s: %s", folder.path, error.strerror)
-    return replace(judge, thresholds=thresholds, baseline=fitted)
+    return replace(model, thresholds=thresholds, baseline=fitted)
 
 
 def _read(
@@ -113,12 +114,14 @@ def _read(
     return stored, baseline, not damaged
 
 
-def _of_first_format(site: ModelSite, judge: Judge, stored: StoredCalibration) -> Thresholds | None:
+def _of_first_format(
+    site: ModelSite, model: LoadedModel, stored: StoredCalibration
+) -> Thresholds | None:
     """Such a calibration holds the shared score to its rate, until the node has a baseline."""
     try:
-        scores = first_format_scores(site, judge)
+        scores = first_format_scores(site, model)
     except InputError as error:
-        _log.warning("cannot calibrate model %s on the kept flows: %s", judge.version, error)
+        _log.warning("cannot calibrate model %s on the kept flows: %s", model.version, error)
         return None
     if scores is None or not len(scores):
         return None
@@ -126,10 +129,10 @@ def _of_first_format(site: ModelSite, judge: Judge, stored: StoredCalibration) -
         scores.with_columns(weight=1, origin=pl.lit("calibration")),
         stored.target or Target.usual(),
     )
-    cut = cut_classifier(sample, target, judge.thresholds.log_odds)
+    cut = cut_classifier(sample, target, model.thresholds.log_odds)
     budget = Budget(sample, target)
     novelty = budget.lowest_cut(sample["novelty"].to_numpy(), budget.room - cut.spent * budget.size)
     thresholds = Thresholds(log_odds=cut.log_odds, novelty=novelty)
     with suppress(OSError):  # on a full disk it is worked out again at the next start
-        site.store(stored.including(judge.version, thresholds))
+        site.store(stored.including(model.version, thresholds))
     return thresholds

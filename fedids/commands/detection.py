@@ -14,7 +14,7 @@ import typer
 import fedids
 from edge_client.heap import use_one_heap
 from fedids.commands.options import AsJson, Assignments, Description, Label, given, option
-from fedids.detection import detector_for
+from fedids.detection import make_detector
 from shared_models.util.errors import InputError
 from shared_models.util.logs import log_to_standard_error
 from shared_models.util.text import printable
@@ -83,7 +83,7 @@ def detect(
             output.make_durable()
 
     options = given(context, "model", "paths", "out", "rotate_megabytes", "syslog")
-    detector = detector_for(model, options, stop, make_durable)
+    detector = make_detector(model, options, stop, make_durable)
     outputs += [FileOutput(out, rotate_megabytes)] if out else []
     outputs += [SyslogOutput(syslog)] if syslog else []
     outputs = outputs or [Output()]
@@ -92,10 +92,10 @@ def detect(
             for output in outputs:
                 output.write(events)
     make_durable()
-    totals = detector.totals
-    skipped = f", {totals.bad_lines.count:,} bad lines skipped" * bool(totals.bad_lines.count)
-    flagged = f"{totals.flagged.total():,} flagged, in {totals.alerts:,} alerts"
-    print(f"{totals.flows_scored:,} flows scored, {flagged}{skipped}", file=sys.stderr)
+    stats = detector.stats
+    skipped = f", {stats.bad_lines.count:,} bad lines skipped" * bool(stats.bad_lines.count)
+    flagged = f"{stats.flagged.total():,} flagged, in {stats.alerts:,} alerts"
+    print(f"{stats.flows_scored:,} flows scored, {flagged}{skipped}", file=sys.stderr)
     if stop.is_set() and not follow and sources != [Path("-")]:
         raise typer.Exit(1)  # the files are not read to their end
 

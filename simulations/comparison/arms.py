@@ -15,9 +15,9 @@ from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
 from cloud_server.history import History
 from cloud_server.stages import Traffic
+from edge_client.detection.site import Thresholds
 from edge_client.edge import Edge
 from edge_client.floor import LocalSplit
-from edge_client.model_site import Thresholds
 from edge_client.workbench import Workbench
 from shared_models.config.settings import Settings
 from shared_models.federation.apps import client_app

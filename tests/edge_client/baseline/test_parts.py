@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_client.baseline.counts import DecayingCounts, FlowClock, combined
-from edge_client.baseline.examples import MISMATCH, Places, cover, nearest_distances
+from edge_client.baseline.activity import DecayingCounts, FlowClock, combined
+from edge_client.baseline.distances import MISMATCH, Places, cover, nearest_distances
 from edge_client.baseline.sample import drawn_weights
 
 SEEDS = st.integers(0, 1000)

@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 import pytest
 
 import fedids
-from edge_client.baseline.stored import BaselineFolder
+from edge_client.baseline.folder import BaselineFolder
 from edge_client.detection import health
-from edge_client.model_site import ModelSite
-from edge_client.recent import RecentFlows
-from fedids.detection import detector_for
+from edge_client.detection.site import ModelSite
+from edge_client.recent.flows import RecentFlows
+from fedids.detection import make_detector
 from shared_models.deployment.losses import recent_losses
 from shared_models.deployment.model_store import ModelStore
 from shared_models.deployment.node_config import EdgeOptions
@@ -60,11 +60,11 @@ class Box:
     @contextmanager
     def running(self):
         stop, events = threading.Event(), []
-        detector = detector_for(self.node, {"follow": True}, stop)
+        detector = make_detector(self.node, {"follow": True}, stop)
         thread = threading.Thread(target=lambda: [events.extend(e) for e in detector.run([])])
         thread.start()
         try:
-            yield detector.totals, events
+            yield detector.stats, events
         finally:
             stop.set()
             thread.join()
@@ -72,13 +72,13 @@ class Box:
     def sees(self, *parts):
         """The alerts of a detector that starts, reads these flows and stops."""
         append(self.log, zeek_lines(flows := in_order(*parts)))
-        with self.running() as (totals, events):
-            wait_for(lambda: totals.flows_read >= len(flows), 30)
+        with self.running() as (stats, events):
+            wait_for(lambda: stats.flows_read >= len(flows), 30)
         return events
 
     @property
     def report(self):
-        return BaselineFolder(ModelSite(self.node)).baseline().report
+        return BaselineFolder(ModelSite(self.node).baseline_path).baseline().report
 
     @property
     def learned(self):
@@ -143,7 +143,7 @@ def test_what_suricata_has_alerted_on_is_not_learned_by_going_on(box):
     append(box.node / "node.yaml", f"alerts: {eve}\n")
     with ExitStack() as stack:
         options = EdgeOptions(follow=str(box.log), alerts=str(eve))
-        with RecentFlows(box.state, options, stack).held() as (_, kept):
+        with RecentFlows(box.state, options, stack).snapshot() as (_, kept):
             assert kept
     box.sees(usual(0, 2))
     box.sees(usual(2), flows)
@@ -229,13 +229,13 @@ def test_a_detector_that_cannot_learn_says_so_and_a_later_rule_covers_what_it_sa
     box.set_rules()
     append(box.log, zeek_lines(usual(0)))
     with box.running():
-        wait_for(lambda: "has no baseline" in (health.problem_of(box.state) or ""), 30)
+        wait_for(lambda: "has no baseline" in (health.current_problem(box.state) or ""), 30)
         (box.node / "rules.yaml").write_text("rules: [{label: benign, hosts: nowhere}]")
-        wait_for(lambda: "cannot refresh" in health.problem_of(box.state), 30)
+        wait_for(lambda: "cannot refresh" in health.current_problem(box.state), 30)
         box.set_rules(BROAD)
-        wait_for(lambda: health.problem_of(box.state) is None, 30)
+        wait_for(lambda: health.current_problem(box.state) is None, 30)
     assert box.report.flows == 864
-    assert "is not running" in health.problem_of(box.state)
+    assert "is not running" in health.current_problem(box.state)
 
 
 @pytest.mark.parametrize(

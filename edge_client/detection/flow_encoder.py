@@ -9,8 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from edge_client.baseline.points import PointMaker
-from edge_client.detection.flows import Flows, category_column, point_category_column
-from edge_client.detection.judge import Judge
+from edge_client.detection.batches import Flows, category_column, point_category_column
+from edge_client.detection.loaded_model import LoadedModel
 from edge_client.ingest.extraction.cells import MISSING
 from edge_client.ingest.extraction.endpoints import endpoints
 from edge_client.ingest.extraction.extractor import Features
@@ -67,12 +67,12 @@ def contacts_of(
     ]
 
 
-class Preparer:
+class FlowEncoder:
     """For one log."""
 
     def __init__(
         self,
-        judge: Judge,
+        model: LoadedModel,
         counts: NDArray[np.float32] | None = None,
         *,
         labels: ReadOptions | None = None,
@@ -86,13 +86,13 @@ class Preparer:
         self._labels = LabelIndex(labels.benign) if labels else None
         self._points: PointMaker | None = None
         self._running: RunningHostCounts | None = None
-        self.take_up(judge)
+        self.take_up(model)
 
-    def take_up(self, judge: Judge) -> None:
+    def take_up(self, model: LoadedModel) -> None:
         """The baseline's counts go on, if its features stay the same."""
-        encoder, schema = judge.spec.encoder, judge.schema
+        encoder, schema = model.spec.encoder, model.schema
         derived = HOST_COUNT_NAMES if encoder.host_seconds else ()
-        self._judge = judge
+        self._model = model
         self._encoding = ColumnEncoder(encoder, schema.numeric + derived, schema.categorical)
         self._running = RunningHostCounts(encoder.host_seconds) if encoder.host_seconds else None
         self._is_settled = False
@@ -138,8 +138,8 @@ class Preparer:
     def _maker_for(self, parsed: ParsedBatch) -> PointMaker:
         """Of the baseline's features, or portable ones, which outlast models, or the model's."""
         if self._points is None or not self._is_settled:
-            judge, schema = self._judge, self._judge.schema
-            wanted = self._points_of or judge.baseline_schema
+            model, schema = self._model, self._model.schema
+            wanted = self._points_of or model.baseline_schema
             for choice in filter(None, (PORTABLE, wanted)):
                 with suppress(InputError):
                     parsed.parser.extractor.for_schema(choice)
@@ -160,7 +160,7 @@ class Preparer:
         return self._points
 
     def _features(self, parsed: ParsedBatch, schema: Schema) -> Features:
-        if schema == self._judge.schema:
+        if schema == self._model.schema:
             return parsed.features
         extractor, flows = parsed.parser.extractor.for_schema(schema), parsed.flows
         while True:

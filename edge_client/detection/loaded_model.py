@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_client.baseline.stored import SiteBaseline
-from edge_client.detection.flows import Flows, Scored
+from edge_client.baseline.folder import SiteBaseline
+from edge_client.detection.batches import Flows, Scored
+from edge_client.detection.site import Thresholds
 from edge_client.ingest.extraction.cells import MISSING
 from edge_client.ingest.extraction.portable import PORTABLE
-from edge_client.model_site import Thresholds
 from shared_models.config.settings import Settings
 from shared_models.flows.classes import ClassList, FlowClass, binary_name
 from shared_models.flows.encoder import (
@@ -35,8 +35,8 @@ _BATCH_FLOWS = 1600
 
 
 @dataclass(frozen=True)
-class Judge:
-    model: Model
+class LoadedModel:
+    trained: Model
     version: str | None
     network: OnnxSession | None
     thresholds: Thresholds
@@ -77,7 +77,7 @@ class Judge:
 
     @property
     def spec(self) -> ModelSpec:
-        return self.model.spec
+        return self.trained.spec
 
     @property
     def baseline_schema(self) -> Schema | None:
@@ -116,9 +116,9 @@ class Judge:
         if site and self.baseline_schema == flows.points_of:
             baseline, novelty = site.baseline, site.baseline.scores(flows.facts)
             thresholds = Thresholds(log_odds=thresholds.log_odds, novelty=site.report.threshold)
-        elif self.model.scores_novelty:
+        elif self.trained.scores_novelty:
             distinct, places = flows.encoded.distinct()
-            novelty = novelty_scores(self.model.profile, distinct)[places]
+            novelty = novelty_scores(self.trained.profile, distinct)[places]
         is_novel = np.zeros(len(flows), np.bool_)
         if novelty is not None and thresholds.novelty is not None:
             is_novel = novelty >= thresholds.novelty
@@ -130,7 +130,7 @@ class Judge:
             and "calibration" not in site.report.origins
         ):
             # A novel flow alerts anyway, so the budget is no reason to leave its attack unnamed.
-            named = Predictions.at(logits[is_novel], benign, novel_cut := self.model.cut)
+            named = Predictions.at(logits[is_novel], benign, novel_cut := self.trained.cut)
             verdicts.predicted[is_novel] = named.predicted
         is_attack = ~benign[verdicts.predicted]
         return Scored(

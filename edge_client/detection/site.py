@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import yaml
 
+from edge_client.baseline.target import Target
 from shared_models.config.files import NODE_CONFIG_FILE, RUN_CONFIG_FILE, read_yaml, validate_config
 from shared_models.config.read_options import ReadOptions
 from shared_models.config.settings import Positive, Section, Share
@@ -26,7 +27,6 @@ from shared_models.util.errors import InputError
 from shared_models.util.versioned_json import DamagedError, parse_stored
 
 CALIBRATION_FILE = "calibration.json"
-USUAL_RATE = 0.001
 _GIVEN_OPTIONS_FILE = "given-options.yaml"
 _MODELS_REMEMBERED = 4
 
@@ -41,29 +41,6 @@ class Thresholds(Section):
     @classmethod
     def of_run(cls, model: Model | ModelCard) -> Self:
         return cls(log_odds=model.cut, novelty=model.novelty_threshold)
-
-
-class Target(Section):
-    """The false alarms that a site will bear: one of these two."""
-
-    false_positive_rate: Share | None = None
-    alerts_per_day: Positive | None = None
-    """After grouping."""
-
-    @classmethod
-    def usual(cls) -> Self:
-        return cls(false_positive_rate=USUAL_RATE)
-
-    @property
-    def amount(self) -> float:
-        return self.alerts_per_day or self.false_positive_rate or 0
-
-    def in_words(self, amount: float | None = None) -> str:
-        """The target, or another amount in its unit."""
-        amount = self.amount if amount is None else amount
-        if self.alerts_per_day:
-            return f"{amount:,.0f} alerts a day" if amount >= 100 else f"{amount:.3g} alerts a day"
-        return f"{100 * amount:.3g}% false positives"
 
 
 class StoredCalibration(Section):
@@ -117,6 +94,10 @@ class ModelSite:
         """On a node it outlasts the model."""
         return (self.state or model_folder_in(self.given)) / CALIBRATION_FILE
 
+    @property
+    def baseline_path(self) -> Path:
+        return self.calibration_file.with_name("baseline")
+
     def calibration(self) -> StoredCalibration | None:
         if not (path := self.calibration_file).exists():
             return None
@@ -159,7 +140,7 @@ class ModelSite:
             options |= read_yaml(self.state / _GIVEN_OPTIONS_FILE)
         return options
 
-    def note_given_options(self, options: dict[str, Any]) -> None:
+    def save_given_options(self, options: dict[str, Any]) -> None:
         """So that the node's detector labels flows as its edge does."""
         assert self.state is not None
         with suppress(OSError):

@@ -11,15 +11,16 @@ import numpy as np
 import polars as pl
 
 from edge_client.baseline.fitting import fit_baseline, for_fitting
+from edge_client.baseline.folder import BaselineFolder, KeptSample
 from edge_client.baseline.report import Origin
 from edge_client.baseline.sample import joined
-from edge_client.baseline.stored import BaselineFolder, KeptSample
 from edge_client.baseline.tables import benign_flags, benign_sample, novelty_of, read_as
+from edge_client.baseline.target import Target
 from edge_client.detection import health
+from edge_client.detection.site import ModelSite
 from edge_client.ingest.extraction.portable import PORTABLE
 from edge_client.ingest.reading import read_flows
-from edge_client.model_site import ModelSite, Target
-from edge_client.recent import RecentFlows
+from edge_client.recent.flows import RecentFlows
 from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.flows.selection import Selection
@@ -32,7 +33,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 2, 86_400
 _log = logging.getLogger(__name__)
 
 
-class OwnBaseline:
+class BaselineFitter:
     """Fits on a thread: on starting, for each run, and at growing pauses of up to a day.
 
     A box whose detector has never run also fits to its store, so that `fedids detect` has a
@@ -42,7 +43,7 @@ class OwnBaseline:
 
     def __init__(self, node: Path, options: EdgeOptions, recent: RecentFlows | None) -> None:
         self._site, self._options, self._recent = ModelSite(node), options, recent
-        self._folder = BaselineFolder(self._site)
+        self._folder = BaselineFolder(self._site.baseline_path)
         self._wake, self._is_stopped = threading.Event(), False
         self._fitted_to: Path | None = None
 
@@ -58,7 +59,7 @@ class OwnBaseline:
     def fit_soon(self) -> None:
         self._wake.set()
 
-    def without_new_behaviour(
+    def unlabel_novel_flows(
         self, table: FlowTable, paths: Sequence[str], kept: Collection[str], reading: ReadOptions
     ) -> FlowTable:
         """Unlabels the store's benign flows that are novel to the detector. A broad rule would
@@ -101,7 +102,9 @@ class OwnBaseline:
             return
         with ExitStack() as stack:
             kept, alerts = (
-                stack.enter_context(self._recent.held()) if self._recent else ([], options.alerts)
+                stack.enter_context(self._recent.snapshot())
+                if self._recent
+                else ([], options.alerts)
             )
             if not (paths := [*options.data, *(kept if origin else ())]):
                 return
@@ -135,7 +138,7 @@ class OwnBaseline:
         assert self._site.state is not None
         if not self._has_detector:
             return "store"
-        is_at_a_loss = health.NO_BASELINE in (health.problem_of(self._site.state) or "")
+        is_at_a_loss = health.NO_BASELINE in (health.current_problem(self._site.state) or "")
         return "log" if is_at_a_loss and not self._folder.baseline_file.exists() else None
 
     def _is_calibrated(self) -> bool:

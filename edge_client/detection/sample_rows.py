@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from edge_client.baseline.points import POINT_COLUMNS, bare_points
 from edge_client.baseline.report import Origin
 from edge_client.baseline.sample import drawn_weights
-from edge_client.detection.flows import Flows, Scored, category_column
-from edge_client.detection.judge import Judge
-from edge_client.detection.preparing import encode
+from edge_client.detection.batches import Flows, Scored, category_column
+from edge_client.detection.flow_encoder import encode
+from edge_client.detection.loaded_model import LoadedModel
 from edge_client.detection.scorer import Scorer
+from edge_client.detection.site import ModelSite, Thresholds
 from edge_client.ingest.extraction.cells import distinct
 from edge_client.ingest.extraction.extractor import Features
-from edge_client.model_site import ModelSite, Thresholds
 from shared_models.flows.encoder import ColumnEncoder
 from shared_models.model.profile import COUNTS, cells_of
 from shared_models.util.versioned_json import DamagedError
@@ -29,7 +29,7 @@ _ROWS_AT_ONCE = 2000
 
 
 def sample_rows(
-    scored: Scored, judge: Judge, origin: Origin, *, in_order: bool, most: int | None = None
+    scored: Scored, model: LoadedModel, origin: Origin, *, in_order: bool, most: int | None = None
 ) -> pl.DataFrame:
     """With ``most``, a large batch that a baseline has scored is thinned first, to save work."""
     weights = np.ones(len(scored.flows), np.float32)
@@ -39,7 +39,7 @@ def sample_rows(
             scored.flows.facts["keys", "behaviour"].hstack(pl.DataFrame(known)), most
         )
         scored, weights = scored.take(np.flatnonzero(weights)), weights[weights > 0]
-    flows, encoder = scored.flows, judge.spec.encoder
+    flows, encoder = scored.flows, model.spec.encoder
     features = [
         pl.Series(_NUMBER + f.name, flows.numeric[:, at]) for at, f in enumerate(encoder.numeric)
     ]
@@ -47,7 +47,7 @@ def sample_rows(
         flows.facts[category_column(at)].alias(_CATEGORY + feature.name)
         for at, feature in enumerate(encoder.categorical)
     ]
-    rows = flows.facts[[*POINT_COLUMNS, *_KEPT_FACTS]].hstack(features + _classified(scored, judge))
+    rows = flows.facts[[*POINT_COLUMNS, *_KEPT_FACTS]].hstack(features + _classified(scored, model))
     # The shared score is another site's idea of normal, and holds nothing back.
     waits = scored.is_novel if scored.baseline else rows["resembles"].to_numpy()
     novelty = pl.Series(scored.novelty) if scored.baseline else pl.lit(None, pl.Float32)
@@ -61,17 +61,17 @@ def sample_rows(
     )
 
 
-def rescored(sample: pl.DataFrame, judge: Judge) -> pl.DataFrame:
+def rescored(sample: pl.DataFrame, model: LoadedModel) -> pl.DataFrame:
     """A row that lacks this model's features has no score."""
-    judge = replace(judge, thresholds=Thresholds.of_run(judge.model), baseline=None)
-    wanted = [_NUMBER + f.name for f in judge.spec.encoder.numeric]
-    wanted += [_CATEGORY + f.name for f in judge.spec.encoder.categorical]
+    model = replace(model, thresholds=Thresholds.of_run(model.trained), baseline=None)
+    wanted = [_NUMBER + f.name for f in model.spec.encoder.numeric]
+    wanted += [_CATEGORY + f.name for f in model.spec.encoder.categorical]
     columns = {
         "log_odds": np.full(len(sample), np.nan, np.float32),
         "is_attack": np.zeros(len(sample), np.bool_),
         "resembles": np.zeros(len(sample), np.bool_),
     }
-    if judge.version:  # other features are of no more use, and take up memory
+    if model.version:  # other features are of no more use, and take up memory
         sample = sample.drop(
             n for n in sample.columns if n.startswith((_NUMBER, _CATEGORY)) and n not in wanted
         )
@@ -80,10 +80,10 @@ def rescored(sample: pl.DataFrame, judge: Judge) -> pl.DataFrame:
         for in_order in (True, False):
             rows = (has_features & (sample["in_order"] == in_order)).arg_true().to_numpy()
             batches = (
-                _flows(part, judge)
+                _flows(part, model)
                 for part in sample[[*wanted, "time"]][rows].iter_slices(_ROWS_AT_ONCE)
             )
-            parts = [pl.DataFrame(_classified(s, judge)) for s in _scored(batches, judge, in_order)]
+            parts = [pl.DataFrame(_classified(s, model)) for s in _scored(batches, model, in_order)]
             for name, values in columns.items() if parts else ():
                 values[rows] = pl.concat(parts)[name].to_numpy()
     return sample.with_columns(
@@ -91,44 +91,44 @@ def rescored(sample: pl.DataFrame, judge: Judge) -> pl.DataFrame:
     )
 
 
-def _scored(batches: Iterator[Flows], judge: Judge, in_order: bool) -> Iterator[Scored]:
-    scorer = Scorer(judge, in_order=in_order)
+def _scored(batches: Iterator[Flows], model: LoadedModel, in_order: bool) -> Iterator[Scored]:
+    scorer = Scorer(model, in_order=in_order)
     for flows in batches:
-        yield from (judge.verdicts(*classified) for classified in scorer.push(flows))
-    yield from (judge.verdicts(*classified) for classified in scorer.flush())
+        yield from (model.verdicts(*classified) for classified in scorer.push(flows))
+    yield from (model.verdicts(*classified) for classified in scorer.flush())
 
 
-def _classified(scored: Scored, judge: Judge) -> list[pl.Series]:
+def _classified(scored: Scored, model: LoadedModel) -> list[pl.Series]:
     log_odds = scored.verdicts.log_odds
-    if not judge.classifies:
+    if not model.classifies:
         log_odds = np.full_like(log_odds, np.nan)
     return [
         pl.Series("log_odds", log_odds, nan_to_null=True),
         pl.Series("is_attack", scored.is_attack),
-        pl.Series("resembles", _resembles_its_class(scored, judge)),
+        pl.Series("resembles", _resembles_its_class(scored, model)),
     ]
 
 
-def _resembles_its_class(scored: Scored, judge: Judge) -> NDArray[np.bool_]:
+def _resembles_its_class(scored: Scored, model: LoadedModel) -> NDArray[np.bool_]:
     """Flows classed as an attack, each of whose values that attack had in training.
 
     A classifier also gives a class to flows unlike all that it has seen, such as a new device's.
     """
-    resembles, counts = scored.is_attack.copy(), judge.model.profile.get(COUNTS)
+    resembles, counts = scored.is_attack.copy(), model.trained.profile.get(COUNTS)
     if counts is not None and len(rows := np.flatnonzero(resembles)):
-        cells = cells_of(judge.spec, scored.flows.encoded.take(rows))
+        cells = cells_of(model.spec, scored.flows.encoded.take(rows))
         predicted, is_rare = scored.verdicts.predicted[rows], counts[:, 0].sum(axis=1) == 0
         is_seen = counts[predicted[:, None], np.arange(cells.shape[1]), cells].all(axis=1)
         resembles[rows] = is_seen | is_rare[predicted]  # such a class has no counts
     return resembles
 
 
-def _flows(frame: pl.DataFrame, judge: Judge) -> Flows:
+def _flows(frame: pl.DataFrame, model: LoadedModel) -> Flows:
     numbers, categories = (
         [n for n in frame.columns if n.startswith(p)] for p in (_NUMBER, _CATEGORY)
     )
     encoding = ColumnEncoder(
-        judge.spec.encoder,
+        model.spec.encoder,
         [name.removeprefix(_NUMBER) for name in numbers],
         [name.removeprefix(_CATEGORY) for name in categories],
     )
@@ -142,14 +142,14 @@ def first_format_folder(site: ModelSite) -> Path:
     return site.calibration_file.with_name("calibration-flows")
 
 
-def first_format_scores(site: ModelSite, judge: Judge) -> pl.DataFrame | None:
+def first_format_scores(site: ModelSite, model: LoadedModel) -> pl.DataFrame | None:
     """The classifier's and the shared score of each benign flow that is kept there."""
     paths, parts = sorted(first_format_folder(site).glob("*.parquet")), []
     for (_, order), of_file in groupby(paths, lambda path: path.name.split("-")[:2]):
-        batches = (_flows(_read_parquet(path), judge) for path in of_file)
-        for scored in _scored(batches, judge, order == "ordered"):
+        batches = (_flows(_read_parquet(path), model) for path in of_file)
+        for scored in _scored(batches, model, order == "ordered"):
             novelty = np.zeros(len(scored.flows), "f") if scored.novelty is None else scored.novelty
-            rows = bare_points(len(novelty)).hstack(_classified(scored, judge)[:1])
+            rows = bare_points(len(novelty)).hstack(_classified(scored, model)[:1])
             parts.append(rows.with_columns(novelty=novelty).filter(~scored.flows.facts["attack"]))
     return pl.concat(parts) if parts else None
 

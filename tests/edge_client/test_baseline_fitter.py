@@ -1,11 +1,11 @@
 """An edge that has never reached its gateway, as a real process."""
 
 import fedids
-from edge_client.baseline.stored import BaselineFolder
+from edge_client.baseline.folder import BaselineFolder
+from edge_client.baseline_fitter import BaselineFitter
 from edge_client.detection import health
+from edge_client.detection.site import ModelSite
 from edge_client.ingest.reading import read_flows
-from edge_client.model_site import ModelSite
-from edge_client.own_baseline import OwnBaseline
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.flows.table import UNLABELLED
 from shared_models.util.processes import child_process
@@ -48,7 +48,10 @@ def test_an_edge_does_not_train_on_what_is_still_new_to_its_detector(tmp_path):
     options = EdgeOptions(rules=tmp_path / "rules.yaml")
     table = read_flows([log], options.read_options)
     with health.reporting(tmp_path / "state"):
-        baseline = OwnBaseline(tmp_path, options, None)
-        label = baseline.without_new_behaviour(table, [log], [str(log)], options.read_options).label
+        baseline = BaselineFitter(tmp_path, options, None)
+        label = baseline.unlabel_novel_flows(table, [log], [str(log)], options.read_options).label
     assert (label[500:] == UNLABELLED).all() and (label[:500] != UNLABELLED).mean() > 0.98
-    assert BaselineFolder(ModelSite(tmp_path)).baseline().report.target.alerts_per_day == 10
+    assert (
+        BaselineFolder(ModelSite(tmp_path).baseline_path).baseline().report.target.alerts_per_day
+        == 10
+    )

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_client.baseline.counts import combined
+from edge_client.baseline.activity import combined
 from shared_models.flows.encoder import distinct_rows
 from shared_models.flows.table import Rows
 

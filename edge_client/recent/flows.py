@@ -14,8 +14,8 @@ from pathlib import Path
 
 from edge_client.ingest.live.bookmark import bookmark_file
 from edge_client.ingest.live.names import logs_at
-from edge_client.kept.stores import AlertStore, FlowStore, Store
-from edge_client.kept.thinning import thin
+from edge_client.recent.stores import AlertStore, FlowStore, Store
+from edge_client.recent.thinning import thin
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.util.errors import InputError
 
@@ -60,7 +60,7 @@ class RecentFlows:
         stack.callback(self._stopped.set)
 
     @contextmanager
-    def held(self) -> Iterator[tuple[list[str], list[str]]]:
+    def snapshot(self) -> Iterator[tuple[list[str], list[str]]]:
         """The files of flows and of alerts, which are up to date and do not change meanwhile."""
         with self._lock:
             self._catch_up(with_repairs=True)

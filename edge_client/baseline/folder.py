@@ -15,14 +15,13 @@ from safetensors import SafetensorError, safe_open
 
 from edge_client.baseline.baseline import Baseline
 from edge_client.baseline.report import BaselineReport, Learned
-from edge_client.model_site import ModelSite
 from shared_models.config.settings import Section
 from shared_models.flows.table import Schema
 from shared_models.util.atomic import folder_lock, write_atomically
 from shared_models.util.logs import LOSSES
 from shared_models.util.versioned_json import DamagedError, parse_stored
 
-_FOLDER, _BASELINE_FILE = "baseline", "baseline.safetensors"
+_BASELINE_FILE = "baseline.safetensors"
 _SAMPLE_FILES = ("flows.safetensors", "flows.previous.safetensors")
 _MOST_LEARNED = 100
 
@@ -63,8 +62,8 @@ class _Header(Section):
 class BaselineFolder:
     """Beside the calibration: in a node's state, or in a model folder."""
 
-    def __init__(self, site: ModelSite) -> None:
-        self.path = site.calibration_file.with_name(_FOLDER)
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.baseline_file = self.path / _BASELINE_FILE
 
     @contextmanager

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from edge_client.ingest.reading import read_flows
-from edge_client.recent import RecentFlows
+from edge_client.recent.flows import RecentFlows
 from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.util.logs import LOSSES
@@ -23,7 +23,7 @@ def store(folder, **options):
 
 
 def kept(recent, **options):
-    with recent.held() as (flows, alerts):
+    with recent.snapshot() as (flows, alerts):
         table = read_flows(flows, ReadOptions(alerts=alerts, **options))
         return table, sum(Path(path).stat().st_size for path in flows)
 
@@ -56,7 +56,7 @@ def test_alerts_outlast_the_rotation_of_their_log(tmp_path):
     log, flows = tmp_path / "eve.json", benign(4)
     append(log, sensors.eve_event(flows[2], "alert", alert={"signature": "Bot"}))
     with store(tmp_path, follow=str(log), alerts=str(log), features="portable") as recent:
-        with recent.held() as (none_yet, _):
+        with recent.snapshot() as (none_yet, _):
             assert none_yet == []
         log.unlink()
         append(log, "".join(map(sensors.eve_flow, flows)))
@@ -136,7 +136,7 @@ def test_a_rare_device_stays_for_a_later_rule_and_the_store_stays_flat(tmp_path)
     with store(tmp_path, follow=str(log), keep_megabytes=0.1) as recent:
         for day in range(1, 6):
             append(log, zeek_lines(benign(500, START + 86_400 * day)))
-            with recent.held() as (segments, _):
+            with recent.snapshot() as (segments, _):
                 assert sum(Path(path).stat().st_size for path in segments) <= 100_000
                 assert len(segments) <= 24
         rules = write_rules(tmp_path / "rules.yaml", {"label": "Bot", "hosts": "10.0.0.99"})
@@ -156,7 +156,7 @@ def test_flows_keep_the_labels_of_their_alerts_through_a_flood_of_alerts(tmp_pat
     options = {"features": "portable", "rules": rules}
     with store(tmp_path, follow=str(log), alerts=str(log), keep_megabytes=0.3, **options) as recent:
         found = counts(kept(recent, **options)[0])
-        with recent.held() as (_, alerts):
+        with recent.snapshot() as (_, alerts):
             assert sum(Path(path).stat().st_size for path in alerts) <= 300_000
     assert (found["Benign"], found["Scan"]) == (50, 20)
     assert found["Flood"] > 100
@@ -168,7 +168,7 @@ def test_a_mistake_in_the_rules_lets_no_labelled_flow_go(tmp_path):
     append(log, zeek_lines(benign(900, START + 901)))
     rules.write_text("rules: [{hosts: nonsense}]")
     with store(tmp_path, follow=str(log), rules=rules, keep_megabytes=0.1) as recent:
-        with recent.held():
+        with recent.snapshot():
             assert "cannot keep up" in recent.problem
         sensors.write_rules(rules)
         table, size = kept(recent, rules=rules)

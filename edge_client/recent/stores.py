@@ -18,7 +18,7 @@ from edge_client.ingest.live.cursor import eve_time
 from edge_client.ingest.live.following import Follower
 from edge_client.ingest.live.log_reader import LogReader
 from edge_client.ingest.live.names import Log
-from edge_client.kept.segments import Segments, fields_of
+from edge_client.recent.segments import Segments, fields_of
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import Schema
 from shared_models.util.errors import InputError

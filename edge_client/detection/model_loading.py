@@ -5,11 +5,11 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
-from edge_client.baseline.stored import BaselineFolder
-from edge_client.detection.judge import Judge
+from edge_client.baseline.folder import BaselineFolder
+from edge_client.detection.loaded_model import LoadedModel
+from edge_client.detection.site import ModelSite
 from edge_client.detection.thresholds import for_site
 from edge_client.heap import give_back_free_memory
-from edge_client.model_site import ModelSite
 from shared_models.deployment.model_store import ModelStore
 from shared_models.model.folder import ModelFiles, model_folder_in
 from shared_models.util.errors import InputError
@@ -21,7 +21,7 @@ _LOOK_SECONDS = 0.5
 _log = logging.getLogger(__name__)
 
 
-def load_model(site: ModelSite, threads: int = 1, loaded: Judge | None = None) -> Judge:
+def load_model(site: ModelSite, threads: int = 1, loaded: LoadedModel | None = None) -> LoadedModel:
     """With the thresholds of its run. A node does without one that is yet to come or is damaged."""
     if not site.given.exists() and not site.node:
         raise InputError(f"no such model, run or node folder: {site.given}")
@@ -41,32 +41,36 @@ def load_model(site: ModelSite, threads: int = 1, loaded: Judge | None = None) -
         if loaded:
             return loaded
     if files is None:
-        return Judge.without_model()
-    return loaded if loaded and loaded.version == files.version else Judge.of(files, threads)
+        return LoadedModel.without_model()
+    return loaded if loaded and loaded.version == files.version else LoadedModel.of(files, threads)
 
 
-def load_judge(site: ModelSite, threads: int, loaded: Judge | None = None) -> Judge:
-    judge = for_site(site, load_model(site, threads, loaded))
+def load_calibrated_model(
+    site: ModelSite, threads: int, loaded: LoadedModel | None = None
+) -> LoadedModel:
+    model = for_site(site, load_model(site, threads, loaded))
     give_back_free_memory()
-    return judge
+    return model
 
 
-class ModelWatch:
+class ModelWatcher:
     """Loads on a thread, since calibrating a new model takes seconds and flows must not wait."""
 
     def __init__(self, site: ModelSite, threads: int) -> None:
         self._site, self._threads = site, threads
         self._stamp, self._looked = self._stamped(), time.monotonic()
-        self._loading: Future[Judge] | None = None
+        self._loading: Future[LoadedModel] | None = None
         self.problem: str | None = None
 
-    def changed(self, old: Judge) -> Judge | None:
+    def changed(self, old: LoadedModel) -> LoadedModel | None:
         if self._loading is None:
             if time.monotonic() - self._looked >= _LOOK_SECONDS:
                 self._looked = time.monotonic()
                 if self._stamp != (stamp := self._stamped()):
                     self._stamp, thread = stamp, ThreadPoolExecutor(1)
-                    self._loading = thread.submit(load_judge, self._site, self._threads, old)
+                    self._loading = thread.submit(
+                        load_calibrated_model, self._site, self._threads, old
+                    )
                     thread.shutdown(wait=False)
         elif self._loading.done():
             loading, self._loading, self.problem = self._loading, None, None
@@ -79,7 +83,10 @@ class ModelWatch:
 
     def _stamped(self) -> list[tuple[int, int]]:
         """Of every file, so that a folder that is copied in any order is tried once it is whole."""
-        stamps, paths = [], [self._site.calibration_file, BaselineFolder(self._site).baseline_file]
+        stamps, paths = (
+            [],
+            [self._site.calibration_file, BaselineFolder(self._site.baseline_path).baseline_file],
+        )
         with suppress(OSError):
             paths += [] if self._site.awaits_model else model_folder_in(self._site.given).iterdir()
         for path in paths:

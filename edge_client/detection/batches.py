@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from edge_client.baseline.baseline import Baseline
-from edge_client.model_site import Thresholds
+from edge_client.detection.site import Thresholds
 from shared_models.flows.encoder import Encoded
 from shared_models.flows.table import Rows, Schema
 from shared_models.model.predictions import Predictions

@@ -1,4 +1,4 @@
-"""One followed log: its reader, its lane, and the place that is safe to go on from."""
+"""One followed log: its reader, its pipeline, and the place that is safe to go on from."""
 
 import logging
 import time
@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from edge_client.detection.events import Event
-from edge_client.detection.judge import Judge
-from edge_client.detection.lane import Lane, Totals
-from edge_client.detection.learning import Learner
+from edge_client.detection.learning import BaselineLearner
+from edge_client.detection.loaded_model import LoadedModel
 from edge_client.detection.options import DetectOptions
+from edge_client.detection.pipeline import DetectorStats, LogPipeline
 from edge_client.ingest.live.bookmark import Bookmark, BookmarkFile
 from edge_client.ingest.live.following import Follower
 from edge_client.ingest.live.log_reader import LogReader
@@ -28,28 +28,30 @@ _SILENT_HOURS = 2
 _log = logging.getLogger(__name__)
 
 
-class Watch:
+class FollowedLog:
     def __init__(
         self,
         log: Log,
         file: BookmarkFile,
-        judge: Judge,
+        model: LoadedModel,
         options: DetectOptions,
         reading: ReadOptions,
-        totals: Totals,
-        learner: Learner | None,
+        stats: DetectorStats,
+        learner: BaselineLearner | None,
     ) -> None:
-        self._name, self._file, self._totals = str(log), file, totals
+        self._name, self._file, self._stats = str(log), file, stats
         found = file.read()
         self._follower = Follower(log, found.position if found else None)
         self._reader = LogReader(
             self._name,
-            judge.schema,
+            model.schema,
             reading,
-            totals.bad_lines,
+            stats.bad_lines,
             found.header_bytes if found else b"",
         )
-        self._lane = Lane(self._name, judge, options, totals, in_order=True, learner=learner)
+        self._pipeline = LogPipeline(
+            self._name, model, options, stats, in_order=True, learner=learner
+        )
         self._unsent = list(found.owed) if found else []
         self._safe = self._bookmark()
         self._marks: deque[tuple[int, Bookmark]] = deque()
@@ -73,22 +75,22 @@ class Watch:
         if unsent := self._unsent:
             self._unsent = []
             yield unsent
-        lane, chunk = self._lane, self._follower.read()
-        if not lane.scorer.waiting:
+        pipeline, chunk = self._pipeline, self._follower.read()
+        if not pipeline.scorer.waiting:
             self._waiting_since = time.monotonic()
         if chunk:
             for _, parsed in self._reader.read(chunk):
                 self._flows, self._heard_at = self._flows + len(parsed.times), time.monotonic()
-                yield from lane.push(parsed)
+                yield from pipeline.push(parsed)
             if not self._reader.holds_lines:
                 self._marks.append((self._flows, self._bookmark()))
-        backlog = self._totals.backlog[self._name] = self._follower.backlog()
+        backlog = self._stats.backlog[self._name] = self._follower.backlog()
         self.is_busy = chunk is not None and backlog > 0
         is_trickling = chunk is None or not backlog
         if is_trickling and time.monotonic() - self._waiting_since >= FLUSH_SECONDS:
-            yield from lane.flush()
-        yield from lane.tick()
-        while self._marks and self._marks[0][0] <= self._flows - lane.scorer.waiting:
+            yield from pipeline.flush()
+        yield from pipeline.tick()
+        while self._marks and self._marks[0][0] <= self._flows - pipeline.scorer.waiting:
             self._safe = self._marks.popleft()[1]
         if backlog > _HEAVY_BACKLOG and time.monotonic() - self._warned_at > _REMIND_SECONDS:
             self._warned_at = time.monotonic()
@@ -96,7 +98,7 @@ class Watch:
 
     @property
     def problem(self) -> str | None:
-        is_behind = self._totals.backlog.get(self._name, 0) > _HEAVY_BACKLOG
+        is_behind = self._stats.backlog.get(self._name, 0) > _HEAVY_BACKLOG
         if is_behind:
             return f"is far behind in {self._name}"
         if time.monotonic() - self._heard_at > _SILENT_HOURS * 3600:
@@ -109,20 +111,20 @@ class Watch:
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
-        owed = (*self._unsent, *self._lane.grouper.owed())
+        owed = (*self._unsent, *self._pipeline.grouper.owed())
         self._file.write(self._safe.model_copy(update={"owed": owed}))
 
-    def parser_for(self, judge: Judge) -> FlowParser | None:
+    def parser_for(self, model: LoadedModel) -> FlowParser | None:
         """Raises InputError if the log lacks the features of this model."""
-        return self._reader.parser_for(judge.schema)
+        return self._reader.parser_for(model.schema)
 
-    def take_up(self, judge: Judge) -> Iterator[list[Event]]:
-        yield from self._lane.take_up(judge)
-        self._reader.expect(judge.schema)
+    def take_up(self, model: LoadedModel) -> Iterator[list[Event]]:
+        yield from self._pipeline.take_up(model)
+        self._reader.expect(model.schema)
 
     def finish(self) -> Iterator[list[Event]]:
         """Scores what it has read, and sums up its groups."""
-        yield from self._lane.close()
+        yield from self._pipeline.close()
         if self._marks:
             self._safe = self._marks[-1][1]
             self._marks.clear()

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_client.detection.drift import DriftWatch
-from edge_client.detection.events import Event, EventWriter
-from edge_client.detection.flows import Scored
+from edge_client.detection.batches import Scored
+from edge_client.detection.drift import DriftMonitor
+from edge_client.detection.events import Event, EventBuilder
+from edge_client.detection.flow_encoder import FlowEncoder
 from edge_client.detection.grouping import Grouper
-from edge_client.detection.judge import Judge
-from edge_client.detection.learning import Learner
+from edge_client.detection.learning import BaselineLearner
+from edge_client.detection.loaded_model import LoadedModel
 from edge_client.detection.options import DetectOptions
-from edge_client.detection.preparing import Preparer
 from edge_client.detection.scorer import Classified, Scorer
 from edge_client.ingest.formats.bad_lines import BadLines
 from edge_client.ingest.live.parsing import ParsedBatch
@@ -24,7 +24,7 @@ NOVEL = "novel"
 
 
 @dataclass
-class Totals:
+class DetectorStats:
     """Of all logs, since the detector started."""
 
     model: str | None = None
@@ -37,48 +37,48 @@ class Totals:
     last_flow_at: float | None = None
     """When it was scored."""
     backlog: dict[str, int] = field(default_factory=dict)
-    drift: dict[str, DriftWatch] = field(default_factory=dict)
+    drift: dict[str, DriftMonitor] = field(default_factory=dict)
 
 
-class Lane:
+class LogPipeline:
     def __init__(
         self,
         name: str,
-        judge: Judge,
+        model: LoadedModel,
         options: DetectOptions,
-        totals: Totals,
+        stats: DetectorStats,
         *,
         in_order: bool,
         host_counts: NDArray[np.float32] | None = None,
-        learner: Learner | None = None,
+        learner: BaselineLearner | None = None,
     ) -> None:
-        self._name, self._totals, self._all = name, totals, options.all
+        self._name, self._stats, self._all = name, stats, options.all
         self._in_order, self._learner = in_order, learner
-        self._preparer = Preparer(judge, host_counts, labels=learner.reading if learner else None)
+        self._encoder = FlowEncoder(model, host_counts, labels=learner.reading if learner else None)
         self.grouper = Grouper(options.group_seconds)
-        self._judge: Judge
-        self._begin(judge)
+        self._model: LoadedModel
+        self._begin(model)
 
-    def take_up(self, judge: Judge) -> Iterator[list[Event]]:
+    def take_up(self, model: LoadedModel) -> Iterator[list[Event]]:
         """The old model finishes its flows. Groups and counts go on."""
         if (
-            judge.version != self._judge.version
-            or judge.baseline_schema != self._judge.baseline_schema
+            model.version != self._model.version
+            or model.baseline_schema != self._model.baseline_schema
         ):
             yield from self.flush()
-            self._preparer.take_up(judge)
-            self._begin(judge)
-        self._judge = judge
+            self._encoder.take_up(model)
+            self._begin(model)
+        self._model = model
 
-    def _begin(self, judge: Judge) -> None:
-        self._judge, self._totals.model = judge, judge.version
-        self.scorer = Scorer(judge, in_order=self._in_order)
-        self._writer = EventWriter(judge, self._name)
-        self._drift = self._totals.drift[self._name] = DriftWatch(judge, self._name)
+    def _begin(self, model: LoadedModel) -> None:
+        self._model, self._stats.model = model, model.version
+        self.scorer = Scorer(model, in_order=self._in_order)
+        self._writer = EventBuilder(model, self._name)
+        self._drift = self._stats.drift[self._name] = DriftMonitor(model, self._name)
 
     def push(self, parsed: ParsedBatch) -> Iterator[list[Event]]:
-        flows = self._preparer.prepare(parsed, self._totals.flows_read)
-        self._totals.flows_read += len(flows)
+        flows = self._encoder.prepare(parsed, self._stats.flows_read)
+        self._stats.flows_read += len(flows)
         return self._events(self.scorer.push(flows))
 
     def flush(self) -> Iterator[list[Event]]:
@@ -99,20 +99,20 @@ class Lane:
             start = 0
             while start < len(flows):
                 part = slice(start, start := start + (learner.room if learner else len(flows)))
-                judge = learner.judge if learner else self._judge
-                yield (scored := judge.verdicts(flows.take(part), logits[part]))
+                model = learner.model if learner else self._model
+                yield (scored := model.verdicts(flows.take(part), logits[part]))
                 if learner:
                     learner.add(scored)
 
     def _events(self, batches: Iterable[Classified]) -> Iterator[list[Event]]:
-        totals, names = self._totals, self._judge.spec.classes.names
+        stats, names = self._stats, self._model.spec.classes.names
         for scored in self._scored(batches):
-            totals.flows_scored += len(scored.flows)
-            totals.last_flow_at = time.time()
+            stats.flows_scored += len(scored.flows)
+            stats.last_flow_at = time.time()
             attacks = np.bincount(scored.verdicts.predicted[scored.is_attack])
-            totals.flagged.update({names[at]: int(n) for at, n in enumerate(attacks) if n})
+            stats.flagged.update({names[at]: int(n) for at, n in enumerate(attacks) if n})
             if novel := int((scored.is_novel & ~scored.is_attack).sum()):
-                totals.flagged[NOVEL] += novel
+                stats.flagged[NOVEL] += novel
             self._drift.add(scored)
             if self._all:
                 yield from self._counted(self._writer.events(scored, np.arange(len(scored.flows))))
@@ -121,5 +121,5 @@ class Lane:
 
     def _counted(self, events: list[Event]) -> Iterator[list[Event]]:
         if events:
-            self._totals.alerts += sum("alert" in event for event in events)
+            self._stats.alerts += sum("alert" in event for event in events)
             yield events

@@ -20,9 +20,9 @@ from edge_client.ingest.live.chunks import Chunk
 from edge_client.ingest.live.log_reader import LogReader
 from edge_client.ingest.live.parsing import ParsedBatch
 from edge_client.ingest.order import attack_flags
-from edge_client.kept.segments import Segments
-from edge_client.kept.shares import Traits, best_first, combined, fitting, turns_within
-from edge_client.kept.stores import AlertStore, FlowStore, Store
+from edge_client.recent.priority import Traits, best_first, combined, fitting, turns_within
+from edge_client.recent.segments import Segments
+from edge_client.recent.stores import AlertStore, FlowStore, Store
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import Rows
 
