@@ -16,7 +16,7 @@ from cloud_server.optimiser import server_step
 from cloud_server.retraining import carried_on
 from cloud_server.stages import StageRecorder
 from cloud_server.surveying import survey_edges
-from shared_models.config.settings import BUILT_IN_MODELS, FREE_ON_RESUMING, Settings
+from shared_models.config.settings import BUILT_IN_MODELS, CHANGEABLE_ON_RESUME, Settings
 from shared_models.federation.compression.channel import ParentChannel
 from shared_models.federation.compression.error_feedback import COMPRESSION_FOLDER
 from shared_models.federation.flower import Context, Grid, ServerApp
@@ -67,7 +67,7 @@ class Cloud:
         self._spec = spec
         # A researcher's own network, or one that a simulated attack has wrecked, is worth scoring.
         self._needs_export = settings.model in BUILT_IN_MODELS and not under_attack
-        self._settings = settings.shared()
+        self._settings = settings.base_settings()
         self._folder = folder
         self._factory = factory
         self._on_round = on_round
@@ -141,7 +141,7 @@ class Cloud:
         except DamagedError as error:
             raise DamagedError(f"{error}; delete it, and the run starts from round 1") from None
         spec = state.progress.spec
-        free = self._settings.model_dump(include=FREE_ON_RESUMING)
+        free = self._settings.model_dump(include=CHANGEABLE_ON_RESUME)
         spec = spec.model_copy(update={"settings": spec.settings.model_copy(update=free)})
         return replace(state, progress=state.progress.model_copy(update={"spec": spec}))
 

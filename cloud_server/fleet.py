@@ -36,7 +36,7 @@ class Fleet:
 
         def lacking(parent: NodeStatus, version: str | None) -> Iterator[str]:
             for child in parent.children:
-                if version and child.wants(version):
+                if version and child.needs_model(version):
                     yield child.name
                 yield from lacking(child, child.model if child.declined == version else version)
 
@@ -61,4 +61,4 @@ class Fleet:
             self._node.set_problem("start", None)
 
     def _is_quorum(self, some: Sequence[NodeStatus], of: Sequence[NodeStatus]) -> bool:
-        return sum(node.connected for node in some) >= self._config.training.needed_of(len(of))
+        return sum(node.connected for node in some) >= self._config.training.quorum_size(len(of))

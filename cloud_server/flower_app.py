@@ -11,7 +11,7 @@ from cloud_server.runs import current_run
 from cloud_server.supernodes import AdmittedSuperNodes
 from shared_models.config.files import parse_assignments, read_yaml, validate_config
 from shared_models.config.presets import overlay
-from shared_models.config.settings import OF_GATEWAYS, Settings
+from shared_models.config.settings import GATEWAY_SETTINGS, Settings
 from shared_models.deployment.node_config import DEFAULT_DEADLINE
 from shared_models.federation.aggregation.limits import refuse_unfit_rules
 from shared_models.federation.flower import Context, Grid, ServerApp
@@ -38,7 +38,7 @@ def main(grid: Grid, context: Context) -> None:
     edges = AdmittedSuperNodes(grid, settings)
     _wait_for_nodes(edges, int(given["nodes"]))
     run = current_run(out, settings)
-    Cloud(settings, run, on_round=_tell, deployed=True).server_app()(edges, context)
+    Cloud(settings, run, on_round=_log_round, deployed=True).server_app()(edges, context)
     _log.info("the model is in %s", run / MODEL_FOLDER)
 
 
@@ -49,7 +49,7 @@ def _settings(file: str, assignments: str) -> Settings:
     settings = validate_config(
         Settings, overlay({"deadline": DEFAULT_DEADLINE}, from_file, assigned)
     )
-    for key in ("gateway_rounds", *OF_GATEWAYS):
+    for key in ("gateway_rounds", *GATEWAY_SETTINGS):
         if attrgetter(key)(settings) != attrgetter(key)(Settings()):
             fault = f"{key} does nothing under `flwr run`, which has no gateways"
             section, _, name = key.rpartition(".")
@@ -70,5 +70,5 @@ def _wait_for_nodes(grid: Grid, wanted: int) -> None:
         waited += 1
 
 
-def _tell(record: RoundRecord) -> None:
+def _log_round(record: RoundRecord) -> None:
     _log.info("round %d: %d edges, validation %s", record.round, record.edges, record.validation)

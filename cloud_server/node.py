@@ -47,8 +47,8 @@ class CloudNode:
         self._runs = folder.state / "runs"
         self._node = NodeRuntime(folder)
         self._node.find_model_copy = partial(runs.find_model_copy, self._runs)
-        self._family = ChildManager(self._node, self._config, "gateway")
-        self.grid = NodeGrid(self._family.children, of_gateways=True)
+        self._manager = ChildManager(self._node, self._config, "gateway")
+        self.grid = NodeGrid(self._manager.children, of_gateways=True)
         self.fleet = Fleet(self._node, self._config)
         self._pause, self._tries = 1, 0
         self._failure: type[Exception] = RunError
@@ -57,30 +57,30 @@ class CloudNode:
     @contextmanager
     def open(self) -> Iterator[Self]:
         config, node = self._config, self._node
-        admission = Admission(node.name, self._family.children, config.features)
+        admission = Admission(node.name, self._manager.children, config.features)
         credentials = node.folder.credentials()
         with node.run(config.metrics), listen_for_children(config.listen, credentials, admission):
             yield self
 
-    def lead(self, factory: NetworkFactory | None, *, new_run: bool, then_exit: bool) -> None:
+    def run(self, factory: NetworkFactory | None, *, new_run: bool, exit_when_done: bool) -> None:
         """Stays after a run, to give the model to nodes that were away, and to begin the next."""
         self._node.update_status(rounds=self._config.training.rounds)
-        run = self._insist(partial(self._first_run, new=new_run), gives_up=then_exit)
+        run = self._retry(partial(self._first_run, new=new_run), gives_up=exit_when_done)
         while True:
-            decision = self._insist(partial(self._finish, run, factory), gives_up=then_exit)
-            if then_exit:
+            decision = self._retry(partial(self._finish, run, factory), gives_up=exit_when_done)
+            if exit_when_done:
                 if decision.failed:
                     raise self._failure(decision.status_text(run))
                 while not self._all_have_the_model():
                     time.sleep(_POLL_SECONDS)
                 return
             self._wait_for_next_run(run, decision)
-            run = self._insist(partial(self._run_after, run, decision))
+            run = self._retry(partial(self._run_after, run, decision))
 
     def publish(self, run: Path) -> None:
         self._node.install(ModelFiles.read(run))
 
-    def _insist(self, attempt: Callable[[], _Result], *, gives_up: bool = False) -> _Result:
+    def _retry(self, attempt: Callable[[], _Result], *, gives_up: bool = False) -> _Result:
         """With ``gives_up``, bad input ends it."""
         while True:
             try:
@@ -116,7 +116,7 @@ class CloudNode:
         runs.quarantine_damaged_files(run)
         decision = PublishDecision.load(run)
         if decision is None or not (decision.failed or (run / MODEL_FOLDER).exists()):
-            decision = self._train_and_judge(run, factory, decision)
+            decision = self._train_and_check(run, factory, decision)
             decision.save(run)
         if not decision.failed:
             decision = self._publish_if_allowed(run, decision)
@@ -127,7 +127,7 @@ class CloudNode:
         runs.delete_old_runs(self._runs, self._node.models.versions())
         return decision
 
-    def _train_and_judge(
+    def _train_and_check(
         self, run: Path, factory: NetworkFactory | None, decision: PublishDecision | None
     ) -> PublishDecision:
         """A run that has a ``decision`` already only has its model made again."""
@@ -139,13 +139,13 @@ class CloudNode:
             self._config.training,
             run,
             factory=factory,
-            on_round=partial(self._round_done, run),
+            on_round=partial(self._on_round, run),
             start_from=start,
             deployed=True,
         )
         try:
             cloud.server_app()(self.grid, new_context())
-            return decision or self._judge(cloud, ModelFiles.read(run), factory)
+            return decision or self._check_model(cloud, ModelFiles.read(run), factory)
         except Exception as error:  # whatever it is, a restart must not run into it again
             self._tries = 0 if may_pass(error, self.fleet) else self._tries + 1
             if isinstance(error, RunError | OSError) and self._tries < _MOST_TRIES:
@@ -162,7 +162,7 @@ class CloudNode:
                 lacked=holdings_fingerprint(cloud.progress.holdings if cloud.progress else {}),
             )
 
-    def _judge(
+    def _check_model(
         self, cloud: Cloud, new: ModelFiles, factory: NetworkFactory | None
     ) -> PublishDecision:
         assert cloud.progress is not None
@@ -232,10 +232,10 @@ class CloudNode:
             progress = Checkpoint.load(run / CHECKPOINT_FILE).progress
             history = History(run / HISTORY_FILE)
             history.cut_to(progress.rounds_done)
-            self._family.stand_out = standing_out(progress.stages(history.read()))
+            self._manager.outliers = standing_out(progress.stages(history.read()))
 
-    def _round_done(self, run: Path, record: RoundRecord) -> None:
-        if standing_out([record]) or self._family.stand_out or record.round == 1:
+    def _on_round(self, run: Path, record: RoundRecord) -> None:
+        if standing_out([record]) or self._manager.outliers or record.round == 1:
             self._mark_nodes(run)
         node, rounds = self._node, self._config.training.rounds
         self._pause, self._tries = 1, 0

@@ -98,7 +98,7 @@ class PublishCheck:
         reasons = []
         if not new[classes.benign].any():
             reasons.append("false alarms cannot be checked: no edge with benign flows answered")
-        needed, recalls = self._known(classes), regressions.recalls_in(new, classes)
+        needed, recalls = self._known(classes), regressions.attack_recalls(new, classes)
         missing, awaited = [], set[str]()
         for member in classes.members:
             is_permitted = classes.permits_name(member.name)
@@ -123,8 +123,8 @@ class PublishCheck:
         return reasons
 
     def _regressions(self, old: Confusion | None, new: Confusion, classes: ClassList) -> list[str]:
-        now = regressions.recalls_in(new, classes)
-        then = {} if old is None else regressions.recalls_in(old, classes)
+        now = regressions.attack_recalls(new, classes)
+        then = {} if old is None else regressions.attack_recalls(old, classes)
         to_keep = dict(then)
         for name in now:
             if (known := self._record_of(name)) is None:
@@ -138,15 +138,15 @@ class PublishCheck:
             rate = self.run.spec.settings.alert.false_positive_rate
             reasons += regressions.more_false_alarms(old, new, classes, rate)
             if self.in_use.model and self.in_use.model.spec.classes.task == "multiclass":
-                reasons += regressions.more_wrong_names(old, new, classes, self._known(classes))
+                reasons += regressions.more_misclassified(old, new, classes, self._known(classes))
         return reasons
 
     def _warnings(self, new: Confusion, classes: ClassList) -> list[str]:
-        counts, spec = regressions.alarms_in(new, classes), self.run.spec
+        counts, spec = regressions.alarm_counts(new, classes), self.run.spec
         unlearned = [
             "{} (finds {} of {} flows)".format(name, *counts[name])
-            for name, recall in regressions.recalls_in(new, classes).items()
-            if recall < regressions.LEARNED
+            for name, recall in regressions.attack_recalls(new, classes).items()
+            if recall < regressions.LEARNED_RECALL
         ]
         advice = "mark more of its flows, and see that no benign rule covers the like"
         warnings = [f"it has not learned {join_names(unlearned)}: {advice}"] if unlearned else []
@@ -156,9 +156,9 @@ class PublishCheck:
     def _attacks(
         self, old: Confusion | None, new: Confusion, classes: ClassList
     ) -> dict[str, KnownAttack]:
-        then = {} if old is None else regressions.recalls_in(old, classes)
+        then = {} if old is None else regressions.attack_recalls(old, classes)
         attacks = {}
-        for name, recall in regressions.recalls_in(new, classes).items():
+        for name, recall in regressions.attack_recalls(new, classes).items():
             known = self._record_of(name)
             slipped = max((known.slipped if known else 0) + then.get(name, 0) - recall, 0)
             attacks[name] = KnownAttack(recall=recall, slipped=slipped, holders=self._holders(name))

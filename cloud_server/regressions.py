@@ -11,7 +11,7 @@ from scipy.stats import binom, hypergeom
 from shared_models.flows.classes import ClassList
 from shared_models.model.metrics import Confusion
 
-LEARNED = 0.5
+LEARNED_RECALL = 0.5
 """The recall from which an attack counts as learned."""
 _MOST_RECALL_LOST, _MOST_MISNAMED = 0.1, 0.25
 _MOST_GROWTH, _SPARE_ALARMS, _ALARMS_FOR_A_NEW_ATTACK = 0.02, 0.005, 0.03
@@ -19,25 +19,25 @@ _MOST_GROWTH, _SPARE_ALARMS, _ALARMS_FOR_A_NEW_ATTACK = 0.02, 0.005, 0.03
 _CHANCE = 0.05
 
 
-def alarms_in(confusion: Confusion, classes: ClassList) -> dict[str, tuple[int, int]]:
+def alarm_counts(confusion: Confusion, classes: ClassList) -> dict[str, tuple[int, int]]:
     """For each class, its rows that were given any attack class, and all its rows."""
     alarms, rows = confusion[:, ~classes.benign].sum(axis=1), confusion.sum(axis=1)
     return {name: (int(alarms[at]), int(rows[at])) for at, name in enumerate(classes.names)}
 
 
-def recalls_in(confusion: Confusion, classes: ClassList) -> dict[str, float]:
+def attack_recalls(confusion: Confusion, classes: ClassList) -> dict[str, float]:
     """Of the attacks that have rows. An alarm counts under whichever attack's name."""
-    counts = zip(alarms_in(confusion, classes).items(), classes.benign, strict=True)
+    counts = zip(alarm_counts(confusion, classes).items(), classes.benign, strict=True)
     return {name: found / rows for (name, (found, rows)), benign in counts if rows and not benign}
 
 
 def lost_attacks(new: Confusion, classes: ClassList, before: Mapping[str, float]) -> list[str]:
     """``before`` has the recalls to keep."""
     reasons = []
-    for name, (found, rows) in alarms_in(new, classes).items():
+    for name, (found, rows) in alarm_counts(new, classes).items():
         earlier = round(before.get(name, 0) * rows)
         # A handful of rows proves little, but an attack must not be lost for want of proof.
-        is_halved = earlier >= LEARNED * rows and 2 * found <= earlier
+        is_halved = earlier >= LEARNED_RECALL * rows and 2 * found <= earlier
         if earlier - found > _MOST_RECALL_LOST * rows and (
             is_halved or _is_surely_fewer(found, earlier, rows)
         ):
@@ -52,8 +52,10 @@ def more_false_alarms(
     benign = classes.benign
     rows = int(old[benign].sum())
     before, after = (int(confusion[benign][:, ~benign].sum()) for confusion in (old, new))
-    recalls = zip(recalls_in(old, classes).values(), recalls_in(new, classes).values(), strict=True)
-    has_learned = any(then < LEARNED <= now for then, now in recalls)
+    recalls = zip(
+        attack_recalls(old, classes).values(), attack_recalls(new, classes).values(), strict=True
+    )
+    has_learned = any(then < LEARNED_RECALL <= now for then, now in recalls)
     spare = _ALARMS_FOR_A_NEW_ATTACK if has_learned else _SPARE_ALARMS
     rate = before / max(rows, 1)
     allowed = min(max(rate + min(rate / 2, _MOST_GROWTH) + spare, asked_rate or 0), 1)
@@ -62,7 +64,7 @@ def more_false_alarms(
     return []
 
 
-def more_wrong_names(
+def more_misclassified(
     old: Confusion, new: Confusion, classes: ClassList, known: Collection[str]
 ) -> list[str]:
     """Among the ``known`` attacks, all together: two that look alike may trade rows freely."""

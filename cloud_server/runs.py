@@ -9,7 +9,7 @@ from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
 from cloud_server.publish_decision import DECISION_FILE, PublishDecision
 from shared_models.config.files import RUN_CONFIG_FILE, as_yaml, read_yaml, validate_config
-from shared_models.config.settings import FREE_ON_RESUMING, Settings
+from shared_models.config.settings import CHANGEABLE_ON_RESUME, Settings
 from shared_models.deployment.model_store import intact_model
 from shared_models.model.folder import CARD_FILE, MODEL_FOLDER, Model, ModelFiles
 from shared_models.util.atomic import write_atomically
@@ -56,7 +56,7 @@ def _has_settings(run: Path, settings: Settings) -> bool:
         stored = validate_config(Settings, read_yaml(path))
         text, whole = path.read_text(errors="replace"), as_yaml(settings)
         if text == whole or not whole.startswith(text):  # half of the file is valid YAML too
-            free = FREE_ON_RESUMING
+            free = CHANGEABLE_ON_RESUME
             return stored.model_dump(exclude=free) == settings.model_dump(exclude=free)
     LOSSES.warning("run %s has a damaged %s, so a new run begins", run.name, RUN_CONFIG_FILE)
     return False

@@ -58,12 +58,12 @@ def _app_for(context: Context) -> ClientApp:
     def greet(message: Message, context: Context) -> Message:
         model = store.current() if store else None
         status = NodeStatus(name=name, role="edge", model=model.version if model else None)
-        status = status.changed(declined=store.declined_version() if store else None)
+        status = status.replace(declined=store.declined_version() if store else None)
         hello = Hello(
             version=VERSION,
             features=options.features,
             columns=list(edge.columns()),
-            status=status.changed(**edge.facts),
+            status=status.replace(**edge.facts),
         )
         content = RecordDict({"hello": ConfigRecord({"json": hello.model_dump_json()})})
         return Message(content, reply_to=message)

@@ -20,7 +20,7 @@ def edge_status(folder: NodeFolder) -> EdgeStatus:
     if not status.connected:
         detector = health.current_problem(folder.state) if site.followed_logs() else None
         problems = filter(None, [detector, *recent_losses(folder.state)])
-        status = status.changed(problem="; ".join(problems) or status.problem)
+        status = status.replace(problem="; ".join(problems) or status.problem)
     fitted = BaselineFolder(site.baseline_path).intact_baseline()
     return EdgeStatus.model_construct(
         **dict(status),

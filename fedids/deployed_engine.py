@@ -82,7 +82,7 @@ def _federation(scenario: Scenario, flows: Path) -> Federation:
     }
     # A simulated edge has no floor of its own, on any engine.
     edges = {"metrics": None, "device": config.device, "fewest_rows": 1}
-    training = config.shared().model_dump()
+    training = config.base_settings().model_dump()
     return validate_config(
         Federation,
         {"cloud": server(), "gateways": gateways, "edge_defaults": edges, "training": training},

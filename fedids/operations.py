@@ -47,7 +47,7 @@ def cloud(folder: PathLike, *, new_run: bool = False, exit_when_done: bool = Fal
     from cloud_server.node import CloudNode
 
     with CloudNode(node).open() as running:
-        running.lead(factory, new_run=new_run, then_exit=exit_when_done)
+        running.run(factory, new_run=new_run, exit_when_done=exit_when_done)
 
 
 def gateway(folder: PathLike) -> None:

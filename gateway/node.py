@@ -30,19 +30,19 @@ def run_gateway(folder: NodeFolder, listener: EdgeListener | None = None) -> Non
     """Edges come through the link, unless another ``listener`` is given."""
     config, credentials = folder.config(GatewayConfig), folder.credentials()
     node = NodeRuntime(folder)
-    family = ChildManager(node, config, "edge")
-    admission = Admission(node.name, family.children, config.features)
-    memory = folder.state / COMPRESSION_FOLDER
-    gateway = Gateway(node.name, NodeGrid(family.children, away=family.children.away), memory)
+    manager = ChildManager(node, config, "edge")
+    admission = Admission(node.name, manager.children, config.features)
+    state = folder.state / COMPRESSION_FOLDER
+    gateway = Gateway(node.name, NodeGrid(manager.children, away=manager.children.away), state)
 
     def answer(phase: Phase, request: Request) -> Reply:
         node.update_status(round=request.cloud_round)
         plan = request.plan
         admission.schema = plan.encoder.source_schema if isinstance(plan, ModelSpec) else None
         reply = gateway.answer(phase, request)
-        earlier = family.stand_out if isinstance(plan, ModelSpec) else {}  # of this run
+        earlier = manager.outliers if isinstance(plan, ModelSpec) else {}  # of this run
         when = f"in round {request.cloud_round}" if request.cloud_round else "in the survey"
-        family.stand_out = earlier | {
+        manager.outliers = earlier | {
             edge: f"{how} ({when})" for edge, how in reply.stats.stand_out.items()
         }
         return reply
@@ -53,10 +53,10 @@ def run_gateway(folder: NodeFolder, listener: EdgeListener | None = None) -> Non
     def pass_on(model: ModelFiles) -> None:
         forget_run()
         if model.version != node.models.declined_version():
-            family.publisher.model = model  # the edges get it even if this disk is full
+            manager.publisher.model = model  # the edges get it even if this disk is full
         node.install(model)
 
-    app = client_app(answer, memory)
+    app = client_app(answer, state)
     accept_models(app, pass_on)
     edges = (
         listener(admission)
@@ -64,4 +64,4 @@ def run_gateway(folder: NodeFolder, listener: EdgeListener | None = None) -> Non
         else listen_for_children(config.listen, credentials, admission)
     )
     with node.run(config.metrics), threadpool_limits(1, "blas"), edges:
-        Uplink(node, config.parent, config.features, on_loss=forget_run).serve(app)
+        Uplink(node, config.parent, config.features, on_disconnect=forget_run).serve(app)

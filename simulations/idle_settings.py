@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from shared_models.config.settings import OF_GATEWAYS
+from shared_models.config.settings import GATEWAY_SETTINGS
 from shared_models.util.errors import InputError
 from simulations.config import SimulationConfig
 
@@ -12,7 +12,7 @@ def _has_top_k(config: SimulationConfig) -> bool:
     return any("top-k" in (tier.up, tier.down) for tier in config.tiers)
 
 
-_OF_GATEWAYS = (*OF_GATEWAYS, "network.gateway")
+_OF_GATEWAYS = (*GATEWAY_SETTINGS, "network.gateway")
 _NEEDS: Mapping[str, tuple[str, Callable[[SimulationConfig], bool]]] = {
     **dict.fromkeys(
         ("attack", "attack_strength", "hostile_placement"),

@@ -13,7 +13,7 @@ from shared_models.config.files import (
     read_yaml,
     validate_config,
 )
-from shared_models.config.settings import FREE_ON_RESUMING
+from shared_models.config.settings import CHANGEABLE_ON_RESUME
 from shared_models.util.atomic import folder_lock, write_atomically
 from shared_models.util.errors import InputError
 from simulations.config import SimulationConfig
@@ -82,7 +82,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def check_same_run(config: SimulationConfig, stored: Mapping[str, Any], digests: list[str]) -> None:
-    free = _FREE_TO_CHANGE | FREE_ON_RESUMING
+    free = _FREE_TO_CHANGE | CHANGEABLE_ON_RESUME
     # A setting that is newer than the run has its default there.
     stored = validate_config(SimulationConfig, stored).model_dump(mode="json")
     changed = differences(config.model_dump(mode="json", exclude=free), stored)

@@ -129,7 +129,7 @@ def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
             "partition": partition,
             "edges": edges,
             "gateways": gateways,
-            "window": config.window.settled(ordered=in_order),
+            "window": config.window.resolve_mode(ordered=in_order),
         }
     )
 

@@ -61,7 +61,7 @@ class Relays:
 def deployed_behind_relays(config, folder):
     """Gives the deployment, with all but its cloud started, and the relays."""
     scenario, relays = lay_out(config), Relays()
-    training = scenario.config.shared().model_dump(mode="json")
+    training = scenario.config.base_settings().model_dump(mode="json")
     with Deployment(folder, describe(scenario.gateways, training=training)) as site:
         site.callback(relays.close)
         for name, rows in scenario.edges.items():

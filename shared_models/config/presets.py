@@ -69,7 +69,7 @@ def overlay(*layers: Values) -> dict[str, Any]:
     return merged
 
 
-def with_presets(given: Values) -> dict[str, Any]:
+def apply_presets(given: Values) -> dict[str, Any]:
     preset, model = str(given.get("preset", "default")), str(given.get("model", "stwga"))
     return overlay(
         _BY_MODEL.get(model, {}),

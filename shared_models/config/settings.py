@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from shared_models.config.presets import with_presets
+from shared_models.config.presets import apply_presets
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Width = Annotated[int, Field(ge=1, le=2048)]
@@ -27,9 +27,9 @@ BUILT_IN_MODELS = (
 )
 CLASSICAL_MODELS = ("svm", "knn", "lr", "rf", "nb", "mlp", "gbt")
 """These cannot federate."""
-FREE_ON_RESUMING = {"deadline", "quorum"}
+CHANGEABLE_ON_RESUME = {"deadline", "quorum"}
 """Settings that may change in the middle of a run."""
-OF_GATEWAYS = ("aggregation.gateways", "compress.to_gateways", "compress.to_edges")
+GATEWAY_SETTINGS = ("aggregation.gateways", "compress.to_gateways", "compress.to_edges")
 """Settings that do nothing in a flat federation."""
 
 
@@ -83,7 +83,7 @@ class WindowSettings(Section):
     def spans_flows(self) -> bool:
         return self.mode in ("flows", "seconds")
 
-    def settled(self, *, ordered: bool) -> Self:
+    def resolve_mode(self, *, ordered: bool) -> Self:
         if self.mode != "auto":
             return self
         return self.model_copy(update={"mode": "flows" if ordered else "single"})
@@ -282,7 +282,7 @@ class Settings(Section):
     @model_validator(mode="before")
     @classmethod
     def _fill_from_presets(cls, given: Any) -> Any:
-        return with_presets(given) if isinstance(given, dict) else given
+        return apply_presets(given) if isinstance(given, dict) else given
 
     @field_validator("model")
     @classmethod
@@ -317,14 +317,14 @@ class Settings(Section):
     def tiers(self) -> tuple[Tier, Tier]:
         return self.tier(of_edges=True), self.tier(of_edges=False)
 
-    def drawn_of(self, edges: int) -> int:
+    def sample_size(self, edges: int) -> int:
         """How many of its edges a parent asks to train."""
         return max(round(self.edge_share * edges), 1)
 
-    def needed_of(self, children: int) -> int:
+    def quorum_size(self, children: int) -> int:
         """How many valid answers make a quorum."""
         return max(math.ceil(round(self.quorum * children, 9)), 1)
 
-    def shared(self) -> "Settings":
+    def base_settings(self) -> "Settings":
         """Only these fields, whatever a subclass adds."""
         return Settings.model_validate(self.model_dump(include=set(Settings.model_fields)))

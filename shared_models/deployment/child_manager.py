@@ -15,11 +15,13 @@ from shared_models.util.errors import InputError
 
 class ChildManager:
     def __init__(self, node: NodeRuntime, config: ParentConfig, role: Role) -> None:
-        last_known = tuple(child.gone(time.time()) for child in node.last_status.children)
+        last_known = tuple(
+            child.as_disconnected(time.time()) for child in node.last_status.children
+        )
         self.children = Children(role, config.grace, last_known)
         self.children.enrol(config.children)
         self.publisher = ModelPublisher(self.children, node.models.current())
-        self.stand_out: dict[str, str] = {}
+        self.outliers: dict[str, str] = {}
         """The nodes beneath whose replies have stood out in this run, and how."""
         self._node = node
         self._form = type(config)
@@ -29,10 +31,10 @@ class ChildManager:
         node.tasks += [self._follow_config, self.children.expire, self.publisher.deliver]
 
     def _marked(self, nodes: tuple[NodeStatus, ...]) -> tuple[NodeStatus, ...]:
-        if not (marks := self.stand_out):
+        if not (marks := self.outliers):
             return nodes
         return tuple(
-            node.changed(
+            node.replace(
                 stands_out=marks.get(node.name, node.stands_out or "")[:MAX_PROBLEM_LENGTH] or None,
                 children=self._marked(node.children),
             )

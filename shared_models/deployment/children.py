@@ -118,16 +118,16 @@ class Children(Mapping[str, Deliver]):
         with self._lock:
             if child := self._behind(name, connection):
                 child.connection, child.away_since = None, time.monotonic()
-                child.status = child.status.gone(time.time())
+                child.status = child.status.as_disconnected(time.time())
                 _log.info("%s has left", name)
 
     def report(self, name: str, connection: Connection, status: NodeStatus) -> None:
         """A child speaks for itself, and a gateway for its edges, but not about who they are."""
         beneath = status.children if self.role == "gateway" else ()
-        edges = tuple(edge.changed(role="edge", children=()) for edge in beneath)
+        edges = tuple(edge.replace(role="edge", children=()) for edge in beneath)
         with self._lock:
             if child := self._behind(name, connection):
-                child.status = status.changed(
+                child.status = status.replace(
                     name=name,
                     role=self.role,
                     connected=True,
@@ -139,7 +139,7 @@ class Children(Mapping[str, Deliver]):
     def update_status(self, name: str, **facts: object) -> None:
         with self._lock:
             if child := self._children.get(name):
-                child.status = child.status.changed(**facts)
+                child.status = child.status.replace(**facts)
 
     def receive_reply(self, name: str, connection: Connection, reply: Message) -> None:
         """A reply counts only for a message that this child has and that is still awaited."""

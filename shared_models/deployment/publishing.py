@@ -56,7 +56,7 @@ class ModelPublisher:
             return
         now = time.monotonic()
         for child in self._children.statuses():
-            due = child.connected and child.wants(model.version)
+            due = child.connected and child.needs_model(model.version)
             if due and now >= self._not_before.get(child.name, 0):
                 content = RecordDict({"model": ConfigRecord(dict(model.contents))})
                 message = new_message(content, PUBLISH, node_id(child.name), "", None)

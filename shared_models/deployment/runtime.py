@@ -81,7 +81,7 @@ class NodeRuntime:
         children = self.child_statuses()
         problem = "; ".join([*self._problems.copy().values(), *self._losses])[:MAX_PROBLEM_LENGTH]
         rows = min(sum(child.rows or 0 for child in children if child.connected), LARGEST_NUMBER)
-        return NodeStatus(name=self.name, role=self.folder.identity.role, connected=True).changed(
+        return NodeStatus(name=self.name, role=self.folder.identity.role, connected=True).replace(
             **{"rows": rows, "problem": problem or None, "children": children} | self._facts
         )
 

@@ -39,18 +39,18 @@ class NodeStatus(Section):
     """How its replies have differed from its siblings' in this run, as a node above it says."""
     children: tuple["NodeStatus", ...] = ()
 
-    def changed(self, **facts: object) -> Self:
+    def replace(self, **facts: object) -> Self:
         return self.model_copy(update=facts)
 
-    def wants(self, version: str) -> bool:
+    def needs_model(self, version: str) -> bool:
         return self.model is None or version not in (self.model, self.declined)
 
-    def gone(self, when: float | None) -> Self:
+    def as_disconnected(self, when: float | None) -> Self:
         """Nobody can see the nodes beneath one that is not connected."""
         if not self.connected:
             return self
-        children = tuple(child.gone(when) for child in self.children)
-        return self.changed(connected=False, last_seen=when, children=children)
+        children = tuple(child.as_disconnected(when) for child in self.children)
+        return self.replace(connected=False, last_seen=when, children=children)
 
     def walk(self) -> Iterator["NodeStatus"]:
         yield self
@@ -64,6 +64,6 @@ def read_status(folder: NodeFolder) -> NodeStatus:
     # The file is only a view of the running node, so a missing or torn one loses nothing.
     with suppress(FileNotFoundError, ValidationError):
         status = NodeStatus.model_validate_json(path.read_bytes())
-        return status if folder.is_running() else status.gone(path.stat().st_mtime)
+        return status if folder.is_running() else status.as_disconnected(path.stat().st_mtime)
     identity = folder.identity
     return NodeStatus(name=identity.name, role=identity.role, connected=folder.is_running())

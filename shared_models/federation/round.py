@@ -101,7 +101,7 @@ def run_round(
         else:
             left_out[name] = outcome[:LONGEST_REASON]
 
-    needed = settings.needed_of(len(children))
+    needed = settings.quorum_size(len(children))
     if len(replies) < needed:
         named = [f"{name}: {why}" for name, why in list(left_out.items())[:_NODES_NAMED]]
         raise QuorumError(

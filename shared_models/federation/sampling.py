@@ -46,4 +46,4 @@ class EdgeSampler:
         rng = derive_rng(settings.seed, self._parent, request.cloud_round, request.gateway_round)
         order = rng.permutation(len(edges)).tolist()
         order.sort(key=lambda at: (edges[at][1] in away, edges[at][1] in self._failed))
-        return dict(edges[at] for at in sorted(order[: settings.drawn_of(len(edges))]))
+        return dict(edges[at] for at in sorted(order[: settings.sample_size(len(edges))]))

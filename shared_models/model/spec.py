@@ -33,13 +33,13 @@ class ModelSpec(Section):
                 f"no edge has the {settings.survey_min_rows} labelled rows that the survey needs;"
                 " use fewer edges or more data"
             )
-        window = settings.window.settled(ordered=survey.is_in_order)
+        window = settings.window.resolve_mode(ordered=survey.is_in_order)
         epochs = settings.local_epochs
         if epochs == "auto":
             # One pass over few rows is too few steps to learn anything in a round.
             epochs = min(max(round(_ROWS_PER_ROUND / labelled), 1), _MOST_EPOCHS)
         return cls(
-            settings=settings.shared().model_copy(
+            settings=settings.base_settings().model_copy(
                 update={"window": window, "local_epochs": epochs}
             ),
             most_rows=most_rows,

@@ -71,7 +71,9 @@ class Trial:
         sites = sites_of(list(flows), config.gateways if job.gateways is None else job.gateways)
         hostility = Hostility.of(config, flows, sites)
         self.federated = [hostility.edge(*pair, workbench) for pair in flows.items()]
-        surveys = [edge.answer(SURVEY, Request(config.shared())).survey for edge in self.edges]
+        surveys = [
+            edge.answer(SURVEY, Request(config.base_settings())).survey for edge in self.edges
+        ]
         self.spec = ModelSpec.from_survey(Survey.total(list(filter(None, surveys))), config)
         self.pooled = _Pooled([edge.shares(config) for edge in self.edges], workbench)
         self.curve: list[Point] = []

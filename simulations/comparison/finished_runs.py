@@ -10,7 +10,7 @@ import polars as pl
 from cloud_server.checkpoint import Checkpoint, Progress
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE
 from cloud_server.history import History
-from shared_models.config.settings import FREE_ON_RESUMING
+from shared_models.config.settings import CHANGEABLE_ON_RESUME
 from shared_models.flows.classes import binary_name
 from shared_models.flows.survey import add_counts
 from shared_models.model.folder import CARD_FILE, MODEL_FOLDER, STATE_FOLDER
@@ -38,7 +38,7 @@ def outcomes_of(
     rows: dict[tuple[str, str], list[tuple[dict[str, Any], set[int]]]] = {}
     firsts: dict[tuple[str, str, int], str] = {}
     for run, one, config in zip(runs, outcomes, configs, strict=True):
-        ignored = _OF_THE_MACHINE | FREE_ON_RESUMING | {"seed"}
+        ignored = _OF_THE_MACHINE | CHANGEABLE_ON_RESUME | {"seed"}
         setup = {key: value for key, value in config.items() if key not in ignored}
         kinds = rows.setdefault((one.name, one.arm), [])
         fitting = (n for n, (s, seeds) in enumerate(kinds) if s == setup and one.seed not in seeds)

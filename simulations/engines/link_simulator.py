@@ -52,11 +52,11 @@ class LinkSimulator:
     def _draw_missing(self, group: str) -> frozenset[str]:
         """A cloud that lacks its quorum would try again, so such a draw is made again."""
         count = 0 if group == SURVEY_GROUP else count_of(self._links.drop_share, len(self._edges))
-        rng, needed_of = derive_rng(self._config.seed, "drop", group), self._config.needed_of
+        rng, quorum_size = derive_rng(self._config.seed, "drop", group), self._config.quorum_size
         for _ in range(_DRAWS):
             missing = frozenset(self._edges[at] for at in rng.permutation(len(self._edges))[:count])
-            ready = [s for s in self._sites if len(set(s) - missing) >= needed_of(len(s))]
-            if len(ready) >= needed_of(len(self._sites)):
+            ready = [s for s in self._sites if len(set(s) - missing) >= quorum_size(len(s))]
+            if len(ready) >= quorum_size(len(self._sites)):
                 return missing
         raise InputError(
             f"with {count} of {len(self._edges)} edges missing, a round would hardly ever have its"

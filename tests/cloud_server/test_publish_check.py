@@ -155,8 +155,8 @@ def counts(false_alarms=0, floods=1000, scans=30, *, benign=2000, of_scans=30):
 )
 def test_only_a_large_and_sure_difference_holds_a_model_back(old, new, said):
     reasons = [
-        *regressions.lost_attacks(new, CLASSES, regressions.recalls_in(old, CLASSES)),
+        *regressions.lost_attacks(new, CLASSES, regressions.attack_recalls(old, CLASSES)),
         *regressions.more_false_alarms(old, new, CLASSES, None),
-        *regressions.more_wrong_names(old, new, CLASSES, ["flood", "scan"]),
+        *regressions.more_misclassified(old, new, CLASSES, ["flood", "scan"]),
     ]
     assert [said in reason for reason in reasons] == [True] if said else not reasons

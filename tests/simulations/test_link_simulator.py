@@ -40,7 +40,7 @@ def one_round(number=1, gateways=GATEWAYS, **settings):
         took = {name: partial(lambda n, _: network.worked.update({n: 100}), name) for name in EDGES}
         edges = {name: on_thread(app, thread, took[name]) for name in EDGES}
         with cloud_grid(edges, gateways, None, network) as grid:
-            request, began = Request(config.shared(), MEGABIT, number), grid.estimated_time()
+            request, began = Request(config.base_settings(), MEGABIT, number), grid.estimated_time()
             reply = run_round(grid, child_names(grid), TRAIN, request, None).reply
             return reply.stats, grid.estimated_time() - began
 

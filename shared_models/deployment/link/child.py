@@ -115,13 +115,13 @@ class Uplink:
         features: str,
         *,
         columns: Callable[[], Sequence[str]] = tuple,
-        on_loss: Callable[[], None] = lambda: None,
+        on_disconnect: Callable[[], None] = lambda: None,
     ) -> None:
         self._node = node
         self._parent = parent
         self._features = features
         self._columns = columns
-        self._on_loss = on_loss
+        self._on_disconnect = on_disconnect
         self._work: SimpleQueue[tuple[_Session, str] | None] = SimpleQueue()
         self._session = _Session()
         self._channel: grpc.Channel | None = None
@@ -177,7 +177,7 @@ class Uplink:
             if self._stopped.is_set():
                 return
             self._node.set_problem("link", problem)
-            self._on_loss()
+            self._on_disconnect()
             lasted = self._session.welcomed and time.monotonic() - began > _LONGEST_PAUSE
             pause = _FIRST_PAUSE if lasted else min(2 * pause, _LONGEST_PAUSE)
             # Spread out, so that a restarted parent is not met by all its children at once.
@@ -191,7 +191,7 @@ class Uplink:
             version=VERSION,
             features=self._features,
             columns=list(self._columns()),
-            status=self._node.status().changed(problem=None),
+            status=self._node.status().replace(problem=None),
         )
         session.outbox.put(frame(Kind.HELLO, hello.model_dump_json()))
         try:

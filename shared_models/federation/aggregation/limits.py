@@ -58,7 +58,7 @@ def refuse_unfit_rules(settings: Settings, edges_under: Mapping[str, int], at_cl
     faults = []
     for of_edges, parent, children in tiers:
         tier, key = settings.tier(of_edges=of_edges), "gateways" if of_edges else "cloud"
-        asked = settings.drawn_of(children) if of_edges or not edges_under else children
+        asked = settings.sample_size(children) if of_edges or not edges_under else children
         if asked < (needed := FEWEST_CHILDREN.get(tier.rule, 1)):
             has = f"has {children}" + (
                 f", of which edge_share draws {asked}" if asked < children else ""

@@ -12,7 +12,7 @@ from pathlib import Path
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from shared_models.config.settings import FREE_ON_RESUMING
+from shared_models.config.settings import CHANGEABLE_ON_RESUME
 from shared_models.federation.compression.codecs import Floats
 from shared_models.model.spec import ModelSpec
 from shared_models.util.atomic import write_atomically
@@ -65,5 +65,5 @@ class ErrorFeedback:
 
 
 def _name_of(spec: ModelSpec) -> str:
-    run = spec.model_dump_json(exclude={"settings": FREE_ON_RESUMING})
+    run = spec.model_dump_json(exclude={"settings": CHANGEABLE_ON_RESUME})
     return f"v{_FORMAT_VERSION}-{hashlib.sha256(run.encode()).hexdigest()[:16]}"

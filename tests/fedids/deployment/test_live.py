@@ -111,5 +111,5 @@ def test_a_worse_model_is_held_back_and_a_rollback_reaches_the_edges(tmp_path):
 
         fedids.rollback(deployment.node("edge-1"))
         wait_for(lambda: "rolled back" in deployment.problem("edge-1"))
-        assert not deployment.status("edge-1").wants(deployment.status("site").model)
+        assert not deployment.status("edge-1").needs_model(deployment.status("site").model)
         assert deployment.weights("edge-1") != good

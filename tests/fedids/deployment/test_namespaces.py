@@ -21,7 +21,7 @@ def deployed_like(run, folder):
         scenario.gateways,
         cloud={"address": f"{addresses['cloud']}:7443"},
         gateways={name: {"address": f"{addresses[name]}:7443"} for name in scenario.gateways},
-        training=run.config.shared().model_dump(mode="json"),
+        training=run.config.base_settings().model_dump(mode="json"),
         grace=15,
         edge_defaults={"fewest_rows": 1},  # as in a simulation
     )

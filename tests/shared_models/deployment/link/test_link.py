@@ -59,8 +59,8 @@ class Site(ExitStack):
     def listen(self, credentials=None):
         folder = NodeFolder(self.nodes / "north")
         node, config = NodeRuntime(folder), folder.config(GatewayConfig)
-        family = ChildManager(node, config, "edge")
-        self.children, self.publisher = family.children, family.publisher
+        manager = ChildManager(node, config, "edge")
+        self.children, self.publisher = manager.children, manager.publisher
         self.admission = Admission("north", self.children, "native")
         self.enter_context(node.run(None))
         self.enter_context(
