@@ -1,4 +1,7 @@
-"""An audit in the terminal. Names come from users' files, so they are only ever plain text."""
+"""Prints the audit for `fedids inspect`.
+
+Names come from users' files, so they are never interpreted as markup or escape codes.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -10,8 +13,8 @@ from edge_client.ingest.audit import Audit
 from shared_models.flows.table import Order
 from shared_models.util.text import printable
 
-_MOST_FILES = 20
-_ORDERS: dict[Order, str] = {
+_MAX_FILES_SHOWN = 20
+_ORDER_EXPLANATIONS: dict[Order, str] = {
     "capture": "capture: windows of consecutive flows are meaningful",
     "shuffled": "shuffled: neighbouring rows say nothing about each other",
     "label-blocks": "label-blocks: neighbouring rows give the label away",
@@ -19,17 +22,19 @@ _ORDERS: dict[Order, str] = {
 
 
 def show(audit: Audit, console: Console) -> None:
-    _lines(console, None, _summary(audit))
-    _table(console, ("Class", "Kind", "Rows", "Share"), _classes(audit))
+    _print_lines(console, None, _summary_lines(audit))
+    _print_table(console, ("Class", "Kind", "Rows", "Share"), _class_rows(audit))
     if len(audit.files) > 1:
         files: list[tuple[str, ...]] = [
-            (file.path, file.order, f"{file.rows:,}") for file in audit.files[:_MOST_FILES]
+            (file.path, file.order, f"{file.rows:,}") for file in audit.files[:_MAX_FILES_SHOWN]
         ]
         if more := len(audit.files) - len(files):
             files.append((f"and {more:,} more", "", ""))
-        _table(console, ("File", "Order", "Rows"), files)
-    _lines(console, "Repairs", [f"{what}: {count:,}" for what, count in audit.repairs.items()])
-    _lines(console, "Dropped columns", _dropped(audit))
+        _print_table(console, ("File", "Order", "Rows"), files)
+    _print_lines(
+        console, "Repairs", [f"{what}: {count:,}" for what, count in audit.repairs.items()]
+    )
+    _print_lines(console, "Dropped columns", _dropped_lines(audit))
     suspects = [
         (
             s.column,
@@ -39,22 +44,22 @@ def show(audit: Audit, console: Console) -> None:
         )
         for s in audit.suspects
     ]
-    _table(console, ("Predicts the label alone", "Use", "Accuracy", "Majority"), suspects)
-    _lines(console, "Notes", audit.notes)
+    _print_table(console, ("Predicts the label alone", "Use", "Accuracy", "Majority"), suspects)
+    _print_lines(console, "Notes", audit.notes)
 
 
-def _summary(audit: Audit) -> list[str]:
+def _summary_lines(audit: Audit) -> list[str]:
     return [
         f"Data set: {audit.dataset}",
         f"Format: {audit.format}",
         f"Rows: {audit.rows:,}",
         f"Features: {len(audit.features):,}",
-        f"Order: {_ORDERS[audit.order]}",
+        f"Order: {_ORDER_EXPLANATIONS[audit.order]}",
         f"Duplicates: {audit.duplicates:,} ({audit.duplicates / max(audit.rows, 1):.1%})",
     ]
 
 
-def _classes(audit: Audit) -> list[tuple[str, ...]]:
+def _class_rows(audit: Audit) -> list[tuple[str, ...]]:
     sizes = [
         (name, "benign" if name in audit.benign else "attack", size)
         for name, size in audit.classes.items()
@@ -64,22 +69,22 @@ def _classes(audit: Audit) -> list[tuple[str, ...]]:
     return [(name, kind, f"{size:,}", f"{size / audit.rows:.1%}") for name, kind, size in sizes]
 
 
-def _dropped(audit: Audit) -> list[str]:
+def _dropped_lines(audit: Audit) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for column, reason in audit.dropped.items():
         by_reason.setdefault(reason, []).append(column)
     return [f"{reason}: {', '.join(columns)}" for reason, columns in by_reason.items()]
 
 
-def _lines(console: Console, heading: str | None, lines: Sequence[str]) -> None:
+def _print_lines(console: Console, heading: str | None, lines: Sequence[str]) -> None:
     if heading and lines:
         console.print(Text(f"\n{heading}", style="bold"))
     for line in lines:
         console.print(Text(("  " if heading else "") + printable(line)), soft_wrap=True)
 
 
-def _table(console: Console, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Two columns of words, and then numbers."""
+def _print_table(console: Console, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table, unless it is empty. Columns after the second are right-aligned numbers."""
     table = Table(box=None, pad_edge=False)
     for at, heading in enumerate(headings):
         table.add_column(heading, justify="left" if at < 2 else "right", overflow="fold")

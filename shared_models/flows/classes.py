@@ -1,4 +1,4 @@
-"""The one list of classes that all edges share."""
+"""The list of classes that all edges share."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -15,8 +15,8 @@ from shared_models.flows.survey import Survey
 from shared_models.flows.table import UNLABELLED, Label
 from shared_models.util.errors import InputError
 
-_MOST_FOR_A_THRESHOLD = 100
-_TIMES_THE_REST, _FREE_ROWS = 4, 3
+_MAX_CLASSES_FOR_THRESHOLD = 100
+_VOUCHED_FACTOR, _VOUCHED_MARGIN = 4, 3
 
 
 class FlowClass(Section):
@@ -24,14 +24,15 @@ class FlowClass(Section):
     benign: bool
     training_rows: int
     vouched_rows: int | None = None
-    """If nearly all its rows are on so few edges that they may be invented: what others back."""
+    """A cap on the rows to believe, if nearly all are on so few edges that they may be invented."""
 
 
 class ClassList(Section):
     task: Literal["multiclass", "binary"]
     members: tuple[FlowClass, ...]
-    """Benign classes first. A network has one output for each."""
+    """The classes, benign ones first. A model has one output for each."""
     permitted: tuple[str, ...] | None
+    """The spelling keys of the classes that may be trained on, or None for all classes."""
     seen_labels: tuple[str, ...]
     """The labels of the training rows, as the data spells them."""
 
@@ -45,29 +46,32 @@ class ClassList(Section):
         benign_suffices: bool = False,
         hostile: int = 0,
     ) -> Self:
-        """``hostile`` is how many edges may have lied."""
+        """List the permitted classes that the edges reported.
+
+        ``hostile`` is the number of edges that may have lied. With ``benign_suffices``, a single
+        benign class is accepted; otherwise fewer than two classes raise InputError.
+        """
         allowed = None if permitted is None else tuple(map(spelling_key, permitted))
         benign = set(map(spelling_key, survey.benign))
         spelling: dict[str, str] = {}
 
-        def by_class(counts: Mapping[str, int]) -> Counter[tuple[bool, str]]:
+        def rows_by_class(counts: Mapping[str, int]) -> Counter[tuple[bool, str]]:
             rows: Counter[tuple[bool, str]] = Counter()
             for name, count in sorted(counts.items()):
                 key = spelling_key(name)
                 if allowed is None or key in allowed:
                     shown = binary_name(key in benign) if task == "binary" else name
-                    rows[key not in benign, spelling.setdefault(spelling_key(shown), shown)] += (
-                        count
-                    )
+                    class_name = spelling.setdefault(spelling_key(shown), shown)
+                    rows[key not in benign, class_name] += count
             return rows
 
-        rows = by_class(survey.class_rows)
-        holdings = list(map(by_class, survey.holdings.values())) if hostile else []
+        rows = rows_by_class(survey.class_rows)
+        holdings = list(map(rows_by_class, survey.holdings.values())) if hostile else []
 
-        def vouched(kind: tuple[bool, str]) -> int | None:
-            rest = sum(sorted(held[kind] for held in holdings)[:-hostile])
-            most = _TIMES_THE_REST * rest + _FREE_ROWS
-            return most if hostile and most < rows[kind] else None
+        def vouched_rows_of(class_key: tuple[bool, str]) -> int | None:
+            without_largest = sum(sorted(held[class_key] for held in holdings)[:-hostile])
+            cap = _VOUCHED_FACTOR * without_largest + _VOUCHED_MARGIN
+            return cap if hostile and cap < rows[class_key] else None
 
         if len(rows) < 2 and not (benign_suffices and any(not attack for attack, _ in rows)):
             found = f"only {next(iter(rows))[1]!r}" if rows else "none"
@@ -79,7 +83,7 @@ class ClassList(Section):
                     name=name,
                     benign=not attack,
                     training_rows=count,
-                    vouched_rows=vouched((attack, name)),
+                    vouched_rows=vouched_rows_of((attack, name)),
                 )
                 for (attack, name), count in sorted(rows.items())
             ),
@@ -104,18 +108,21 @@ class ClassList(Section):
 
     @property
     def can_take_a_threshold(self) -> bool:
-        """With more classes, the histograms that set it would not fit a message."""
-        return 0 < int(self.benign.sum()) < len(self) <= _MOST_FOR_A_THRESHOLD
+        """Whether there are benign and attack classes, and few enough to choose a threshold.
+
+        With more classes, the histograms that set the threshold would not fit in a message.
+        """
+        return 0 < int(self.benign.sum()) < len(self) <= _MAX_CLASSES_FOR_THRESHOLD
 
     def including(self, earlier: Self) -> Self:
-        """With the classes that only an earlier model has, which now have no rows."""
+        """Add the classes that only an earlier model has, with no training rows."""
         keys = set(map(spelling_key, self.names))
-        gone = [
+        missing = [
             member.model_copy(update={"training_rows": 0, "vouched_rows": None})
             for member in earlier.members
             if spelling_key(member.name) not in keys
         ]
-        members = sorted([*self.members, *gone], key=lambda m: (not m.benign, m.name))
+        members = sorted([*self.members, *missing], key=lambda m: (not m.benign, m.name))
         seen = tuple(sorted({*self.seen_labels, *earlier.seen_labels}))
         return self.model_copy(update={"members": tuple(members), "seen_labels": seen})
 
@@ -131,16 +138,16 @@ class ClassList(Section):
         return self.model_copy(update={"task": "binary", "members": members})
 
     def index_of(self, label: Label) -> int:
-        """The label's class, or UNLABELLED if the list has none for it."""
+        """Return the index of the label's class, or UNLABELLED if the list lacks it."""
         name = binary_name(label.benign) if self.task == "binary" else label.class_name
         keys = [spelling_key(member.name) for member in self.members]
         if spelling_key(name) in keys:
             return keys.index(spelling_key(name))
-        # Sources name benign traffic differently. With one benign class there is no doubt.
+        # Sources name benign traffic differently. A single benign class takes all of it.
         return 0 if label.benign and self.benign.sum() == 1 else UNLABELLED
 
     def targets(self, flows: Selection) -> NDArray[np.int64]:
-        """What to train or validate each flow against; UNLABELLED where nothing."""
+        """Return each flow's class index, or UNLABELLED if it has no permitted class."""
         return _targets_by_label(self, flows.table.labels)[flows.label]
 
     def permits(self, label: Label) -> bool:
@@ -152,7 +159,7 @@ class ClassList(Section):
 
 @lru_cache(maxsize=2)
 def _targets_by_label(classes: ClassList, labels: tuple[Label, ...]) -> NDArray[np.int64]:
-    """UNLABELLED is -1, and so picks the last entry."""
+    """Map label indices to class indices. UNLABELLED is -1, so it picks the extra last entry."""
     found = [classes.index_of(label) if classes.permits(label) else UNLABELLED for label in labels]
     return np.array([*found, UNLABELLED], np.int64)
 

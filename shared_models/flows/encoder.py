@@ -1,6 +1,7 @@
-"""Scales numbers and numbers categories, the same way on every node.
+"""Scales numeric features and assigns codes to categories, in the same way on every node.
 
-The output stays narrow: bins, one-hot codes and embeddings are expanded inside the network.
+The output has one column for each feature. Bins, one-hot codes and embeddings are expanded inside
+the network.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,13 +18,15 @@ from shared_models.flows.survey import Survey, category_key, cell_values
 from shared_models.flows.table import UNKNOWN_CATEGORY, Rows, Schema
 from shared_models.util.errors import InputError
 
-_SMALLEST_SPREAD = 1e-30
-_ROWS_IN_CACHE, _ROWS_IN_A_PART = 2048, 1 << 14
-_LEAST_SHARED = 0.75
+_MIN_SPREAD = 1e-30
+_ROWS_PER_CACHE_BLOCK, _ROWS_PER_PART = 2048, 1 << 14
+_MIN_SHARE_OF_COMMON_FEATURES = 0.75
 _Float = TypeVar("_Float", bound=np.floating)
 
 
 class Encoded(NamedTuple):
+    """A model's input: scaled numbers and category codes, with one row for each flow."""
+
     numeric: NDArray[np.float32]
     codes: NDArray[np.int64]
 
@@ -31,26 +34,29 @@ class Encoded(NamedTuple):
         return Encoded(self.numeric[rows], self.codes[rows])
 
     def distinct(self) -> tuple["Encoded", Rows]:
-        """Each different flow once, and every flow's place among those."""
-        firsts, places = distinct_rows(self.numeric, self.codes)
-        return self.take(firsts), places
+        """Return the distinct flows, and each flow's index among them."""
+        firsts, inverse = distinct_rows(self.numeric, self.codes)
+        return self.take(firsts), inverse
 
 
 def distinct_rows(numbers: NDArray[np.float32], codes: NDArray[np.integer]) -> tuple[Rows, Rows]:
-    """One row of each different kind, and every row's place among those."""
+    """Return the index of one copy of each distinct row, and each row's index among those.
+
+    If two different rows have the same hash, every row is treated as distinct.
+    """
     words = np.hstack([numbers.view(np.uint32), codes.astype(np.uint32)])
     # Sorting hashes is several times faster than sorting rows.
-    hashes = np.einsum("ij,j->i", words, _multipliers(words.shape[1]))
-    kinds, places = np.unique(hashes, return_inverse=True)
-    firsts = np.empty(len(kinds), np.int64)
-    firsts[places] = everyone = np.arange(len(words))
-    if len(kinds) < len(words) and np.array_equal(words[firsts][places], words):
-        return firsts, places
-    return everyone, everyone
+    hashes = np.einsum("ij,j->i", words, _hash_multipliers(words.shape[1]))
+    unique_hashes, inverse = np.unique(hashes, return_inverse=True)
+    firsts = np.empty(len(unique_hashes), np.int64)
+    firsts[inverse] = all_rows = np.arange(len(words))
+    if len(unique_hashes) < len(words) and np.array_equal(words[firsts][inverse], words):
+        return firsts, inverse
+    return all_rows, all_rows
 
 
 @lru_cache(maxsize=4)
-def _multipliers(count: int) -> NDArray[np.uint64]:
+def _hash_multipliers(count: int) -> NDArray[np.uint64]:
     return np.full(count, 0x9E3779B97F4A7C15, np.uint64).cumprod(dtype=np.uint64)
 
 
@@ -59,42 +65,46 @@ class NumericFeature(Section):
     unit: str | None
     lowest: float
     highest: float
-    """The extremes of the training rows, which stand in for infinities."""
+    """The extremes of the training rows. They replace infinite values."""
     centre: float
     gain: float
-    """scaled = (value - centre) * gain. A constant feature has no gain, as in STWGA's Eq. 3."""
+    """scaled = (value - centre) * gain. A constant feature has a gain of 0, as in STWGA's Eq. 3."""
     bin_edges: tuple[float, ...]
 
 
 class CategoricalFeature(Section):
     name: str
     keys: tuple[int, ...]
-    """Hashes of the known categories, whose codes count from 1."""
+    """The hashes of the known categories. Their codes count from 1."""
 
 
 class Encoder(Section):
+    """The features of a model and how each is scaled or coded. It is stored with the model."""
+
     logarithmic: bool
     clip: float
     host_seconds: float | None
     rows: int = 0
-    """How many it was derived from."""
+    """The number of rows that the encoder was fitted on."""
     numeric: tuple[NumericFeature, ...]
     categorical: tuple[CategoricalFeature, ...]
 
     def __hash__(self) -> int:
-        """Each edge looks it up in each round, and hashing every feature is slow."""
+        """Hash cheaply, because every edge looks the encoder up in a cache in every round."""
         return hash((self.rows, len(self.numeric)))
 
     @classmethod
     def from_survey(cls, survey: Survey, settings: EncodingSettings) -> Self:
-        """Use the features that most edges have, by name, so column order never matters."""
+        """Fit the features that most edges have. They are matched by name, not column order."""
         shared = survey.common_features
         numeric = [name for name in shared if survey.holds_numbers(name)]
         categorical = [n for n in shared if n in survey.categorical and n not in numeric]
-        usual = survey.usual_width
-        if len(shared) < _LEAST_SHARED * usual or not (numeric or categorical):
+        usual_width = survey.usual_width
+        if len(shared) < _MIN_SHARE_OF_COMMON_FEATURES * usual_width or not (
+            numeric or categorical
+        ):
             raise InputError(
-                f"the edges have different kinds of flows: they usually have {usual} features,"
+                f"the edges have different kinds of flows: they usually have {usual_width} features,"
                 f" and most share only {len(shared)}; train with `features: portable`"
             )
         return cls(
@@ -114,12 +124,12 @@ class Encoder(Section):
 
     @property
     def names(self) -> list[str]:
-        """Of the features, numbers first."""
+        """The names of the features, numeric ones first."""
         return [feature.name for feature in self.numeric] + [f.name for f in self.categorical]
 
     @property
     def source_schema(self) -> Schema:
-        """What a reader must supply."""
+        """The features that must be read from files, which excludes the per-host counts."""
         derived = HOST_COUNT_NAMES if self.host_seconds else ()
         read = [feature for feature in self.numeric if feature.name not in derived]
         return Schema(
@@ -129,30 +139,30 @@ class Encoder(Section):
         )
 
     def bind(self, flows: Selection) -> Callable[[Rows], Encoded]:
-        """A function that encodes the flows at some positions of the selection."""
+        """Return a function that encodes the flows at given positions of the selection."""
         table = flows.table
-        encoding, lookups = _prepared(
+        encoding, lookups = _cached_column_encoder(
             self, flows.numeric_names, table.schema.categorical, table.categories
         )
 
         def encode(positions: Rows) -> Encoded:
             values = np.empty((len(positions), len(self.numeric)), np.float32)
-            for start in range(0, len(positions), _ROWS_IN_CACHE):
-                part = slice(start, start + _ROWS_IN_CACHE)
+            for start in range(0, len(positions), _ROWS_PER_CACHE_BLOCK):
+                part = slice(start, start + _ROWS_PER_CACHE_BLOCK)
                 values[part] = encoding.scale(flows.numeric(positions[part]))
             return Encoded(values, encoding.encode_categories(flows.codes(positions), lookups))
 
         return encode
 
     def in_parts(self, flows: Selection, positions: Rows) -> Iterator[tuple[Rows, Encoded]]:
-        """A bounded number at a time, each part with its positions."""
+        """Encode the flows in parts of bounded size, and yield each with its positions."""
         encode = self.bind(flows)
-        for part in np.array_split(positions, len(positions) // _ROWS_IN_A_PART + 1):
+        for part in np.array_split(positions, len(positions) // _ROWS_PER_PART + 1):
             yield part, encode(part)
 
 
 class ColumnEncoder:
-    """An encoder at work on given columns: of a stored table, or of a live log's batches."""
+    """Applies an encoder to the columns of one stored table or one live log."""
 
     def __init__(
         self, encoder: Encoder, numeric: Sequence[str], categorical: Sequence[str]
@@ -174,12 +184,13 @@ class ColumnEncoder:
         ]
 
     def scale(self, unscaled: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Pick and scale the model's columns. NaN becomes 0 before scaling."""
         values = unscaled.take(self.numeric_columns, axis=1, mode="wrap")
         if not (finite := np.isfinite(values)).all():
             rows, columns = np.divmod(np.flatnonzero(~finite), len(self._gain))
-            broken = values[rows, columns]
+            not_finite = values[rows, columns]
             values[rows, columns] = np.select(
-                [broken > 0, broken < 0], [self._highest[columns], self._lowest[columns]], 0
+                [not_finite > 0, not_finite < 0], [self._highest[columns], self._lowest[columns]], 0
             )
         if self._encoder.logarithmic:
             values = signed_log(values)
@@ -191,7 +202,7 @@ class ColumnEncoder:
         return np.clip(values, -self._encoder.clip, self._encoder.clip, out=values)
 
     def lookups(self, categories: Sequence[Sequence[str]]) -> list[Rows]:
-        """For each categorical feature, the model's code of each of its column's ``categories``."""
+        """For each categorical feature, map the data's category indices to the model's codes."""
         return [
             np.array(
                 [known.get(category_key(c), UNKNOWN_CATEGORY) for c in categories[at]], np.int64
@@ -207,23 +218,26 @@ class ColumnEncoder:
 
 
 @lru_cache(maxsize=2)
-def _prepared(
+def _cached_column_encoder(
     encoder: Encoder,
     numeric: tuple[str, ...],
     categorical: tuple[str, ...],
     categories: tuple[tuple[str, ...], ...],
 ) -> tuple[ColumnEncoder, list[Rows]]:
-    """The same for every edge and round of a run."""
+    """Build a column encoder and its lookups once for all edges and rounds of a run."""
     encoding = ColumnEncoder(encoder, numeric, categorical)
     return encoding, encoding.lookups(categories)
 
 
 def signed_log(values: NDArray[_Float]) -> NDArray[_Float]:
-    """sign(x) log(1 + |x|), for finite x. NumPy's `log1p` is three times slower without AVX-512."""
+    """Return sign(x) log(1 + |x|) for finite x.
+
+    It avoids NumPy's `log1p`, which is three times slower without AVX-512.
+    """
     magnitude = np.abs(values)
     rounded = magnitude + 1
     result: NDArray[_Float] = np.log(rounded)
-    # Put back what the sum rounded away, which is all there is of a tiny value.
+    # Add back the rounding error of the sum. For a tiny value, that is the whole result.
     magnitude -= rounded - 1
     magnitude /= rounded
     result += magnitude
@@ -245,7 +259,7 @@ def _fit_numeric(
     if settings.scaling == "log-z":
         values = signed_log(values)
     centre, spread = _centre_and_spread(values, counts, settings.scaling)
-    gain = 1 / spread if len(values) > 1 and spread > _SMALLEST_SPREAD else 0.0
+    gain = 1 / spread if len(values) > 1 and spread > _MIN_SPREAD else 0.0
     scaled = np.clip((values - centre) * gain, -settings.clip, settings.clip)
     return NumericFeature(
         name=name,

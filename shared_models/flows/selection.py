@@ -1,4 +1,4 @@
-"""Some rows of a table: an edge's share, its validation rows, or the test rows."""
+"""A subset of a table's rows, such as an edge's rows, its validation rows or the test rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,12 +13,12 @@ from shared_models.flows.table import NO_STRETCH, FlowTable, Rows, class_lookup
 
 @dataclass(frozen=True)
 class Selection:
-    """Row numbers into a shared table, ascending. A *position* is an index into ``rows``."""
+    """Ascending row numbers of a shared table. A *position* is an index into ``rows``."""
 
     table: FlowTable
     rows: Rows
     counts: NDArray[np.float32] | None = None
-    """Per-host counts, one row per position."""
+    """The per-host counts, with one row for each position."""
 
     @classmethod
     def whole(cls, table: FlowTable) -> Self:
@@ -26,7 +26,7 @@ class Selection:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """Of selections that share a table and no row."""
+        """Merge selections of the same table that have no row in common."""
         rows = np.concatenate([part.rows for part in parts])
         order = np.argsort(rows)
         counts = [part.counts for part in parts if part.counts is not None]
@@ -36,7 +36,7 @@ class Selection:
         return len(self.rows)
 
     def with_host_counts(self, seconds: float | None) -> Self:
-        """Count over these rows alone, as a box that saw nothing else would."""
+        """Add per-host counts over these rows alone, as a sensor that saw no others would."""
         if seconds is None:
             return self
         return replace(self, counts=host_counts(self.table, self.rows, seconds))
@@ -50,7 +50,7 @@ class Selection:
         return self.table.schema.numeric + (() if self.counts is None else HOST_COUNT_NAMES)
 
     def numeric(self, positions: Rows | slice) -> NDArray[np.float32]:
-        """A fresh copy of the unscaled values."""
+        """Return a copy of the unscaled values, followed by any per-host counts."""
         values = np.asarray(self.table.numeric).take(self.rows[positions], axis=0)
         return values if self.counts is None else np.hstack([values, self.counts[positions]])
 
@@ -68,7 +68,10 @@ class Selection:
 
     @property
     def stretch(self) -> NDArray[np.int32]:
-        """Files of one class each are label blocks when read together, however each is timed."""
+        """Each flow's stretch, or NO_STRETCH if its neighbours would reveal its label.
+
+        That is so when files of one class each are read together, even if each is in time order.
+        """
         table = self.table
         if table.order != "capture" and len({label.class_name for label in table.labels}) > 1:
             return np.full(len(self), NO_STRETCH, np.int32)

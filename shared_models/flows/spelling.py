@@ -1,4 +1,4 @@
-"""When two spellings are one label."""
+"""Normalises labels, so that different spellings of one label compare equal."""
 
 import re
 import unicodedata
@@ -13,18 +13,18 @@ _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
 def plain_text(text: str) -> str:
-    """The text with single spaces, one form of each letter, and no padding or colour codes."""
+    """Normalise Unicode and whitespace, and remove invisible characters and colour codes."""
     return " ".join(unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).split())
 
 
 def tidy_label(text: str) -> str:
-    """The label with single spaces, plain dashes and no closing full stop."""
+    """Return the label with single spaces, plain dashes and no closing full stop."""
     return plain_text(_DASHES.sub("-", text)).rstrip(".") or text
 
 
 @lru_cache(maxsize=4096)
 def label_key(text: str) -> str:
-    """Equal for labels that differ only in case, spacing, dashes and underscores."""
+    """Return a key for a label that ignores case, spacing, dashes and underscores."""
     text = tidy_label(text)
     if _NUMBER.fullmatch(text):
         return re.sub(r"\.0+$", "", text)
@@ -32,5 +32,5 @@ def label_key(text: str) -> str:
 
 
 def spelling_key(name: str) -> str:
-    """Equal for the spellings of one class's name on different edges."""
+    """Return a key that matches class names across edges. It ignores case, and reads _ as space."""
     return " ".join(name.casefold().replace("_", " ").split())

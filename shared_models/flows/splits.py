@@ -1,4 +1,4 @@
-"""Holding rows out, for testing or for validation. Each split returns a mask of those rows."""
+"""Holds rows out for testing or validation. Each split returns a mask of the held-out rows."""
 
 from typing import Literal
 
@@ -10,13 +10,14 @@ from shared_models.util.errors import InputError
 
 Mask = NDArray[np.bool_]
 SplitKind = Literal["time", "grouped", "random"]
-_ENOUGH_TO_CHECK = 30
+_MIN_ROWS_TO_CHECK = 30
 
 
 def hold_out(flows: Selection, kind: SplitKind, share: float, rng: np.random.Generator) -> Mask:
-    """``time`` holds out the latest rows, and the others a share of each class.
+    """Hold out about ``share`` of the flows.
 
-    ``grouped`` keeps all copies of a row on one side.
+    ``time`` takes the latest flows. ``random`` and ``grouped`` take that share of each class, and
+    ``grouped`` keeps all copies of a row on the same side.
     """
     if share == 0 or len(flows) == 0:
         return np.zeros(len(flows), np.bool_)
@@ -25,21 +26,22 @@ def hold_out(flows: Selection, kind: SplitKind, share: float, rng: np.random.Gen
         return clock > np.quantile(clock, 1 - share, method="lower")
     classes = flows.class_numbers
     if kind == "random":
-        return _stratified(np.arange(len(flows)), classes, share, rng)
+        return _hold_out_groups(np.arange(len(flows)), classes, share, rng)
     _, first, group = np.unique(
         flows.table.fingerprint[flows.rows], return_index=True, return_inverse=True
     )
     # Numbering groups by their first row makes the draw independent of the hash's values.
-    return _stratified(first[group], classes, share, rng)
+    return _hold_out_groups(first[group], classes, share, rng)
 
 
 def hold_out_validation(
     flows: Selection, kind: SplitKind, share: float, rng: np.random.Generator
 ) -> Mask:
-    """Like ``hold_out``, but a cut by time keeps every class on both sides, where it can.
+    """Like `hold_out`, but a split by time keeps every class on both sides where it can.
 
-    An attack that was marked just now lies beyond the cut, and would never be learned. So the time
-    that such a class needs stays in training. A class with no row beyond it gives its own latest.
+    A recently labelled attack would lie wholly after the cut and never be learned. So if most of a
+    class is held out, the period with its earlier rows returns to training. A class with no
+    held-out row gives its own latest rows.
     """
     held = hold_out(flows, kind, share, rng)
     if kind != "time" or not held.any():
@@ -57,19 +59,21 @@ def hold_out_validation(
 
 
 def rows_to_check(flows: Selection, validation: Mask) -> Mask:
-    """The validation rows, and every row of a class that has too few of those to judge it by."""
+    """Mark the validation rows, and all rows of each class that has too few validation rows."""
     classes = flows.class_numbers
-    is_scarce: Mask = (np.bincount(classes, validation) < _ENOUGH_TO_CHECK)[classes]
+    is_scarce: Mask = (np.bincount(classes, validation) < _MIN_ROWS_TO_CHECK)[classes]
     return validation | is_scarce
 
 
 def after_first_of_each_class(flows: Selection, held: Mask) -> Mask:
+    """Keep only the held-out rows that come after every class has first appeared."""
     clock, classes = clock_of(flows), flows.class_numbers
     late: Mask = clock > max(clock[classes == code].min() for code in np.unique(classes))
     return held & late
 
 
 def validation_split(split: SplitKind | Literal["auto"], flows: Selection) -> SplitKind:
+    """Resolve ``auto``: split by time if the table is in capture order, and else by group."""
     if split != "auto":
         return split
     return "time" if flows.table.order == "capture" else "grouped"
@@ -80,7 +84,7 @@ def has_clock(flows: Selection) -> bool:
 
 
 def clock_of(flows: Selection) -> NDArray[np.float64]:
-    """A number for each flow that grows with time."""
+    """Return each flow's time, or its row number in a capture without times."""
     if not has_clock(flows):
         raise InputError(
             "these flows have no times and are not in capture order, so they cannot be cut by time"
@@ -94,15 +98,18 @@ def clock_of(flows: Selection) -> NDArray[np.float64]:
     return np.nan_to_num(times[latest_known])
 
 
-def _stratified(
-    leader: NDArray[np.int64], classes: NDArray[np.int32], share: float, rng: np.random.Generator
+def _hold_out_groups(
+    group_first: NDArray[np.int64],
+    classes: NDArray[np.int32],
+    share: float,
+    rng: np.random.Generator,
 ) -> Mask:
-    """Hold out whole groups. ``leader`` is the position of the first row of each row's group."""
-    sizes = np.bincount(leader, minlength=len(leader))
+    """Hold out whole groups, class by class. ``group_first`` is each row's group's first row."""
+    sizes = np.bincount(group_first, minlength=len(group_first))
     members = [np.flatnonzero(classes == code) for code in np.unique(classes)]
-    # One group of every class stays behind, so that each class is trained on.
-    sizes[[leader[rng.choice(rows)] for rows in members]] = 0
-    held = np.zeros(len(leader), np.bool_)
+    # One group of every class is never held out, so that each class is trained on.
+    sizes[[group_first[rng.choice(rows)] for rows in members]] = 0
+    held = np.zeros(len(group_first), np.bool_)
     for rows in members:
         wanted = round(share * len(rows))
         groups = rng.permutation(rows[(sizes[rows] > 0) & (sizes[rows] <= wanted)])
@@ -111,4 +118,4 @@ def _stratified(
             held[groups[fits]] = True
             wanted -= int(sizes[groups[fits]].sum())
             groups = groups[~fits & (sizes[groups] <= wanted)]
-    return held[leader]
+    return held[group_first]

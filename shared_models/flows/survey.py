@@ -1,8 +1,9 @@
-"""The statistics that leave an edge before training. They add up across edges.
+"""The statistics that an edge sends before training. Surveys of several edges can be added.
 
-Numbers are counted on one fixed grid: a float32 rounded to five bits of mantissa, so cells are
-about 3% wide at every scale and whole numbers up to 64 are exact. Categories are counted under
-a short hash, which saves room and hides nothing: a list of likely values undoes it.
+Numbers are counted in the *cells* of one fixed grid: a float32 rounded to five bits of mantissa.
+Cells are about 3% wide at every scale, and whole numbers up to 64 are exact. Categories are counted
+under a short hash. That saves space but gives no privacy, since anyone can hash a list of likely
+values.
 """
 
 import zlib
@@ -24,8 +25,8 @@ CELLS_PER_DOUBLING = 1 << (23 - _DROPPED_BITS)
 _CELL_OF_ONE, _INFINITY, _SIGN = 127 * CELLS_PER_DOUBLING, 255 * CELLS_PER_DOUBLING, _CELLS // 2
 _CATEGORY_KEYS = 1 << 24
 WITHHELD_CATEGORY = "\0withheld"
-"""Stands for the values that an edge keeps to itself. It is not counted, and so is unknown."""
-_ROWS_IN_CACHE, _ROWS_COUNTED = 1 << 10, 1 << 16
+"""Replaces the values that an edge keeps private. It is not surveyed, so it encodes as unknown."""
+_ROWS_PER_CACHE_BLOCK, _ROWS_PER_PASS = 1 << 10, 1 << 16
 
 Name = Annotated[str, Field(max_length=200)]
 Tally = Annotated[int, Field(ge=0, le=1 << 53)]
@@ -35,61 +36,69 @@ _Key = TypeVar("_Key")
 
 
 class Survey(BaseModel):
+    """Row counts and feature histograms of one edge, or the sum of several edges'."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     edges: Tally = 0
-    """How many edges sent statistics."""
+    """The number of edges that sent statistics."""
     rows: Tally = 0
     class_rows: dict[Name, Tally] = {}
     ordered_rows: dict[Name, Tally] = {}
-    """For each class, its rows that are in capture order."""
+    """For each class, the number of its rows that are in capture order."""
     numeric: dict[Name, dict[Cell, Tally]] = {}
     categorical: dict[Name, dict[CategoryKey, Tally]] = {}
     edges_with: dict[Name, Tally] = {}
-    """For each feature, how many edges have it."""
+    """For each feature, the number of edges that have it."""
     edges_with_numbers: dict[Name, Tally] = {}
-    """How many of those have numbers in it."""
+    """For each feature, the number of edges on which it is numeric."""
     edges_of_width: dict[Tally, Tally] = {}
-    """By their number of features."""
+    """For each number of features, the number of edges that have that many."""
     edges_holding: dict[Name, Tally] = {}
-    """For each class, by its spelling key."""
+    """For each class's spelling key, the number of edges that have the class."""
     edges_calling_benign: dict[Name, Tally] = {}
     units: dict[Name, Name] = {}
     holdings: dict[Name, dict[Name, Tally]] = {}
     """For each edge, the training rows that it claims in each class."""
     labels: frozenset[Name] = frozenset()
-    """The labels as the data spells them, so that an unseen attack can be told later."""
+    """The labels as the data spells them, so that an unseen attack can be recognised later."""
 
     @property
     def benign(self) -> frozenset[str]:
-        """The classes that most of their holders call so; if there are none, that any does."""
+        """The classes that most of their edges call benign or, failing that, that any edge does."""
         votes = {
             name: self.edges_calling_benign.get(spelling_key(name), 0) for name in self.class_rows
         }
-        by_most = [n for n in votes if 2 * votes[n] > self.edges_holding.get(spelling_key(n), 0)]
-        return frozenset(by_most or filter(votes.get, votes))
+        by_majority = [
+            n for n in votes if 2 * votes[n] > self.edges_holding.get(spelling_key(n), 0)
+        ]
+        return frozenset(by_majority or filter(votes.get, votes))
 
     @property
     def usual_width(self) -> int:
         """The edges' median number of features."""
-        behind = 0
+        edges_so_far = 0
         for width, edges in sorted(self.edges_of_width.items()):
-            if 2 * (behind := behind + edges) > self.edges:
+            if 2 * (edges_so_far := edges_so_far + edges) > self.edges:
                 return width
         return 0
 
     def holds_numbers(self, feature: str) -> bool:
+        """Whether the feature is numeric on at least half of the edges that have it."""
         is_usual = 2 * self.edges_with_numbers.get(feature, 0) >= self.edges_with[feature]
         return is_usual and bool(self.numeric.get(feature))
 
     @property
     def common_features(self) -> list[str]:
-        """Those that most edges have."""
+        """The features that more than half of the edges have."""
         return sorted(name for name, edges in self.edges_with.items() if 2 * edges > self.edges)
 
     @property
     def is_in_order(self) -> bool:
-        """Of every class. One seen only in single flows would not be known inside a window."""
+        """Whether most rows of every class are in capture order.
+
+        A class that was trained only on single flows would not be recognised inside a window.
+        """
         held = self.class_rows.items()
         return all(2 * self.ordered_rows.get(name, 0) > count for name, count in held if count)
 
@@ -98,11 +107,9 @@ class Survey(BaseModel):
         table = flows.table
         label = flows.label
         counts = np.bincount(label[label != UNLABELLED], minlength=len(table.labels))
-        held = [
-            (kind, int(count)) for kind, count in zip(table.labels, counts, strict=True) if count
-        ]
+        held = [(one, int(count)) for one, count in zip(table.labels, counts, strict=True) if count]
         in_order = label[(label != UNLABELLED) & (flows.stretch != NO_STRETCH)]
-        class_rows = add_counts({kind.class_name: count} for kind, count in held)
+        class_rows = add_counts({one.class_name: count} for one, count in held)
         features = flows.numeric_names + table.schema.categorical
         return cls(
             edges=1,
@@ -121,7 +128,7 @@ class Survey(BaseModel):
             edges_calling_benign={spelling_key(k.class_name): 1 for k, _ in held if k.benign},
             units=table.schema.units,
             holdings={edge: class_rows},
-            labels=frozenset(kind.name for kind, _ in held),
+            labels=frozenset(one.name for one, _ in held),
         )
 
     @classmethod
@@ -136,7 +143,7 @@ class Survey(BaseModel):
             rows=sum(survey.rows for survey in surveys),
             numeric=_add_histograms([survey.numeric for survey in surveys]),
             categorical=_add_histograms([survey.categorical for survey in surveys]),
-            units=dict(sorted(units, key=units.__getitem__)),  # the commonest comes last, and stays
+            units=dict(sorted(units, key=units.__getitem__)),  # the commonest is last, so it wins
             holdings={edge: held for survey in surveys for edge, held in survey.holdings.items()},
             labels=frozenset[str]().union(*(survey.labels for survey in surveys)),
             **tallies,
@@ -144,20 +151,20 @@ class Survey(BaseModel):
 
 
 EDGE_TALLIES = tuple(field for field in Survey.model_fields if field.startswith("edges_"))
-"""Votes: each edge counts once in them."""
+"""The fields in which each edge counts at most once."""
 
 
 def largest_cell(histogram: Iterable[int]) -> int:
-    """Of the finite magnitudes, and at least that of 1."""
+    """Return the cell of the largest finite magnitude, and at least the cell of 1."""
     return max([_CELL_OF_ONE, *(m for cell in histogram if (m := cell % _SIGN) < _INFINITY)])
 
 
 def cut_off(histogram: Mapping[int, int], largest: int) -> dict[int, int]:
-    """Finite values beyond that cell move into it, with their sign."""
+    """Move finite values whose magnitude is beyond the cell ``largest`` into it, keeping signs."""
     kept = dict(histogram)
     for cell in [cell for cell in histogram if largest < cell % _SIGN < _INFINITY]:
-        edge = cell - cell % _SIGN + largest
-        kept[edge] = kept.get(edge, 0) + kept.pop(cell)
+        limit = cell - cell % _SIGN + largest
+        kept[limit] = kept.get(limit, 0) + kept.pop(cell)
     return kept
 
 
@@ -166,7 +173,7 @@ def category_key(category: str) -> int:
 
 
 def cell_values(cells: Iterable[int]) -> NDArray[np.float64]:
-    """The number at the centre of each cell. The outermost cells hold the infinities."""
+    """Return the number at the centre of each cell. The outermost cells hold the infinities."""
     bits = np.fromiter(cells, np.uint32) << np.uint32(_DROPPED_BITS)
     return bits.view(np.float32).astype(np.float64)
 
@@ -186,11 +193,11 @@ def _add_histograms(parts: Sequence[Mapping[str, Mapping[int, int]]]) -> dict[st
 def _numeric_histograms(flows: Selection) -> dict[str, dict[int, int]]:
     names = flows.numeric_names
     counts = np.zeros((len(names), _CELLS), np.int64)
-    for start in range(0, len(flows), _ROWS_COUNTED):
-        end = min(start + _ROWS_COUNTED, len(flows))
+    for start in range(0, len(flows), _ROWS_PER_PASS):
+        end = min(start + _ROWS_PER_PASS, len(flows))
         cells = np.empty((len(names), end - start), np.uint16)
-        for first in range(start, end, _ROWS_IN_CACHE):
-            values = flows.numeric(slice(first, min(first + _ROWS_IN_CACHE, end)))
+        for first in range(start, end, _ROWS_PER_CACHE_BLOCK):
+            values = flows.numeric(slice(first, min(first + _ROWS_PER_CACHE_BLOCK, end)))
             values[np.isnan(values)] = 0
             bits = values.view(np.uint32)
             bits += np.uint32(1 << (_DROPPED_BITS - 1))

@@ -1,4 +1,4 @@
-"""Flows as narrow arrays: what every reader produces and everything else consumes."""
+"""The table of flows that every reader produces and all training code consumes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,6 +26,10 @@ class Schema:
     categorical: tuple[str, ...]
     units: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.numeric + self.categorical
+
 
 @dataclass(frozen=True)
 class SourceFile:
@@ -47,9 +51,9 @@ class Label:
 
 
 def class_lookup(labels: Sequence[Label], *, by_name: bool = False) -> NDArray[np.int32]:
-    """Maps each label's index to a class number, and UNLABELLED to one more class, the last.
+    """Map each label's index to a class number. UNLABELLED maps to an extra, last class.
 
-    Classes are numbered as they first appear in ``labels``, or ``by_name``.
+    Classes are numbered in order of first appearance in ``labels``, or ``by_name``.
     """
     names = list(dict.fromkeys(label.class_name for label in labels))
     if by_name:
@@ -65,13 +69,13 @@ class Findings:
     dataset: str = "table"
     repairs: dict[str, int] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)
-    """Why each column is not a feature."""
+    """For each dropped column, the reason why it is not a feature."""
     dropped_scores: dict[str, list[float]] = field(default_factory=dict)
-    """For dropped columns that predict the label: that accuracy, and the majority's."""
+    """For each dropped column that predicts the label, its accuracy and the majority class's."""
     artefacts: list[str] = field(default_factory=list)
     """Features known to reflect the testbed rather than the traffic."""
     partitions: dict[str, int] = field(default_factory=dict)
-    """Rows of each published partition, by the word in its file name."""
+    """The row count of each published partition, keyed by the word in its file name."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -81,9 +85,9 @@ class FlowTable:
 
     schema: Schema
     numeric: NDArray[np.float32]
-    """Rows by ``schema.numeric``, unscaled. NaN is missing; infinities are kept."""
+    """Unscaled values, with the columns of ``schema.numeric``. NaN means missing."""
     codes: NDArray[np.int32]
-    """Rows by ``schema.categorical``: indices into ``categories``."""
+    """Indices into ``categories``, with the columns of ``schema.categorical``."""
     categories: tuple[tuple[str, ...], ...]
     label: NDArray[np.int32]
     """Indices into ``labels``, or UNLABELLED."""
@@ -92,14 +96,14 @@ class FlowTable:
     """Indices into ``files``."""
     files: tuple[SourceFile, ...]
     source_row: NDArray[np.int64]
-    """The flow's number among all flows read, from 0. It survives sampling."""
+    """The flow's index among all flows that were read. Sampling does not change it."""
     stretch: NDArray[np.int32]
-    """Names an unbroken stretch of one file in time order; NO_STRETCH where rows have none."""
+    """The flow's *stretch*, an unbroken run of one file in time order, or NO_STRETCH."""
     fingerprint: NDArray[np.uint64]
-    """A hash of the features: equal for copies of one row."""
+    """A hash of the features, which is equal for copies of a row."""
     order: Order
     time: NDArray[np.float64] | None = None
-    """Seconds since the epoch; NaN where one row lacks it."""
+    """Seconds since the epoch, or NaN for a row without a time."""
     device: NDArray[np.uint64] | None = None
     """A hash of the address of the flow's local end."""
     group: NDArray[np.uint64] | None = None
@@ -112,7 +116,7 @@ class FlowTable:
     """The port, or NO_PORT."""
     findings: Findings = field(default_factory=Findings)
     folder: Path | None = None
-    """Where the arrays are stored, if they are."""
+    """The folder that holds the arrays, if they are stored on disk."""
 
     @classmethod
     def empty(cls, schema: Schema) -> "FlowTable":

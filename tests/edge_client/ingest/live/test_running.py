@@ -55,7 +55,7 @@ def test_host_counts(gaps, cuts):
     rows = np.arange(len(times))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(counting, "CLOCK_FLOWS", 4)
-        patch.setattr(counting, "_MOST_RECENT", 9)
+        patch.setattr(counting, "_MAX_RECENT_FLOWS", 9)
         expected = counting.host_counts(
             make_flows(len(times), ordered=True, **fields).table, rows, 5
         )
