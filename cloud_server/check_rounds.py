@@ -52,7 +52,7 @@ def true_classes(run: Progress, earlier_attacks: Iterable[str]) -> ClassList:
             FlowClass(name=name, benign=name in run.benign, training_rows=rows)
             for name, rows in add_counts(run.holdings.values()).items()
         )
-    return classes.including(
+    return classes.with_classes_of(
         listing(FlowClass(name=name, benign=False, training_rows=0) for name in earlier_attacks)
     )
 

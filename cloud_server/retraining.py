@@ -30,7 +30,7 @@ def carried_on(
         or fresh.encoder.rows > _MOST_GROWTH * old.encoder.rows
     ):
         return None
-    classes = fresh.classes.including(old.classes)
+    classes = fresh.classes.with_classes_of(old.classes)
     spec = fresh.model_copy(update={"encoder": old.encoder, "classes": classes})
     weights = _with_classes(last, spec, factory)
     return None if weights is None else (spec, weights)

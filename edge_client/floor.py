@@ -25,7 +25,7 @@ class LocalSplit:
     @property
     def whole(self) -> Selection:
         is_own = ~np.isin(self.training.rows, self.validation.rows)
-        return Selection.joined([self.training.where(is_own), self.validation])
+        return Selection.union([self.training.where(is_own), self.validation])
 
 
 @dataclass(frozen=True)

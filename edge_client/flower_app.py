@@ -9,7 +9,7 @@ import pkgutil
 from pathlib import Path
 from typing import Any
 
-from edge_client.own_files import FileEdge, keep_cache_in
+from edge_client.file_edge import FileEdge, keep_cache_in
 from shared_models.config.files import read_yaml, validate_config
 from shared_models.deployment.flower_site import HELLO
 from shared_models.deployment.link.frames import VERSION, Hello

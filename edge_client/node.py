@@ -8,8 +8,8 @@ from edge_client.baseline_fitter import BaselineFitter
 from edge_client.detection import health
 from edge_client.detection.site import ModelSite
 from edge_client.edge import Edge
+from edge_client.file_edge import FileEdge, keep_cache_in
 from edge_client.heap import use_one_heap
-from edge_client.own_files import FileEdge, keep_cache_in
 from edge_client.recent.flows import RecentFlows
 from shared_models.config.files import differences
 from shared_models.deployment.link.child import Uplink

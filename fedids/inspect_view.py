@@ -21,7 +21,7 @@ _ORDER_EXPLANATIONS: dict[Order, str] = {
 }
 
 
-def show(audit: Audit, console: Console) -> None:
+def print_audit(audit: Audit, console: Console) -> None:
     _print_lines(console, None, _summary_lines(audit))
     _print_table(console, ("Class", "Kind", "Rows", "Share"), _class_rows(audit))
     if len(audit.files) > 1:

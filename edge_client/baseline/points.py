@@ -16,7 +16,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from edge_client.baseline.activity import COUNT_NAMES, Keys, SourceActivity
-from edge_client.ingest.extraction.cells import MISSING, hashes
+from edge_client.ingest.extraction.cells import MISSING, hash_texts
 from edge_client.ingest.extraction.extractor import Features
 from edge_client.ingest.extraction.portable import PORT_CLASSES, PORTABLE
 from edge_client.ingest.order import trends_forward
@@ -57,7 +57,7 @@ class PointMaker:
         # Higher ports are often drawn at random, and their class stands for them.
         keys[:, PORT] = np.minimum(contacts.port, _SYSTEM_PORTS) - NO_PORT
         for at, (codes, names) in enumerate(features.categories, start=2):
-            keys[:, at] = hashes(names)[codes]
+            keys[:, at] = hash_texts(names)[codes]
         if is_portable:  # its ports of ICMP are types and codes, which sensors do not agree on
             keys[_is_among(features.categories[1], MISSING), PORT] = 0
         return pl.DataFrame(

@@ -136,7 +136,7 @@ class Detector:
             yield from pipeline.tick()
             if new := _next_model(models, model, lambda new: reader.parser_for(new.schema)):
                 yield from pipeline.take_up(model := new)
-                reader.expect(model.schema)
+                reader.set_schema(model.schema)
         yield from pipeline.close() if pipeline else ()
 
     def _parsed(self, reader: LogReader, pieces: Iterator[bytes]) -> Iterator[ParsedBatch | None]:

@@ -80,5 +80,5 @@ def judge_order(files: Sequence[Iterable[ParsedBatch]], options: ReadOptions) ->
                 break
         heads.append((np.concatenate(labels), np.concatenate(times), ships_in_order))
     known = book.labels(Repairs())
-    judged = [order.judge_file(label, known, time, ships_in_order=s) for label, time, s in heads]
-    return [stretch != NO_STRETCH for stretch in order.stretches(judged, known)]
+    judged = [order.classify_file(label, known, time, ships_in_order=s) for label, time, s in heads]
+    return [stretch != NO_STRETCH for stretch in order.assign_stretches(judged, known)]

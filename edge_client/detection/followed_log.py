@@ -68,7 +68,7 @@ class FollowedLog:
         """So that what is rotated away before the first step is still read."""
         if file.read() is None:
             with closing(Follower(log)) as follower:
-                file.write(Bookmark.of(follower.position, b""))
+                file.write(Bookmark.at(follower.position, b""))
 
     def step(self) -> Iterator[list[Event]]:
         """Reads one chunk. Its events are taken as written once the caller asks for more."""
@@ -82,7 +82,7 @@ class FollowedLog:
             for _, parsed in self._reader.read(chunk):
                 self._flows, self._heard_at = self._flows + len(parsed.times), time.monotonic()
                 yield from pipeline.push(parsed)
-            if not self._reader.holds_lines:
+            if not self._reader.has_pending_lines:
                 self._marks.append((self._flows, self._bookmark()))
         backlog = self._stats.backlog[self._name] = self._follower.backlog()
         self.is_busy = chunk is not None and backlog > 0
@@ -120,7 +120,7 @@ class FollowedLog:
 
     def take_up(self, model: LoadedModel) -> Iterator[list[Event]]:
         yield from self._pipeline.take_up(model)
-        self._reader.expect(model.schema)
+        self._reader.set_schema(model.schema)
 
     def finish(self) -> Iterator[list[Event]]:
         """Scores what it has read, and sums up its groups."""
@@ -133,4 +133,4 @@ class FollowedLog:
         self._follower.close()
 
     def _bookmark(self) -> Bookmark:
-        return Bookmark.of(self._follower.position, self._reader.header)
+        return Bookmark.at(self._follower.position, self._reader.header)

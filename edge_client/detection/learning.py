@@ -166,7 +166,7 @@ class BaselineLearner:
         # The sample has no durations in common units, so any alert within the hour counts.
         found: Mask = (
             Alerts(find_files(paths), book)
-            .first(flows, starts, starts + 3600)["name"]
+            .first_per_flow(flows, starts, starts + 3600)["name"]
             .is_not_null()
             .to_numpy()
         )

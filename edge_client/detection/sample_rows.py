@@ -17,7 +17,7 @@ from edge_client.detection.flow_encoder import encode
 from edge_client.detection.loaded_model import LoadedModel
 from edge_client.detection.scorer import Scorer
 from edge_client.detection.site import ModelSite, Thresholds
-from edge_client.ingest.extraction.cells import distinct
+from edge_client.ingest.extraction.cells import factorize
 from edge_client.ingest.extraction.extractor import Features
 from shared_models.flows.encoder import ColumnEncoder
 from shared_models.model.profile import COUNTS, cells_of
@@ -133,7 +133,7 @@ def _flows(frame: pl.DataFrame, model: LoadedModel) -> Flows:
         [name.removeprefix(_CATEGORY) for name in categories],
     )
     matrix = frame.select("time", *numbers).to_numpy()[:, 1:].astype("float32")
-    features = Features(matrix, [distinct(frame[name]) for name in categories])
+    features = Features(matrix, [factorize(frame[name]) for name in categories])
     return encode(encoding, features, frame.drop(*numbers, *categories))
 
 

@@ -46,7 +46,9 @@ class Scorer:
         if windows is None or held is None:
             return
         first, scored = windows.first, windows.scored
-        due = [group._replace(starts=group.starts - first) for group in windows.due(flush=flush)]
+        due = [
+            group._replace(starts=group.starts - first) for group in windows.take_ready(flush=flush)
+        ]
         self._held = held.take(slice(windows.first - first, None))
         if due:
             flows = held.take(slice(scored - first, windows.scored - first))

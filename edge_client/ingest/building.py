@@ -88,9 +88,9 @@ class _Builder:
             # Nobody can have sorted a file by labels that it does not hold.
             has_labels = part.layout.label or part.layout.flag
             own = label[span] if has_labels else np.full_like(label[span], UNLABELLED)
-            judged = order.judge_file(own, labels, time[span], ships_in_order=ships_in_order)
+            judged = order.classify_file(own, labels, time[span], ships_in_order=ships_in_order)
             orders.append(judged)
-        for file, stretch in zip(orders, order.stretches(orders, labels), strict=True):
+        for file, stretch in zip(orders, order.assign_stretches(orders, labels), strict=True):
             self._writer.append(stretch=np.full(file.rows, stretch, np.int32))
         notes = [*self._label_notes(labels), *self._date_notes(), *self._file_notes()]
         notes += self._labeller.notes() if self._labeller else []
@@ -113,7 +113,7 @@ class _Builder:
                 SourceFile(part.member.name, digests[part.member.file], judged.rows, judged.order)
                 for part, judged in zip(parts, orders, strict=True)
             ),
-            order=order.judge_table(orders),
+            order=order.classify_table(orders),
             findings=self._findings(labels, notes),
             **self._writer.arrays(),
         )
@@ -159,8 +159,10 @@ class _Builder:
                 del hosts["destination_host"]
             self._writer.append(**hosts, destination_port=extractor.ports(flows))
         if self._plan.group_by is not None:
-            groups, values = cells.distinct(flows.cells[layout.find(self._plan.group_by) or ""])
-            self._writer.append(group=cells.hashes([cells.category(v) for v in values])[groups])
+            groups, values = cells.factorize(flows.cells[layout.find(self._plan.group_by) or ""])
+            self._writer.append(
+                group=cells.hash_texts([cells.normalise_category(v) for v in values])[groups]
+            )
         self._sample.offer(flows.cells, label)
         self._rows += count
 

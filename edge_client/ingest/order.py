@@ -36,7 +36,7 @@ def attack_flags(labels: Sequence[Label]) -> NDArray[np.bool_]:
     return np.array([not label.benign for label in labels], bool)
 
 
-def judge_file(
+def classify_file(
     label: NDArray[np.int32],
     labels: Sequence[Label],
     time: NDArray[np.float64],
@@ -69,7 +69,7 @@ def judge_file(
     return FileOrder(order, forward, len(label), len(known), int(np.count_nonzero(attacks)))
 
 
-def judge_table(files: Sequence[FileOrder]) -> Order:
+def classify_table(files: Sequence[FileOrder]) -> Order:
     rows = sum(file.rows for file in files)
     captures = [file for file in files if file.order == "capture"]
     in_order = sum(file.rows for file in files if file.in_time_order)
@@ -86,9 +86,9 @@ def judge_table(files: Sequence[FileOrder]) -> Order:
     return "label-blocks" if in_blocks >= shuffled else "shuffled"
 
 
-def stretches(files: Sequence[FileOrder], labels: Sequence[Label]) -> list[int]:
+def assign_stretches(files: Sequence[FileOrder], labels: Sequence[Label]) -> list[int]:
     """Each file's stretch. A table of one class has no label for a window to give away."""
-    safe = judge_table(files) == "capture" or len({label.class_name for label in labels}) == 1
+    safe = classify_table(files) == "capture" or len({label.class_name for label in labels}) == 1
     return [at if safe and file.in_time_order else NO_STRETCH for at, file in enumerate(files)]
 
 

@@ -109,7 +109,7 @@ class Store(ABC):
             texts = (path.read_bytes() for path in self.segments.paths())
             self._known = {hash(line) for text in texts for line in text.split(b"\n")} or None
         self._follower = Follower(self.log, found.position if found else None)
-        self._place = Bookmark.of(self._follower.position, self._header)
+        self._place = Bookmark.at(self._follower.position, self._header)
         return self._follower
 
     def _repair(self) -> None:
@@ -134,7 +134,7 @@ class Store(ABC):
 
     def _save(self, follower: Follower, checksums: dict[str, int]) -> None:
         if not self._holds_lines():
-            self._place = Bookmark.of(follower.position, self._header)
+            self._place = Bookmark.at(follower.position, self._header)
         changes = {
             "stored": self.segments.last,
             "checksums": dict(checksums),
@@ -200,7 +200,7 @@ class FlowStore(Store):
         self._reader.restart(header)
 
     def _holds_lines(self) -> bool:
-        return self._reader.holds_lines
+        return self._reader.has_pending_lines
 
     @staticmethod
     def _flows(reader: LogReader, chunk: Chunk) -> Iterator[tuple[bytes, list[bytes], float]]:

@@ -13,7 +13,7 @@ from edge_client.ingest.extraction import cells
 from edge_client.ingest.extraction.labels import LabelIndex
 from edge_client.ingest.extraction.portable import COUNTS
 from edge_client.ingest.formats.bad_lines import BadLines
-from edge_client.ingest.formats.lines import NEWLINE, positions
+from edge_client.ingest.formats.lines import NEWLINE, byte_positions
 from edge_client.ingest.formats.source import Repairs
 from edge_client.ingest.labelling.labeller import Labeller
 from edge_client.ingest.live.chunks import Chunk
@@ -136,8 +136,8 @@ class _FlowReader:
         self._labeller.fill(label, flows, layout, extractor, self._book)
         shape = np.zeros(len(label), np.uint64)
         if "protocol" in layout.roles:
-            codes, names = cells.distinct(flows.cells[layout.roles["protocol"]])
-            shape = cells.hashes(names)[codes]
+            codes, names = cells.factorize(flows.cells[layout.roles["protocol"]])
+            shape = cells.hash_texts(names)[codes]
         for column in (flows.cells[layout.roles[role]] for role in COUNTS if role in layout.roles):
             counts = np.fmax(cells.parse_numbers(column, ".", Repairs())[0].to_numpy(), 0)
             steps = np.ceil(np.log2(1 + np.minimum(counts, 1e18)) / 2)
@@ -193,7 +193,7 @@ def _every_line(path: Path) -> _Lines:
 
 
 def _line_sizes(text: bytes) -> Rows:
-    return np.diff(positions(text, NEWLINE), prepend=-1)
+    return np.diff(byte_positions(text, NEWLINE), prepend=-1)
 
 
 def _sizes(found: Sequence[_Lines]) -> Rows:

@@ -51,10 +51,10 @@ def inspect(
     if as_json:
         print(audit.model_dump_json(indent=1))
     else:
-        from fedids.inspect_view import show
+        from fedids.inspect_view import print_audit
         from fedids.terminal import plain_console
 
-        show(audit, plain_console())
+        print_audit(audit, plain_console())
 
 
 @app.command()

@@ -114,7 +114,7 @@ class ClassList(Section):
         """
         return 0 < int(self.benign.sum()) < len(self) <= _MAX_CLASSES_FOR_THRESHOLD
 
-    def including(self, earlier: Self) -> Self:
+    def with_classes_of(self, earlier: Self) -> Self:
         """Add the classes that only an earlier model has, with no training rows."""
         keys = set(map(spelling_key, self.names))
         missing = [

@@ -104,8 +104,8 @@ class Encoder(Section):
             numeric or categorical
         ):
             raise InputError(
-                f"the edges have different kinds of flows: they usually have {usual_width} features,"
-                f" and most share only {len(shared)}; train with `features: portable`"
+                f"the edges have different kinds of flows: they usually have {usual_width}"
+                f" features, and most share only {len(shared)}; train with `features: portable`"
             )
         return cls(
             logarithmic=settings.scaling == "log-z",

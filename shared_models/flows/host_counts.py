@@ -37,7 +37,7 @@ class Contacts(NamedTuple):
             self.time[which], self.source[which], self.destination[which], self.port[which]
         )
 
-    def then(self, later: "Contacts") -> "Contacts":
+    def followed_by(self, later: "Contacts") -> "Contacts":
         pairs: Iterable[Any] = zip(self, later, strict=True)
         return Contacts(*(np.concatenate(pair) for pair in pairs))
 
@@ -99,7 +99,7 @@ class RunningHostCounts:
         if new := int(usable.sum()):
             contacts = batch.take(usable)
             if self._past:
-                contacts = self._past.then(contacts)
+                contacts = self._past.followed_by(contacts)
             all_counts, expired = _count_in_order(contacts, self._seconds)
             counts[usable] = all_counts[-new:]
             self._past = contacts.take(slice(max(expired - CLOCK_FLOWS, 0), None))

@@ -25,7 +25,7 @@ class Selection:
         return cls(table, np.arange(len(table)))
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
+    def union(cls, parts: Sequence[Self]) -> Self:
         """Merge selections of the same table that have no row in common."""
         rows = np.concatenate([part.rows for part in parts])
         order = np.argsort(rows)

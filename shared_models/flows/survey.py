@@ -159,7 +159,7 @@ def largest_cell(histogram: Iterable[int]) -> int:
     return max([_CELL_OF_ONE, *(m for cell in histogram if (m := cell % _SIGN) < _INFINITY)])
 
 
-def cut_off(histogram: Mapping[int, int], largest: int) -> dict[int, int]:
+def clip_histogram(histogram: Mapping[int, int], largest: int) -> dict[int, int]:
     """Move finite values whose magnitude is beyond the cell ``largest`` into it, keeping signs."""
     kept = dict(histogram)
     for cell in [cell for cell in histogram if largest < cell % _SIGN < _INFINITY]:

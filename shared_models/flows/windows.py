@@ -95,7 +95,7 @@ class RunningWindows:
         if np.isnan(self._origin) and len(known := times[~np.isnan(times)]):
             self._origin = known[0]
 
-    def due(self, *, flush: bool) -> list[Windows]:
+    def take_ready(self, *, flush: bool) -> list[Windows]:
         """Return the new windows in order. The last may still change, so it waits for ``flush``."""
         settings, count = self._settings, len(self._clock)
         if self.scored == self.first + count:

@@ -50,9 +50,9 @@ class _Pooled(Edge):
     """One node with the training rows of all edges, and their validation rows."""
 
     def __init__(self, parts: Sequence[LocalSplit], workbench: Workbench) -> None:
-        training = Selection.joined([part.training for part in parts])
+        training = Selection.union([part.training for part in parts])
         super().__init__("all", training, workbench)
-        self._pooled = LocalSplit(training, Selection.joined([part.validation for part in parts]))
+        self._pooled = LocalSplit(training, Selection.union([part.validation for part in parts]))
 
     def shares(self, settings: Settings) -> LocalSplit:
         return self._pooled

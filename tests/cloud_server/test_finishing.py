@@ -124,11 +124,11 @@ def test_summed_histograms_give_the_scores_of_the_pooled_validation_rows(tmp_pat
     edges = {f"e{n}": flows.where(flows.rows % 3 == n) for n in range(3)}
     model, _ = train_federation(tmp_path, edges, alert={"false_positive_rate": rate})
     held = [make_edge(name, own).shares(Settings()).validation for name, own in edges.items()]
-    scores = evaluate_model(model, Selection.joined(held), "cpu", None).scores
+    scores = evaluate_model(model, Selection.union(held), "cpu", None).scores
     assert scores.confusion == progress_of(tmp_path).validation.confusion
     if rate is not None:
         lower = replace(model, threshold=expit(logit(model.threshold) - 0.25))
-        laxer = evaluate_model(lower, Selection.joined(held), "cpu", None).scores
+        laxer = evaluate_model(lower, Selection.union(held), "cpu", None).scores
         assert scores.false_positive_rate <= rate < laxer.false_positive_rate
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edge_client.own_files import FileEdge
+from edge_client.file_edge import FileEdge
 from shared_models.config.settings import Settings
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.federation.check_request import check_arrays

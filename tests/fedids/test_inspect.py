@@ -4,14 +4,14 @@ import json
 from rich.console import Console
 
 import fedids
-from fedids.inspect_view import show
+from fedids.inspect_view import print_audit
 from tests import support
 from tests.edge_client.ingest.reading.files import CLEAN, HEADER, ROWS, lines, write
 
 
 def shown(path, **options):
     screen = io.StringIO()
-    show(fedids.inspect(path, **options), Console(file=screen, width=200))
+    print_audit(fedids.inspect(path, **options), Console(file=screen, width=200))
     return " ".join(screen.getvalue().split())
 
 

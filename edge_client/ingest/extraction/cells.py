@@ -67,7 +67,7 @@ def _with_decimal_point(text: pl.Series, decimal: Decimal, repairs: Repairs) -> 
     return text.str.replace(",", ".", literal=True)
 
 
-def distinct(column: pl.Series) -> tuple[NDArray[np.uint32], list[str]]:
+def factorize(column: pl.Series) -> tuple[NDArray[np.uint32], list[str]]:
     """Each row's index among the column's values, and those in order of appearance."""
     column = column.cast(pl.String).fill_null("")
     values = column.unique(maintain_order=True)
@@ -78,7 +78,7 @@ def is_missing(text: str) -> bool:
     return text.strip().lower() in _MISSING_WORDS
 
 
-def category(text: str, *, keep_case: bool = False) -> str:
+def normalise_category(text: str, *, keep_case: bool = False) -> str:
     """One spelling for all ways to write a value: TCP and tcp, 6 and 6.0, T and true."""
     text = plain_text(text)
     if is_missing(text):
@@ -99,7 +99,7 @@ def plain_number(text: str) -> str:
     return str(int(value)) if value.is_integer() else repr(value)
 
 
-def hashes(texts: Sequence[str]) -> NDArray[np.uint64]:
+def hash_texts(texts: Sequence[str]) -> NDArray[np.uint64]:
     """64 bits for each text, the same on every machine and in every version."""
     digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), "<u8")

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from edge_client.ingest import limits
 from edge_client.ingest.extraction import guessing
-from edge_client.ingest.extraction.cells import hashes
+from edge_client.ingest.extraction.cells import hash_texts
 from edge_client.ingest.extraction.extractor import Features, WrongGuessError
 from edge_client.ingest.formats.source import Batch
 from shared_models.flows.table import Schema
@@ -18,7 +18,7 @@ class Codebook:
     def __init__(self, schema: Schema, guessed: set[str]) -> None:
         self._guessed = guessed
         self._numbers: dict[str, dict[str, int]] = {name: {} for name in schema.categorical}
-        self._weights = hashes(schema.numeric) | np.uint64(1)
+        self._weights = hash_texts(schema.numeric) | np.uint64(1)
 
     def categories(self) -> tuple[tuple[str, ...], ...]:
         return tuple(tuple(numbers) for numbers in self._numbers.values())
@@ -37,7 +37,7 @@ class Codebook:
                 local
             ]
             self._check(name, new, flows)
-            fingerprint += hashes([f"{name}={value}" for value in values])[local]
+            fingerprint += hash_texts([f"{name}={value}" for value in values])[local]
         return codes, fingerprint
 
     def _check(self, name: str, new: list[str], flows: Batch) -> None:

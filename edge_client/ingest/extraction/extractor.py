@@ -80,7 +80,7 @@ class Extractor:
         batch = replace(batch, cells=pl.DataFrame(columns))
         for name, value in layout.description.only.items():
             codes, values = _categories(batch.cells[layout.find(name) or name])
-            keep = pl.Series(np.isin(values, cells.category(value))[codes])
+            keep = pl.Series(np.isin(values, cells.normalise_category(value))[codes])
             repairs["events that are not flows skipped"] += int((~keep).sum())
             batch = batch.filter(keep)
         return batch
@@ -117,18 +117,19 @@ class Extractor:
     def _host(self, flows: Batch, role: Role) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
         if role not in self._layout.roles:
             return np.full(len(flows.cells), NO_HOST, np.uint64), np.zeros(len(flows.cells), bool)
-        codes, texts = cells.distinct(flows.cells[self._layout.roles[role]])
+        codes, texts = cells.factorize(flows.cells[self._layout.roles[role]])
         # A flood has a new address in each flow, so the usual spelling must be quick.
         is_plain = pl.Series(texts, dtype=pl.String).str.contains(_IPV4).to_list()
         addresses = [
-            t if plain else cells.category(t) for t, plain in zip(texts, is_plain, strict=True)
+            t if plain else cells.normalise_category(t)
+            for t, plain in zip(texts, is_plain, strict=True)
         ]
         spelled = pl.Series(addresses, dtype=pl.String)
         known, local = (
             (spelled != cells.MISSING).to_numpy(),
             spelled.str.contains(_LOCAL).to_numpy(),
         )
-        return np.where(known, cells.hashes(addresses), np.uint64(NO_HOST))[codes], local[codes]
+        return np.where(known, cells.hash_texts(addresses), np.uint64(NO_HOST))[codes], local[codes]
 
     def _number_column(self, flows: Batch, name: str, repairs: Repairs) -> pl.Series:
         layout = self._layout
@@ -218,8 +219,8 @@ def _feature_columns(file: str, layout: Layout, schema: Schema) -> tuple[list[st
 
 
 def _categories(column: pl.Series, *, keep_case: bool = False) -> Categories:
-    codes, values = cells.distinct(column)
-    return codes, [cells.category(value, keep_case=keep_case) for value in values]
+    codes, values = cells.factorize(column)
+    return codes, [cells.normalise_category(value, keep_case=keep_case) for value in values]
 
 
 def _not_negative(duration: Seconds, repairs: Repairs) -> Seconds:

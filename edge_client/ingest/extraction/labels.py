@@ -50,7 +50,7 @@ class LabelIndex:
         names = [*layout.label, *filter(None, [layout.flag])]
         if not names:
             return np.full(len(flows.cells), UNLABELLED, np.int32)
-        columns = [cells.distinct(flows.cells[name]) for name in names]
+        columns = [cells.factorize(flows.cells[name]) for name in names]
         combined = np.zeros(len(flows.cells), np.int64)
         for codes, values in columns:
             combined = combined * len(values) + codes

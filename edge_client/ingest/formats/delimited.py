@@ -11,9 +11,9 @@ from edge_client.ingest.formats.lines import (
     NEWLINE,
     TextSource,
     as_utf8,
-    occurrences,
+    byte_positions,
+    count_byte,
     outside_quotes,
-    positions,
     unclosed_quote,
 )
 from edge_client.ingest.formats.source import (
@@ -61,7 +61,7 @@ class DelimitedSource(TextSource):
         self._integers: set[str] = set()
         rows = head[dialect.skipped_lines :][:SAMPLE_ROWS]
         text, first_line = b"".join(rows), dialect.skipped_lines + 1
-        whole = self._whole_rows(text, 0, positions(text, NEWLINE), first_line)
+        whole = self._whole_rows(text, 0, byte_positions(text, NEWLINE), first_line)
         if whole < text.count(b"\n"):
             text = b"".join(rows[:whole])
         self.sample = self.parse(text, first_line, WantedColumns(), Repairs()).cells
@@ -79,7 +79,7 @@ class DelimitedSource(TextSource):
         # Polars pads a short row and refuses a long one, so the total shows if all are whole.
         numbers = wanted.numbers if self.decimal != "," else frozenset()
         cells = self._cells(block, numbers) if self._is_plain(block) else None
-        separators = occurrences(block, dialect.separator[0])
+        separators = count_byte(block, dialect.separator[0])
         if cells is not None and separators == len(cells) * (self._width - 1):
             lines = numbered_rows(first_line, len(cells))
         else:
@@ -135,10 +135,13 @@ class DelimitedSource(TextSource):
         dialect = self._dialect
         unfinished = not block.endswith(b"\n")
         block += b"\n" * unfinished
-        ends, separators = positions(block, NEWLINE), positions(block, dialect.separator[0])
+        ends, separators = (
+            byte_positions(block, NEWLINE),
+            byte_positions(block, dialect.separator[0]),
+        )
         last_lines = numbered_rows(first_line, len(ends))
         if dialect.quote and dialect.quote in block:
-            quotes = positions(block, dialect.quote[0])
+            quotes = byte_positions(block, dialect.quote[0])
             closed = outside_quotes(ends, quotes)
             ends, last_lines = ends[closed], last_lines[closed]
             separators = separators[outside_quotes(separators, quotes)]

@@ -76,7 +76,7 @@ class TextSource(Source):
             text = with_newlines(rest + chunk, finished=finished)
             if on_bad:
                 text = without_long_lines(self.name, text, line, on_bad)
-            ends = positions(text, NEWLINE)
+            ends = byte_positions(text, NEWLINE)
             check_line_lengths(self.name, ends, len(text), line)
             skipped = min(max(self.skipped_lines + 1 - line, 0), len(ends))
             start = int(ends[skipped - 1]) + 1 if skipped else 0
@@ -99,7 +99,7 @@ class TextSource(Source):
         """How many lines can be parsed without cutting a quoted cell in two."""
         if self.quote is None or text.find(self.quote, start) < 0:
             return len(ends)
-        quotes = positions(text, self.quote[0])
+        quotes = byte_positions(text, self.quote[0])
         closed = np.flatnonzero(outside_quotes(ends, quotes[quotes >= start]))
         whole = int(closed[-1]) + 1 if len(closed) else 0
         if len(text) - (ends[whole - 1] if whole else start) > limits.MAX_LINE_BYTES + 1:
@@ -110,7 +110,7 @@ class TextSource(Source):
 def head_lines(name: str, head: bytes) -> list[bytes]:
     """The whole lines among a file's first bytes."""
     text = with_newlines(head.removeprefix(codecs.BOM_UTF8), finished=True)
-    check_line_lengths(name, positions(text, NEWLINE), len(text), 1)
+    check_line_lengths(name, byte_positions(text, NEWLINE), len(text), 1)
     lines = text.splitlines(keepends=True)
     return lines[:-1] if len(head) >= HEAD_BYTES else lines
 
@@ -141,11 +141,11 @@ def _as_cp1252(stray: re.Match[str]) -> str:
     return stray[0].encode(errors="surrogateescape").decode("cp1252", errors="replace")
 
 
-def positions(text: bytes, byte: int) -> Rows:
+def byte_positions(text: bytes, byte: int) -> Rows:
     return np.concatenate([start + np.flatnonzero(piece == byte) for start, piece in _pieces(text)])
 
 
-def occurrences(text: bytes, byte: int) -> int:
+def count_byte(text: bytes, byte: int) -> int:
     return sum(int(np.count_nonzero(piece == byte)) for _, piece in _pieces(text))
 
 
@@ -170,7 +170,7 @@ def with_newlines(text: bytes, *, finished: bool) -> bytes:
     """End every line in LF or CRLF. An unfinished text's last CR may yet get its LF."""
     if b"\r" not in text:
         return text
-    returns = positions(text, RETURN)
+    returns = byte_positions(text, RETURN)
     array = np.frombuffer(text, np.uint8)
     following = array[np.minimum(returns + 1, len(text) - 1)]
     lone = returns[(following != NEWLINE) & (finished | (returns + 1 < len(text)))]

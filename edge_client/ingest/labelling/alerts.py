@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from edge_client.ingest.extraction.cells import distinct, parse_numbers
+from edge_client.ingest.extraction.cells import factorize, parse_numbers
 from edge_client.ingest.extraction.endpoints import endpoints_in, parse_protocol
 from edge_client.ingest.extraction.times import Clock
 from edge_client.ingest.formats.bad_lines import BadLines, lenient_batches
@@ -40,7 +40,7 @@ class Alerts:
     def __len__(self) -> int:
         return len(self._alerts)
 
-    def first(
+    def first_per_flow(
         self, flows: pl.DataFrame, starts: NDArray[np.float64], ends: NDArray[np.float64]
     ) -> pl.DataFrame:
         """Each flow's first alert, by Suricata's flow id or else by 5-tuple and time.
@@ -121,7 +121,7 @@ def _keys(flows: pl.DataFrame) -> pl.Series:
     """The same for both directions, and however a sensor spells an address or a protocol."""
 
     def respelled(name: str, spell: Callable[[str], object]) -> pl.Series:
-        codes, texts = distinct(flows[name])
+        codes, texts = factorize(flows[name])
         return pl.Series(name, [str(spell(text)) for text in texts], pl.String).gather(codes)
 
     protocol = respelled("proto", lambda text: parse_protocol(text)[0].removeprefix("IPV6-"))

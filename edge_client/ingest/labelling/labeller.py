@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from edge_client.ingest.extraction.cells import distinct, parse_numbers
+from edge_client.ingest.extraction.cells import factorize, parse_numbers
 from edge_client.ingest.extraction.endpoints import endpoints
 from edge_client.ingest.extraction.extractor import Extractor
 from edge_client.ingest.extraction.labels import LabelIndex
@@ -50,8 +50,10 @@ class Labeller:
             if not labels.is_benign(rule.label, layout):
                 give(rule.label, fits, may_be_benign=False)
         if self._alerts:
-            found = self._alerts.first(who, starts, _ends(flows, layout, extractor, starts))
-            codes, names = distinct(found["name"])
+            found = self._alerts.first_per_flow(
+                who, starts, _ends(flows, layout, extractor, starts)
+            )
+            codes, names = factorize(found["name"])
             for code, name in enumerate(names):
                 if name:
                     self._alerted += int((codes == code).sum())
@@ -62,12 +64,12 @@ class Labeller:
     def first_alerts(
         self, flows: Batch, layout: Layout, extractor: Extractor
     ) -> pl.DataFrame | None:
-        """The alert that labels each flow, as `Alerts.first` gives it."""
+        """The alert that labels each flow, as `Alerts.first_per_flow` gives it."""
         if not self._alerts:
             return None
         starts = _starts(flows, layout, extractor)
         ends = _ends(flows, layout, extractor, starts)
-        return self._alerts.first(endpoints(flows, layout), starts, ends)
+        return self._alerts.first_per_flow(endpoints(flows, layout), starts, ends)
 
     def notes(self) -> list[str]:
         notes = [f"Rule {at + 1} fits no flow." for at in np.flatnonzero(self._fitted == 0)]

@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from edge_client.ingest.extraction.cells import distinct
+from edge_client.ingest.extraction.cells import factorize
 from shared_models.config.files import read_yaml, validate_config
 from shared_models.config.settings import Section
 from shared_models.util.errors import InputError
@@ -157,7 +157,7 @@ def address_of(text: str) -> Address | None:
 
 class _Ends:
     def __init__(self, column: pl.Series) -> None:
-        self._codes, texts = distinct(column)
+        self._codes, texts = factorize(column)
         self._addresses = list(map(address_of, texts))
 
     def within(self, networks: tuple[Network, ...]) -> NDArray[np.bool_]:

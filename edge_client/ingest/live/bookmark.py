@@ -9,9 +9,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
-from edge_client.ingest.live.cursor import Place, Position, Stamp
+from edge_client.ingest.live.cursor import FilePosition, FileStamp, LogPosition
 from edge_client.ingest.live.listing import CLOCK_SLACK
-from edge_client.ingest.live.log_file import mark
+from edge_client.ingest.live.log_file import short_hash
 from edge_client.ingest.live.names import Log, plain_path
 from shared_models.config.settings import Section
 from shared_models.util.atomic import folder_lock, write_atomically
@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 class Bookmark(Section):
     format_version: int = 2
-    position: Position
+    position: LogPosition
     header: str
     """Of the log, which may have lost it to a truncation. One character is one byte."""
     owed: tuple[dict[str, Any], ...] = ()
@@ -41,7 +41,7 @@ class Bookmark(Section):
     """Whether a store may already have some of the lines after the ``position``."""
 
     @classmethod
-    def of(cls, position: Position, header: bytes) -> Self:
+    def at(cls, position: LogPosition, header: bytes) -> Self:
         return cls(position=position, header=header.decode("latin-1"))
 
     @property
@@ -60,15 +60,15 @@ class _FirstPosition(Section):
     modified: int
     finished: tuple[str, ...]
 
-    def upgraded(self) -> Position:
-        stamp = Stamp(0, 0, self.modified)
-        places = [Place.skipped(head, _FIRST_HEAD_BYTES, stamp) for head in self.finished]
+    def upgraded(self) -> LogPosition:
+        stamp = FileStamp(0, 0, self.modified)
+        places = [FilePosition.skipped(head, _FIRST_HEAD_BYTES, stamp) for head in self.finished]
         if self.offset:
             known = self.model_dump(include={"offset", "line", "head", "tail"})
             size = min(self.offset, _FIRST_HEAD_BYTES)
-            places.append(Place(**known, head_bytes=size, stamp=stamp))
+            places.append(FilePosition(**known, head_bytes=size, stamp=stamp))
         carried = {"": self.carried} if self.carried else {}
-        return Position(places=tuple(places), since=self.modified - CLOCK_SLACK, carried=carried)
+        return LogPosition(places=tuple(places), since=self.modified - CLOCK_SLACK, carried=carried)
 
 
 class _AnyBookmark(BaseModel, extra="allow"):
@@ -95,7 +95,7 @@ class BookmarkFile:
         if found := _read(previous):
             outcome = "goes on from the one before, and reads the lines since then again"
         else:
-            found = Bookmark.of(Position(), b"")
+            found = Bookmark.at(LogPosition(), b"")
             outcome = "reads all its files again; any summaries of alerts that it held are lost"
         LOSSES.warning("the bookmark of %s was damaged: it %s", self._log, outcome)
         return found
@@ -151,7 +151,7 @@ def _take_over(earlier: Path, file: BookmarkFile, log: Log) -> None:
         if not is_ours:
             raise InputError(f"another process already follows {log}, from {earlier}")
         if theirs := BookmarkFile(earlier, log).read():
-            ours = file.read() or Bookmark.of(theirs.position, theirs.header_bytes)
+            ours = file.read() or Bookmark.at(theirs.position, theirs.header_bytes)
             numbers = [int(path.stem) for path in file.folder.glob("[0-9]*.log")]
             number, size = max(numbers, default=0), 0
             for segment in sorted(earlier.glob("[0-9]*.log")):
@@ -174,12 +174,12 @@ def _take_over(earlier: Path, file: BookmarkFile, log: Log) -> None:
 
 
 def _folder_name(log: Path, purpose: str) -> str:
-    return f"{log.name}-{mark(f'{log} {purpose}'.encode(errors='replace'))}"
+    return f"{log.name}-{short_hash(f'{log} {purpose}'.encode(errors='replace'))}"
 
 
 def _checked(unclosed: bytes) -> bytes:
     """A changed digit would still parse, and could skip lines."""
-    return unclosed + _CHECK + mark(unclosed).encode() + b'"}'
+    return unclosed + _CHECK + short_hash(unclosed).encode() + b'"}'
 
 
 def _read(path: Path) -> Bookmark | None:

@@ -9,7 +9,7 @@ import re
 from typing import NamedTuple, Self
 
 from edge_client.ingest.live.chunks import Chunk, LineCutter
-from edge_client.ingest.live.log_file import LogFile, mark
+from edge_client.ingest.live.log_file import LogFile, short_hash
 from edge_client.ingest.live.names import Name
 from shared_models.config.settings import Section
 
@@ -20,7 +20,7 @@ STARTS_A_FILE = (b"#", b'{"')
 _EVE_TIME = re.compile(rb'\{"timestamp": ?"([^"]*)"')
 
 
-class Stamp(NamedTuple):
+class FileStamp(NamedTuple):
     """While this stays the same, a file need not be opened."""
 
     inode: int
@@ -32,7 +32,7 @@ class Stamp(NamedTuple):
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
-class Place(Section):
+class FilePosition(Section):
     offset: int = 0
     """The end of the last whole line that was given."""
     line: int = 1
@@ -40,7 +40,7 @@ class Place(Section):
     head_bytes: int
     tail: str = ""
     thread: str = ""
-    stamp: Stamp
+    stamp: FileStamp
     at_end: bool = False
     """Whether the file, as it was at the ``stamp``, has no more to give."""
     is_finished: bool = False
@@ -49,23 +49,23 @@ class Place(Section):
     """It was rotated before the first start, and is not read."""
 
     @classmethod
-    def skipped(cls, head: str, head_bytes: int, stamp: Stamp) -> Self:
+    def skipped(cls, head: str, head_bytes: int, stamp: FileStamp) -> Self:
         flags = {"at_end": True, "is_finished": True, "is_skipped": True}
         return cls.model_validate({"head": head, "head_bytes": head_bytes, "stamp": stamp} | flags)
 
 
-class Position(Section):
-    places: tuple[Place, ...] = ()
+class LogPosition(Section):
+    places: tuple[FilePosition, ...] = ()
     since: int = 0
     """Older files that have no place are done with. In nanoseconds."""
     carried: dict[str, str] = {}
     """By thread, the first half of a line that a truncation cut in two."""
 
 
-class Reading:
+class FileCursor:
     """A place that moves, and its file while that is open."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: FilePosition) -> None:
         self.place = place
         self.file: LogFile | None = None
         self.head = b""
@@ -75,9 +75,9 @@ class Reading:
         self._offset, self._recent, self._cutter = place.offset, b"", LineCutter(place.line)
 
     @classmethod
-    def of(cls, head: bytes, stamp: Stamp) -> Self:
+    def of(cls, head: bytes, stamp: FileStamp) -> Self:
         """Of a new file."""
-        reading = cls(Place(head=mark(head), head_bytes=len(head), stamp=stamp))
+        reading = cls(FilePosition(head=short_hash(head), head_bytes=len(head), stamp=stamp))
         reading.head, reading.time = head, eve_time(head)
         return reading
 
@@ -91,9 +91,11 @@ class Reading:
 
     def take_up(self, file: LogFile, head: bytes, name: Name) -> bool:
         """If it is this reading's file. It is then kept open, or closed if it has no news."""
-        place, stamp = self.place, Stamp.of(file.status())
+        place, stamp = self.place, FileStamp.of(file.status())
         may_be_old = name.is_rotated or bool(name.date)
-        if mark(head[: place.head_bytes]) != place.head or (place.is_skipped and not may_be_old):
+        if short_hash(head[: place.head_bytes]) != place.head or (
+            place.is_skipped and not may_be_old
+        ):
             return False
         # Packers keep a file's time, which saves unpacking it to see that it is the same.
         is_same = file.is_packed and place.is_finished and stamp.modified == place.stamp.modified
@@ -104,7 +106,7 @@ class Reading:
             file.close()
             self.give_up(stamp)
             return True
-        if size and mark(tail) != place.tail:
+        if size and short_hash(tail) != place.tail:
             return False
         self.file, self.head = file, head
         self._offset, self._recent, self._cutter = place.offset, tail, LineCutter(place.line)
@@ -114,7 +116,7 @@ class Reading:
         """None at the end of the file, or if it was truncated, which closes it."""
         assert self.file is not None
         while True:
-            stamp = Stamp.of(self.file.status())
+            stamp = FileStamp.of(self.file.status())
             data = self.file.read(self._offset, size)
             if self.close_if_truncated():
                 return None
@@ -149,13 +151,13 @@ class Reading:
         self.update(is_finished=True)
         return last
 
-    def goes_on_in(self, following: "Reading") -> bool:
+    def goes_on_in(self, following: "FileCursor") -> bool:
         """Whether that file begins in the middle of a line."""
         top = self.head.partition(b"\n")[0]
         starts = (*STARTS_A_FILE, top) if b"," in top else STARTS_A_FILE  # a CSV's header
         return not following.place.offset and not following.head.startswith(starts)
 
-    def give_up(self, stamp: Stamp) -> None:
+    def give_up(self, stamp: FileStamp) -> None:
         self.close()
         self._cutter.rest = b""
         self.update(stamp=stamp, at_end=True, is_finished=True)
@@ -182,8 +184,10 @@ class Reading:
         return chunk
 
     def _move_to(self, offset: int, before: bytes) -> None:
-        head, tail, line = self.head[:offset], mark(before[-TAIL_BYTES:]), self._cutter.line
-        self.update(offset=offset, line=line, head=mark(head), head_bytes=len(head), tail=tail)
+        head, tail, line = self.head[:offset], short_hash(before[-TAIL_BYTES:]), self._cutter.line
+        self.update(
+            offset=offset, line=line, head=short_hash(head), head_bytes=len(head), tail=tail
+        )
 
 
 def eve_time(lines: bytes, start: int = 0) -> bytes:

@@ -4,9 +4,15 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
-from edge_client.ingest.live.cursor import HEAD_BYTES, Place, Position, Reading, Stamp
+from edge_client.ingest.live.cursor import (
+    HEAD_BYTES,
+    FileCursor,
+    FilePosition,
+    FileStamp,
+    LogPosition,
+)
 from edge_client.ingest.live.listing import Entry, Listing, history_in
-from edge_client.ingest.live.log_file import UNREADABLE, LogFile, mark
+from edge_client.ingest.live.log_file import UNREADABLE, LogFile, short_hash
 from edge_client.ingest.live.names import PACKED, Log
 from shared_models.util.logs import LOSSES
 
@@ -14,19 +20,19 @@ _PACKING_SECONDS = 60
 """An unreadable file that changed less long ago may still be being packed."""
 
 
-class Finder:
-    def __init__(self, log: Log, position: Position) -> None:
-        self.readings = [Reading(place) for place in position.places]
+class FileTracker:
+    def __init__(self, log: Log, position: LogPosition) -> None:
+        self.readings = [FileCursor(place) for place in position.places]
         """In the order that the sensor began them."""
-        self.entries: dict[Reading, Entry] = {}
+        self.entries: dict[FileCursor, Entry] = {}
         """Where the last look found them."""
         self.since = position.since
         self._log, self._listing = log, Listing(log)
-        self._missing: set[Reading] = set()
-        self._copies: set[Stamp] = set()
-        self._unreadable: set[Stamp] = set()
+        self._missing: set[FileCursor] = set()
+        self._copies: set[FileStamp] = set()
+        self._unreadable: set[FileStamp] = set()
 
-    def look(self) -> list[Reading]:
+    def look(self) -> list[FileCursor]:
         """Gives the unfinished readings whose files are gone."""
         self._match()
         if any(not reading.place.is_finished for reading in self._missing):
@@ -39,7 +45,9 @@ class Finder:
             head = b""
             with suppress(*UNREADABLE), LogFile(entry.path) as file:
                 head = file.read(0, HEAD_BYTES)
-            self.readings.append(Reading(Place.skipped(mark(head), HEAD_BYTES, entry.stamp)))
+            self.readings.append(
+                FileCursor(FilePosition.skipped(short_hash(head), HEAD_BYTES, entry.stamp))
+            )
         self.readings.sort(key=lambda reading: reading.place.stamp.modified)
 
     def forget_all_but(self, count: int) -> None:
@@ -85,12 +93,12 @@ class Finder:
         self._missing = set(missing)
         self._begin(unknown)
 
-    def _settle(self, reading: Reading, entry: Entry) -> None:
+    def _settle(self, reading: FileCursor, entry: Entry) -> None:
         self.entries[reading] = entry
         if reading.place.thread != entry.name.thread:
             reading.update(thread=entry.name.thread)
 
-    def open(self, entry: Entry, readings: list[Reading]) -> Reading | None:
+    def open(self, entry: Entry, readings: list[FileCursor]) -> FileCursor | None:
         """For the one of these readings whose file it is."""
         with suppress(*UNREADABLE), ExitStack() as unless_found:
             file = unless_found.enter_context(LogFile(entry.path))
@@ -103,7 +111,7 @@ class Finder:
         return None
 
     def _begin(self, entries: list[Entry]) -> None:
-        begun: dict[Entry, Reading] = {}
+        begun: dict[Entry, FileCursor] = {}
         for entry in sorted(entries, key=_originals_first):
             if not (head := self._head_of(entry)):
                 continue
@@ -112,11 +120,11 @@ class Finder:
             if not is_original and head[0] and any(h.startswith(head) for h in self._heads(begun)):
                 self._copies.add(entry.stamp)
             else:
-                begun[entry] = Reading.of(head, entry.stamp)
+                begun[entry] = FileCursor.of(head, entry.stamp)
                 self._settle(begun[entry], entry)
         self.readings += [begun[entry] for entry in entries if entry in begun]
 
-    def _heads(self, begun: dict[Entry, Reading]) -> Iterator[bytes]:
+    def _heads(self, begun: dict[Entry, FileCursor]) -> Iterator[bytes]:
         for reading in (*self.readings, *begun.values()):
             if reading.file and not reading.file.is_packed:
                 yield reading.file.read(0, HEAD_BYTES)

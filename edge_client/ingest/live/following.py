@@ -4,8 +4,8 @@ import time
 from contextlib import suppress
 
 from edge_client.ingest.live.chunks import CHUNK_BYTES, Chunk
-from edge_client.ingest.live.cursor import STARTS_A_FILE, Position, Reading
-from edge_client.ingest.live.file_tracker import Finder
+from edge_client.ingest.live.cursor import STARTS_A_FILE, FileCursor, LogPosition
+from edge_client.ingest.live.file_tracker import FileTracker
 from edge_client.ingest.live.log_file import UNREADABLE
 from edge_client.ingest.live.names import Log
 from shared_models.util.logs import LOSSES
@@ -16,11 +16,11 @@ _LINGER_SECONDS = 300
 
 
 class Follower:
-    def __init__(self, log: Log, position: Position | None = None) -> None:
+    def __init__(self, log: Log, position: LogPosition | None = None) -> None:
         """Without a ``position`` it starts at the top of the log, and leaves rotated files be."""
-        self._log, self._finder = log, Finder(log, position or Position())
+        self._log, self._finder = log, FileTracker(log, position or LogPosition())
         self._carried = dict(position.carried) if position else {}
-        self._lingering: dict[str, tuple[Reading, float]] = {}
+        self._lingering: dict[str, tuple[FileCursor, float]] = {}
         if position is None:
             self._finder.skip_history()
             with suppress(OSError):  # the first read will tell of it
@@ -28,11 +28,11 @@ class Follower:
                 self._tidy()
 
     @property
-    def position(self) -> Position:
+    def position(self) -> LogPosition:
         """After the last chunk given."""
         places = (reading.place for reading in self._finder.readings)
         begun = tuple(place for place in places if place.offset or place.is_finished)
-        return Position(places=begun, since=self._finder.since, carried=dict(self._carried))
+        return LogPosition(places=begun, since=self._finder.since, carried=dict(self._carried))
 
     @property
     def threads(self) -> int:
@@ -42,7 +42,7 @@ class Follower:
     def read(self, size: int = CHUNK_BYTES) -> Chunk | None:
         """None when there is no whole new line for now."""
         self._look()
-        read_out: set[Reading] = set()
+        read_out: set[FileCursor] = set()
         while reading := self._next(read_out):
             if chunk := self._read(reading, size):
                 return chunk
@@ -62,9 +62,9 @@ class Follower:
         for reading in self._finder.readings:
             reading.close()
 
-    def _next(self, read_out: set[Reading]) -> Reading | None:
+    def _next(self, read_out: set[FileCursor]) -> FileCursor | None:
         """Each thread's oldest file that has news, and of those the one furthest behind."""
-        firsts: dict[str, Reading] = {}
+        firsts: dict[str, FileCursor] = {}
         for reading in self._finder.readings:
             place = reading.place
             is_due = reading.file or (reading in self._finder.entries and not place.is_finished)
@@ -72,7 +72,7 @@ class Follower:
                 firsts.setdefault(place.thread, reading)
         return min(firsts.values(), key=lambda reading: reading.time, default=None)
 
-    def _read(self, reading: Reading, size: int) -> Chunk | None:
+    def _read(self, reading: FileCursor, size: int) -> Chunk | None:
         entry, thread = self._finder.entries.get(reading), reading.place.thread
         if not reading.file and not (entry and self._finder.open(entry, [reading])):
             reading.lose_track()
@@ -94,7 +94,7 @@ class Follower:
             return chunk._replace(lines=carried.encode("latin-1") + chunk.lines)
         return chunk
 
-    def _finish(self, reading: Reading) -> Chunk | None:
+    def _finish(self, reading: FileCursor) -> Chunk | None:
         """At a file's end, if the sensor has gone on. An empty new file is no proof of that."""
         assert reading.file is not None
         if reading.place.is_finished:
@@ -115,7 +115,7 @@ class Follower:
             return None
         return last
 
-    def _following(self, reading: Reading) -> Reading | None:
+    def _following(self, reading: FileCursor) -> FileCursor | None:
         entry, earliest = self._finder.entries.get(reading), 0
         if entry and not entry.name.is_rotated:
             if not entry.name.date:

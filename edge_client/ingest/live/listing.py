@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from edge_client.ingest.live.cursor import Stamp
+from edge_client.ingest.live.cursor import FileStamp
 from edge_client.ingest.live.names import Log, Name
 
 CLOCK_SLACK = 2 * 10**9
@@ -18,7 +18,7 @@ _HOUR = 3600 * 10**9
 class Entry(NamedTuple):
     path: Path
     name: Name
-    stamp: Stamp
+    stamp: FileStamp
 
 
 class Listing:
@@ -45,7 +45,7 @@ class Listing:
         found: dict[int, Entry] = {}
         for path, name in self._files:
             with suppress(OSError):
-                stamp = Stamp.of(path.stat())
+                stamp = FileStamp.of(path.stat())
                 # The second case is that of a clock that was set far back.
                 is_new = stamp.modified >= since or now - _HOUR < stamp.modified <= now < since
                 if path == self._log.path:  # it may be a link to a dated file

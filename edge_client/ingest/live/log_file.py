@@ -23,7 +23,7 @@ _PACKINGS = {
 _SKIP_BYTES = 1 << 20
 
 
-def mark(content: bytes) -> str:
+def short_hash(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=8).hexdigest()
 
 

@@ -41,7 +41,7 @@ class LogReader:
         self._waiting: Chunk | None = None
 
     @property
-    def holds_lines(self) -> bool:
+    def has_pending_lines(self) -> bool:
         """Whether some lines are kept until a first row shows what they are."""
         return self._waiting is not None
 
@@ -53,7 +53,7 @@ class LogReader:
         old = self._parser
         return old and FlowParser(old.source, old.layout, schema, self._options, self._bad)
 
-    def expect(self, schema: Schema) -> None:
+    def set_schema(self, schema: Schema) -> None:
         self._parser, self._schema = self.parser_for(schema), schema
 
     def read(self, chunk: Chunk) -> Iterator[tuple[Chunk, ParsedBatch]]:

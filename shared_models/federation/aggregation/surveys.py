@@ -13,7 +13,7 @@ from shared_models.flows.survey import (
     EDGE_TALLIES,
     Survey,
     add_counts,
-    cut_off,
+    clip_histogram,
     largest_cell,
 )
 
@@ -51,7 +51,9 @@ def merge_surveys(siblings: RoundReplies) -> Survey:
     bounded = []
     for at, survey in enumerate(surveys):
         changes = _votes_within(survey, most_edges) | {
-            "numeric": {n: cut_off(cells, furthest[n]) for n, cells in survey.numeric.items()},
+            "numeric": {
+                n: clip_histogram(cells, furthest[n]) for n, cells in survey.numeric.items()
+            },
             "categorical": {name: categories[name][at] for name in survey.categorical},
             "class_rows": classes[at],
             "labels": frozenset(labels[at]),

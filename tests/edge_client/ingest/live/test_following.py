@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from edge_client.ingest import limits
 from edge_client.ingest.formats.lines import TOO_LONG
 from edge_client.ingest.live.bookmark import Bookmark, bookmark_file
-from edge_client.ingest.live.cursor import Position
+from edge_client.ingest.live.cursor import LogPosition
 from edge_client.ingest.live.following import Follower
-from edge_client.ingest.live.log_file import mark
+from edge_client.ingest.live.log_file import short_hash
 from edge_client.ingest.live.names import Log, logs_at
 from shared_models.util.errors import InputError
 from shared_models.util.logs import LOSSES
@@ -89,7 +89,7 @@ def test_every_line_is_given_once_and_in_order(steps):
             elif step == "restart":
                 stored = follower.position.model_dump_json()
                 follower.close()
-                follower = Follower(Log(sensor.log), Position.model_validate_json(stored))
+                follower = Follower(Log(sensor.log), LogPosition.model_validate_json(stored))
             elif step in ROTATIONS:
                 sensor.rotate(step, lambda: found.append(drain(follower)))  # noqa: B023
             else:
@@ -146,7 +146,7 @@ def test_lines_that_come_late_to_a_rotated_file_are_read(tmp_path):
 def restarted(follower, log):
     stored = follower.position.model_dump_json()
     follower.close()
-    return Follower(log, Position.model_validate_json(stored))
+    return Follower(log, LogPosition.model_validate_json(stored))
 
 
 def numbered(name, count):
@@ -301,9 +301,15 @@ def test_a_log_is_named_by_its_folder_a_pattern_or_its_first_file(tmp_path, name
 def test_released_bookmarks_of_numbered_files_are_taken_over(tmp_path):
     for thread in (1, 2):
         (path := tmp_path / f"eve.{thread}.json").write_bytes(read := b"read %d\n" % thread)
-        position = {"offset": 7, "line": 2, "head": mark(read), "tail": mark(read), "carried": ""}
+        position = {
+            "offset": 7,
+            "line": 2,
+            "head": short_hash(read),
+            "tail": short_hash(read),
+            "carried": "",
+        }
         position |= {"modified": path.stat().st_mtime_ns, "finished": []}
-        folder = tmp_path / "state" / f"{path.name}-{mark(f'{path} flows'.encode())}"
+        folder = tmp_path / "state" / f"{path.name}-{short_hash(f'{path} flows'.encode())}"
         folder.mkdir(parents=True)
         bookmark = {"format_version": 1, "position": position, "header": "", "stored": [1, 7]}
         (folder / ".bookmark.json").write_text(json.dumps(bookmark | {"owed": [{"n": thread}]}))
@@ -325,7 +331,7 @@ def test_a_damaged_bookmark_skips_no_line_and_a_newer_one_is_refused(tmp_path, c
         for line in ("one\n", "two\n"):
             append(log.path, line)
             drain(follower)
-            file.write(Bookmark.of(follower.position, b""))
+            file.write(Bookmark.at(follower.position, b""))
     log.path.rename(tmp_path / "conn.log.1")
     log.path.write_text("three\n")
 

@@ -34,8 +34,8 @@ def test_windows(gaps, cuts, settings, flush):
         running, groups = windows.RunningWindows(settings), []
         for batch in np.split(times, sorted(cuts)):
             running.add(batch)
-            groups += running.due(flush=flush)
-        groups += running.due(flush=True)
+            groups += running.take_ready(flush=flush)
+        groups += running.take_ready(flush=True)
     scored = np.concatenate([group.positions()[group.scored()] for group in groups])
     assert scored.tolist() == list(range(len(times)))
     assert flush or spans(groups) == expected
