@@ -1,4 +1,4 @@
-"""What a table holds, and what in it could flatter a model."""
+"""Summarises a table, and finds what in it could inflate a model's scores."""
 
 from collections import Counter
 from pathlib import PurePath
@@ -16,7 +16,7 @@ class Suspect(BaseModel):
     column: str
     accuracy: float
     baseline: float
-    """The accuracy of always guessing the majority."""
+    """The accuracy of always guessing the majority class."""
     is_feature: bool
 
 
@@ -41,7 +41,7 @@ class Audit(BaseModel):
     repairs: dict[str, int]
     dropped: dict[str, str]
     duplicates: int
-    """Rows that repeat an earlier row's features and label."""
+    """The number of rows that repeat an earlier row's features and label."""
     suspects: list[Suspect]
     notes: list[str]
 
@@ -59,38 +59,40 @@ def audit(table: FlowTable) -> Audit:
         dataset=findings.dataset,
         files=[AuditedFile(path=f.path, rows=f.rows, order=f.order) for f in table.files],
         rows=len(table),
-        features=[*table.schema.numeric, *table.schema.categorical],
+        features=list(table.schema.names),
         classes=ranked,
         benign=[name for name in ranked if name in benign],
         unlabelled=int(unlabelled),
         order=table.order,
         repairs=findings.repairs,
         dropped=findings.dropped,
-        duplicates=_duplicates(table),
-        suspects=_suspects(table),
-        notes=[*_swapped_names(table), *findings.notes],
+        duplicates=_count_duplicates(table),
+        suspects=_find_suspects(table),
+        notes=[*_swapped_name_notes(table), *findings.notes],
     )
 
 
-def _duplicates(table: FlowTable) -> int:
+def _count_duplicates(table: FlowTable) -> int:
     keys = np.asarray(table.label).astype(np.uint64)
     keys += table.fingerprint
     keys.sort()
     return int(np.count_nonzero(keys[1:] == keys[:-1]))
 
 
-def _suspects(table: FlowTable) -> list[Suspect]:
+def _find_suspects(table: FlowTable) -> list[Suspect]:
     count = min(len(table), leaks.SAMPLE_ROWS)
     rows = np.sort(np.random.default_rng(0).choice(len(table), count, replace=False))
-    test = leaks.LookUpTest(table.label[rows], table.labels)
+    leak_test = leaks.LeakTest(table.label[rows], table.labels)
     features = {
         **dict(zip(table.schema.numeric, np.asarray(table.numeric[rows]).T, strict=True)),
         **dict(zip(table.schema.categorical, np.asarray(table.codes[rows]).T, strict=True)),
     }
     scores = [(name, score, False) for name, score in table.findings.dropped_scores.items()]
     for name, column in features.items():
-        known = name in table.findings.artefacts
-        if score := test.score(column, leaks.KNOWN_SUSPECT_FROM if known else leaks.SUSPECT_FROM):
+        is_artefact = name in table.findings.artefacts
+        if score := leak_test.score(
+            column, leaks.MIN_ARTEFACT_ERROR_REDUCTION if is_artefact else leaks.MIN_ERROR_REDUCTION
+        ):
             scores.append((name, score, True))
     return [
         Suspect(column=name, accuracy=accuracy, baseline=baseline, is_feature=is_feature)
@@ -98,8 +100,8 @@ def _suspects(table: FlowTable) -> list[Suspect]:
     ]
 
 
-def _swapped_names(table: FlowTable) -> list[str]:
-    """Files that are named for one published partition and have the rows of another."""
+def _swapped_name_notes(table: FlowTable) -> list[str]:
+    """Warn of files that are named for one published partition but have another's row count."""
     partitions = table.findings.partitions
     return [
         f"{name} has the {rows:,} rows of the {actual} partition: many mirrors have swapped "

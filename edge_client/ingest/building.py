@@ -1,4 +1,4 @@
-"""One pass over the files of a plan, from batches to the arrays of a stored table."""
+"""Builds a stored table, in one pass over the files of a plan."""
 
 import sys
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from edge_client.ingest.extraction.dropped import DroppedSample
 from edge_client.ingest.extraction.extractor import Extractor, WrongGuessError
 from edge_client.ingest.extraction.labels import LabelIndex
 from edge_client.ingest.extraction.portable import PORTABLE
-from edge_client.ingest.extraction.times import SETTLE_DATES, Clock, MonthFirstError
+from edge_client.ingest.extraction.times import DATE_ORDER_ADVICE, MonthFirstError, TimeParser
 from edge_client.ingest.formats.containers import InputFile
 from edge_client.ingest.formats.source import Batch, Repairs, numbered_rows
 from edge_client.ingest.labelling.labeller import Labeller
@@ -25,31 +25,34 @@ from edge_client.ingest.store import ArrayWriter
 from shared_models.flows.table import UNLABELLED, Findings, FlowTable, Label, SourceFile
 from shared_models.util.errors import InputError
 
-_MOST_FILES_NAMED = 10
+_MAX_SKIPPED_FILES_NAMED = 10
 _SPREADSHEET_DAYS = (35_000, 55_000)
-"""About 1995 to 2050."""
+"""A spreadsheet's day numbers for about 1995 to 2050."""
 
 
 def build_table(
     plan: Plan, digests: dict[InputFile, str], folder: Path, *, progress: bool
 ) -> FlowTable:
-    """Write the arrays into ``folder``. If late rows overturn a guess, start again without it."""
+    """Write the table's arrays into ``folder``.
+
+    If later rows disprove a guess about a column or the date order, correct it and start again.
+    """
     sizes = [file.size for file in digests]
     starts = dict(zip(digests, np.cumsum([0, *sizes]).tolist(), strict=False))
     shown = progress and sys.stderr.isatty()
     with Progress(console=Console(stderr=True), transient=True, disable=not shown) as bar:
         task = bar.add_task("Reading flows", total=sum(sizes))
 
-        def report(file: InputFile, position: int) -> None:
+        def report_progress(file: InputFile, position: int) -> None:
             bar.update(task, completed=starts[file] + position)
 
         while True:
             try:
-                return _Builder(plan, folder, report).build(digests)
+                return _TableBuilder(plan, folder, report_progress).build(digests)
             except WrongGuessError as wrong:
                 if plan.given_schema is not None or plan.options.features == "portable":
                     raise
-                plan = plan.revised(wrong.column, wrong.verdict)
+                plan = plan.with_column_kind(wrong.column, wrong.kind)
             except MonthFirstError:
                 options = plan.options.model_copy(update={"date_order": "month-first"})
                 plan = replace(plan, options=options)
@@ -57,87 +60,72 @@ def build_table(
                 path.unlink()
 
 
-class _Builder:
-    def __init__(self, plan: Plan, folder: Path, report: Callable[[InputFile, int], None]) -> None:
-        self._plan, self._report = plan, report
+class _TableBuilder:
+    def __init__(
+        self, plan: Plan, folder: Path, report_progress: Callable[[InputFile, int], None]
+    ) -> None:
+        self._plan, self._report_progress = plan, report_progress
         self._schema = plan.schema()
-        self._dropped = plan.dropped(self._schema)
+        self._dropped = plan.drop_reasons(self._schema)
         self._writer = ArrayWriter(folder)
         self._repairs = Repairs()
         self._labels = LabelIndex(plan.options.benign)
         self._labeller = (
             Labeller(plan.options) if plan.options.rules or plan.options.alerts else None
         )
-        self._sample = DroppedSample(self._dropped)
-        self._clocks: dict[str, Clock] = {}
+        self._dropped_sample = DroppedSample(self._dropped)
+        self._time_parsers: dict[str, TimeParser] = {}
         self._rows = 0
         self._roles = {role for part in plan.parts for role in part.layout.roles}
         guessed = {name for part in plan.parts for name in part.layout.guessed}
-        chosen_here = plan.given_schema is None and self._schema != PORTABLE
-        self._codebook = Codebook(self._schema, guessed if chosen_here else set())
+        is_native_schema = plan.given_schema is None and self._schema != PORTABLE
+        self._codebook = Codebook(self._schema, guessed if is_native_schema else set())
 
     def build(self, digests: dict[InputFile, str]) -> FlowTable:
         parts = self._plan.parts
-        extractors = [Extractor(p.source, p.layout, self._schema, self._clock(p)) for p in parts]
-        spans = [self._read(number, extractor) for number, extractor in enumerate(extractors)]
+        extractors = [
+            Extractor(p.source, p.layout, self._schema, self._time_parser(p)) for p in parts
+        ]
+        spans = [self._read_file(number, extractor) for number, extractor in enumerate(extractors)]
         labels = self._labels.labels(self._repairs)
-        label, time = self._writer.written("label"), self._writer.written("time")
-        orders = []
-        for part, span in zip(parts, spans, strict=True):
-            ships_in_order = part.layout.description.ships_in_order
-            # Nobody can have sorted a file by labels that it does not hold.
-            has_labels = part.layout.label or part.layout.flag
-            own = label[span] if has_labels else np.full_like(label[span], UNLABELLED)
-            judged = order.classify_file(own, labels, time[span], ships_in_order=ships_in_order)
-            orders.append(judged)
+        orders = self._file_orders(spans, labels)
         for file, stretch in zip(orders, order.assign_stretches(orders, labels), strict=True):
             self._writer.append(stretch=np.full(file.rows, stretch, np.int32))
         notes = [*self._label_notes(labels), *self._date_notes(), *self._file_notes()]
         notes += self._labeller.notes() if self._labeller else []
-        if order.has_usable_clock(time):
-            self._repairs["rows without a readable time"] += int(np.count_nonzero(np.isnan(time)))
-            if np.nanmin(time) > _SPREADSHEET_DAYS[0] and np.nanmax(time) < _SPREADSHEET_DAYS[1]:
-                notes.append(
-                    "The times are read as seconds. If they are a spreadsheet's day numbers, save "
-                    "them as dates."
-                )
-        else:
-            self._writer.discard("time")
-            if "time" in self._roles:
-                notes.append("Most rows have no readable time, so the clock is not used.")
+        notes += self._keep_or_discard_times()
         return FlowTable(
             schema=self._schema,
             categories=self._codebook.categories(),
             labels=labels,
             files=tuple(
-                SourceFile(part.member.name, digests[part.member.file], judged.rows, judged.order)
-                for part, judged in zip(parts, orders, strict=True)
+                SourceFile(part.member.name, digests[part.member.file], found.rows, found.order)
+                for part, found in zip(parts, orders, strict=True)
             ),
             order=order.classify_table(orders),
             findings=self._findings(labels, notes),
             **self._writer.arrays(),
         )
 
-    def _clock(self, part: PlannedFile) -> Clock:
-        """Files of one data set share what their dates have shown."""
+    def _time_parser(self, part: PlannedFile) -> TimeParser:
+        """Share a parser within a data set, so that one file settles the date order for all."""
         description = part.layout.description
-        date_order = self._plan.options.date_order or description.date_order
-        clock = Clock(date_order, description.afternoon_before)
-        return self._clocks.setdefault(description.name, clock)
+        parser = TimeParser.for_dataset(description, self._plan.options)
+        return self._time_parsers.setdefault(description.name, parser)
 
-    def _read(self, number: int, extractor: Extractor) -> slice:
+    def _read_file(self, number: int, extractor: Extractor) -> slice:
         part, start = self._plan.parts[number], self._rows
         self._repairs.update(part.source.header_repairs)
         for batch in part.source.batches(part.member, extractor.wanted, self._repairs):
             flows = extractor.flows(batch, self._repairs)
             if len(flows.cells):
-                self._store(number, extractor, flows)
-            self._report(part.member.file, batch.position)
+                self._store_batch(number, extractor, flows)
+            self._report_progress(part.member.file, batch.position)
         if self._rows == start:
             raise InputError(f"{part.member.name}: the file has no flows")
         return slice(start, self._rows)
 
-    def _store(self, number: int, extractor: Extractor, flows: Batch) -> None:
+    def _store_batch(self, number: int, extractor: Extractor, flows: Batch) -> None:
         layout, repairs, count = self._plan.parts[number].layout, self._repairs, len(flows.cells)
         features = extractor.features(flows, repairs)
         codes, fingerprint = self._codebook.encode(features, flows)
@@ -163,15 +151,43 @@ class _Builder:
             self._writer.append(
                 group=cells.hash_texts([cells.normalise_category(v) for v in values])[groups]
             )
-        self._sample.offer(flows.cells, label)
+        self._dropped_sample.add(flows.cells, label)
         self._rows += count
+
+    def _file_orders(self, spans: list[slice], labels: tuple[Label, ...]) -> list[order.FileOrder]:
+        label, time = self._writer.written("label"), self._writer.written("time")
+        orders = []
+        for part, span in zip(self._plan.parts, spans, strict=True):
+            ships_in_order = part.layout.description.ships_in_order
+            # A file cannot have been sorted by labels that came from rules or alerts.
+            has_labels = part.layout.label or part.layout.flag
+            own = label[span] if has_labels else np.full_like(label[span], UNLABELLED)
+            orders.append(
+                order.classify_file(own, labels, time[span], ships_in_order=ships_in_order)
+            )
+        return orders
+
+    def _keep_or_discard_times(self) -> list[str]:
+        """Discard the times if most rows lack one. Return any notes for the audit."""
+        time = self._writer.written("time")
+        if not order.has_usable_clock(time):
+            self._writer.discard("time")
+            note = "Most rows have no readable time, so the clock is not used."
+            return [note] if "time" in self._roles else []
+        self._repairs["rows without a readable time"] += int(np.count_nonzero(np.isnan(time)))
+        if np.nanmin(time) > _SPREADSHEET_DAYS[0] and np.nanmax(time) < _SPREADSHEET_DAYS[1]:
+            return [
+                "The times are read as seconds. If they are a spreadsheet's day numbers, save "
+                "them as dates."
+            ]
+        return []
 
     def _label_notes(self, labels: tuple[Label, ...]) -> list[str]:
         plan = self._plan
-        if doubt := self._labels.doubt(described=plan.described):
+        if problem := self._labels.benign_problem(described=plan.described):
             if plan.given_schema is None:  # Data for scoring may well hold attacks alone.
-                raise InputError(f"{plan.parts[0].member.name}: {doubt}")
-            return [f"Check the labels: {doubt}."]
+                raise InputError(f"{plan.parts[0].member.name}: {problem}")
+            return [f"Check the labels: {problem}."]
         if not labels:
             return [
                 "No row has a label. Name their column with --label, or give --rules or --alerts."
@@ -184,18 +200,19 @@ class _Builder:
         return []
 
     def _date_notes(self) -> list[str]:
-        doubts = [where for clock in self._clocks.values() for where in clock.doubtful.values()]
-        if len(doubts) > 1:
-            raise InputError(f"{doubts[0]} could be day-first or month-first; {SETTLE_DATES}")
+        parsers = self._time_parsers.values()
+        days = [where for parser in parsers for where in parser.ambiguous_days.values()]
+        if len(days) > 1:
+            raise InputError(f"{days[0]} could be day-first or month-first; {DATE_ORDER_ADVICE}")
         # Within one day the order of the flows is the same either way.
-        return [f"The one date is read as day-first; to be sure, {SETTLE_DATES}."] * len(doubts)
+        return [f"The one date is read as day-first; to be sure, {DATE_ORDER_ADVICE}."] * len(days)
 
     def _file_notes(self) -> list[str]:
         plan = self._plan
         notes = [note for part in plan.parts for note in part.layout.description.notes]
-        notes += [f"Skipped {reason}" for reason in plan.skipped[:_MOST_FILES_NAMED]]
-        if len(plan.skipped) > _MOST_FILES_NAMED:
-            notes.append(f"Skipped {len(plan.skipped) - _MOST_FILES_NAMED:,} more files.")
+        notes += [f"Skipped {reason}" for reason in plan.skipped[:_MAX_SKIPPED_FILES_NAMED]]
+        if len(plan.skipped) > _MAX_SKIPPED_FILES_NAMED:
+            notes.append(f"Skipped {len(plan.skipped) - _MAX_SKIPPED_FILES_NAMED:,} more files.")
         if self._schema == PORTABLE:
             notes += [
                 f"{part.layout.description.name} has no {role.replace('_', ' ')} here, so that "
@@ -215,7 +232,7 @@ class _Builder:
             dataset=", ".join(dict.fromkeys(layout.description.name for layout in layouts)),
             repairs=dict(sorted((+self._repairs).items())),
             dropped=self._dropped,
-            dropped_scores=self._sample.scores(labels),
+            dropped_scores=self._dropped_sample.scores(labels),
             artefacts=sorted(artefacts),
             partitions={k: v for one in layouts for k, v in one.description.partitions.items()},
             notes=notes,

@@ -1,4 +1,4 @@
-"""Tables that were read before, kept under a hash of everything that went into them."""
+"""Caches tables on disk, under a hash of the files, options and code that produced them."""
 
 import hashlib
 import json
@@ -19,13 +19,13 @@ from shared_models.util.errors import InputError
 
 DEFAULT_GIGABYTES = 50.0
 
-_ABANDONED_AFTER_SECONDS = 24 * 3600
-_REMEMBER_DIGESTS_FROM_BYTES = 32 << 20
+_STALE_AFTER_SECONDS = 24 * 3600
+_MIN_BYTES_TO_CACHE_DIGEST = 32 << 20
 _CLOCK_TICK_SECONDS = 2
 
 
 class Cache:
-    """Entries appear by one rename, so processes that race see a whole table or none."""
+    """The cache folder. An entry appears by one rename, so no process sees a partial table."""
 
     def __init__(self) -> None:
         root = Path(os.environ.get("FEDIDS_CACHE") or platformdirs.user_cache_dir("fedids"))
@@ -44,23 +44,24 @@ class Cache:
             ) from error
 
     def digest(self, file: InputFile) -> str:
-        """The file's SHA-256, remembered for large files until they change."""
+        """Return the file's SHA-256. For a large file, it is cached until the file changes."""
         status = file.path.stat()
         # A file written within one tick of the clock could change again and keep its times.
         settled = time.time() - status.st_ctime > _CLOCK_TICK_SECONDS
-        if file.size < _REMEMBER_DIGESTS_FROM_BYTES or not settled:
+        if file.size < _MIN_BYTES_TO_CACHE_DIGEST or not settled:
             return file.digest()
-        memo = self._digests / key_of(
+        digest_path = self._digests / cache_key(
             status.st_dev, status.st_ino, file.size, status.st_mtime_ns, status.st_ctime_ns
         )
         with suppress(FileNotFoundError):
-            if digest := memo.read_text(encoding="ascii"):
+            if digest := digest_path.read_text(encoding="ascii"):
                 return digest
         digest = file.digest()
-        memo.write_text(digest, encoding="ascii")
+        digest_path.write_text(digest, encoding="ascii")
         return digest
 
     def get(self, key: str) -> FlowTable | None:
+        """Open a cached table. A damaged one is deleted and counts as missing."""
         folder = self.tables / key
         if not folder.exists():
             return None
@@ -73,48 +74,48 @@ class Cache:
         return table
 
     def put(self, key: str, table: FlowTable, partial: Path) -> FlowTable:
-        """Publish a table whose arrays are mapped from the folder ``partial``."""
+        """Add a table whose arrays are mapped from the folder ``partial``, and return it."""
         store.write_manifest(table, partial)
         folder = self.tables / key
         try:
             partial.rename(folder)
         except OSError:
-            if (theirs := self.get(key)) is None:
+            if (existing := self.get(key)) is None:
                 raise
-            return theirs
+            return existing
         self._evict()
         return replace(table, folder=folder)
 
     def _evict(self) -> None:
-        """Delete the least recently used tables until the rest fit, and what crashes left."""
-        abandoned = time.time() - _ABANDONED_AFTER_SECONDS
+        """Delete the least recently used tables until the rest fit, and any stale leftovers."""
+        stale_before = time.time() - _STALE_AFTER_SECONDS
         entries = []
         for folder in self.tables.iterdir():
             with suppress(FileNotFoundError):
-                used = folder.stat().st_mtime
+                last_used = folder.stat().st_mtime
                 if not folder.name.startswith(store.PARTIAL_PREFIX):
                     size = sum(path.stat().st_size for path in folder.iterdir())
-                    entries.append((used, size, folder))
-                elif used < abandoned:
+                    entries.append((last_used, size, folder))
+                elif last_used < stale_before:
                     store.delete_unless_open(folder)
         excess = sum(size for _, size, _ in entries) - self._max_bytes
         for _, size, folder in sorted(entries):
             if excess > 0 and store.delete_unless_open(folder):
                 excess -= size
-        for memo in self._digests.iterdir():
+        for digest_path in self._digests.iterdir():
             with suppress(FileNotFoundError):
-                if memo.stat().st_mtime < abandoned:
-                    memo.unlink()
+                if digest_path.stat().st_mtime < stale_before:
+                    digest_path.unlink()
 
 
-def key_of(*parts: object) -> str:
-    """A cache key for these JSON values, under this version of the readers."""
+def cache_key(*parts: object) -> str:
+    """Hash these JSON values together with the version of the readers."""
     return hashlib.sha256(json.dumps([_reader_version(), *parts]).encode()).hexdigest()[:32]
 
 
 @cache
 def _reader_version() -> str:
-    """A hash of the readers' code and descriptions, so no change can meet a stale entry."""
+    """Hash the readers' code and descriptions, so that any change invalidates the cache."""
     package, flows = Path(__file__).parent, Path(shared_models.flows.__file__).parent
     digest = hashlib.sha256()
     for path in sorted([*package.rglob("*.py"), *package.rglob("*.yaml"), *flows.glob("*.py")]):

@@ -1,4 +1,4 @@
-"""How well one column alone predicts the label: a look-up table, fitted on half of a sample."""
+"""Detects label leakage, by measuring how well one column alone predicts the label."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,17 +10,20 @@ from edge_client.ingest.order import attack_flags
 from shared_models.flows.table import UNLABELLED, Label, class_lookup
 
 SAMPLE_ROWS = 20_000
-SUSPECT_FROM = 0.9
-"""Share of the majority guess's errors that a feature must remove to be a suspect."""
-KNOWN_SUSPECT_FROM = 0.3
-"""The same for addresses, identifiers and artefacts, which should predict nothing."""
+MIN_ERROR_REDUCTION = 0.9
+"""The share of the majority guess's errors that a feature must remove to be a suspect."""
+MIN_ARTEFACT_ERROR_REDUCTION = 0.3
+"""The same share for addresses, identifiers and artefacts, which should predict nothing."""
 
 _BINS = 128
-_FEWEST_ERRORS = 5
+_MIN_ERRORS = 5
 
 
-class LookUpTest:
-    """Predicts benign or attack; the class, where the rows are all one or the other."""
+class LeakTest:
+    """Fits a look-up table from a column's values on half of the rows, and tests it on the rest.
+
+    It predicts benign or attack. If the rows are all one or the other, it predicts the class.
+    """
 
     def __init__(self, label: NDArray[np.int32], labels: Sequence[Label]) -> None:
         self._rows = np.random.default_rng(0).permutation(np.flatnonzero(label != UNLABELLED))
@@ -28,27 +31,36 @@ class LookUpTest:
         attacks = attack_flags(labels)[known]
         mixed = attacks.any() and not attacks.all()
         target = attacks.astype(np.int32) if mixed else class_lookup(labels)[known]
-        self._fitted, self._scored = np.array_split(target, 2)
-        self._sizes = np.bincount(self._fitted, minlength=int(target.max(initial=0)) + 1)
-        self._errors = int(np.count_nonzero(self._scored != self._sizes.argmax()))
+        self._fit_targets, self._test_targets = np.array_split(target, 2)
+        self._class_sizes = np.bincount(self._fit_targets, minlength=int(target.max(initial=0)) + 1)
+        self._majority_errors = int(
+            np.count_nonzero(self._test_targets != self._class_sizes.argmax())
+        )
 
     def score(self, column: NDArray[Any], threshold: float) -> list[float] | None:
-        """The column's accuracy and the majority's, if it removes that share of the errors."""
-        if self._errors < _FEWEST_ERRORS:
+        """Return the column's accuracy and the majority guess's.
+
+        Return None if the column removes less than the share ``threshold`` of that guess's errors.
+        """
+        if self._majority_errors < _MIN_ERRORS:
             return None
         values, codes = np.unique(column[self._rows], return_inverse=True)
-        errors = self._errors_of(codes)
-        if len(values) > _BINS:  # Counters and clocks never repeat, but their ranges tell.
+        errors = self._count_errors(codes)
+        if len(values) > _BINS:  # Counters and times never repeat, so try their quantiles too.
             ranks = np.cumsum(np.bincount(codes))[codes]
-            errors = min(errors, self._errors_of(ranks * _BINS // len(codes)))
-        if errors > (1 - threshold) * self._errors:
+            errors = min(errors, self._count_errors(ranks * _BINS // len(codes)))
+        if errors > (1 - threshold) * self._majority_errors:
             return None
-        return [1 - count / len(self._scored) for count in (errors, self._errors)]
+        return [1 - count / len(self._test_targets) for count in (errors, self._majority_errors)]
 
-    def _errors_of(self, codes: NDArray[np.int64]) -> int:
-        fitted, scored = np.array_split(codes, 2)
-        classes = len(self._sizes)
-        votes = np.bincount(fitted * classes + self._fitted, minlength=(codes.max() + 1) * classes)
-        # Less than one vote for the larger class settles ties and unseen values.
-        guesses = (votes.reshape(-1, classes) + self._sizes / (len(fitted) + 1)).argmax(axis=1)
-        return int(np.count_nonzero(guesses[scored] != self._scored))
+    def _count_errors(self, codes: NDArray[np.int64]) -> int:
+        fit_codes, test_codes = np.array_split(codes, 2)
+        classes = len(self._class_sizes)
+        votes = np.bincount(
+            fit_codes * classes + self._fit_targets, minlength=(codes.max() + 1) * classes
+        )
+        # A fraction of a vote gives ties and unseen values to the larger class.
+        guesses = (votes.reshape(-1, classes) + self._class_sizes / (len(fit_codes) + 1)).argmax(
+            axis=1
+        )
+        return int(np.count_nonzero(guesses[test_codes] != self._test_targets))

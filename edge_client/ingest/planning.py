@@ -1,4 +1,4 @@
-"""Before any row is stored: which files hold flows, and which features they all have."""
+"""Decides, before any row is stored, which files hold flows and which features they share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from edge_client.ingest.extraction.layout import (
     Layout,
     lay_out,
     lay_out_for_scoring,
-    no_such_column,
+    no_such_column_error,
 )
 from edge_client.ingest.extraction.portable import PORTABLE
 from edge_client.ingest.formats.containers import InputFile, Member, members_of
@@ -26,7 +26,7 @@ from shared_models.util.errors import InputError
 
 @dataclass(frozen=True)
 class PlannedFile:
-    """One file of the table."""
+    """One file of the table, with its parser and the meaning of its columns."""
 
     member: Member
     source: Source
@@ -35,6 +35,8 @@ class PlannedFile:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
+    """The files to read into one table, and how to read them."""
+
     parts: list[PlannedFile]
     options: ReadOptions
     given_schema: Schema | None
@@ -42,35 +44,40 @@ class Plan:
     described: bool
     """Whether a description says which labels are benign."""
     skipped: list[str]
+    """For each file that is left out, its name and the reason."""
 
     @property
     def depends_on_paths(self) -> bool:
+        """Whether the same files at other paths could give a different table."""
         return bool(self.skipped) or any(
             part.layout.constants or part.layout.description.from_path for part in self.parts
         )
 
-    def revised(self, column: str, verdict: str) -> "Plan":
-        """The same plan, with another verdict on a column that was guessed."""
+    def with_column_kind(self, column: str, kind: str) -> "Plan":
+        """Return a copy of the plan that corrects the guessed kind of one column."""
         parts = []
         for part in self.parts:
             name = part.layout.find(column)
-            kinds = part.layout.kinds | ({name: verdict} if name else {})
+            kinds = part.layout.kinds | ({name: kind} if name else {})
             parts.append(replace(part, layout=replace(part.layout, kinds=kinds)))
         return replace(self, parts=parts)
 
     def schema(self) -> Schema:
-        """The features that every file has: a gap would give away the file, and so the label."""
+        """Choose the features that every file has.
+
+        A feature that some files lack would reveal a row's file, and often its label.
+        """
         if self.given_schema is not None:
             return self.given_schema
         if self.options.features == "portable":
             return PORTABLE
         first = self.parts[0]
         for part in self.parts:
-            ours, theirs = first.layout.description, part.layout.description
-            if ours.family != theirs.family:
+            expected, found = first.layout.description, part.layout.description
+            if expected.family != found.family:
                 raise InputError(
-                    f"{first.source.name} is {ours.name} and {part.source.name} is {theirs.name}: "
-                    "read them apart, or together with --features portable"
+                    f"{first.source.name} is {expected.name} and {part.source.name} is "
+                    f"{found.name}: read them separately, or together with --features portable"
                 )
         numeric: list[str] = []
         categorical: list[str] = []
@@ -86,23 +93,25 @@ class Plan:
         units = {name: unit for name, unit in native_units(first.layout).items() if name in numeric}
         return Schema(tuple(numeric), tuple(categorical), units)
 
-    def dropped(self, schema: Schema) -> dict[str, str]:
-        """Why each column that is neither a feature nor the label is left out."""
+    def drop_reasons(self, schema: Schema) -> dict[str, str]:
+        """Return the reason for leaving out each column that is neither a feature nor the label."""
         reasons: dict[str, str] = {}
         for part in self.parts:
             layout = part.layout
             if schema == PORTABLE:
-                used, otherwise = set(layout.roles.values()), "not a portable feature"
+                used, unused_reason = set(layout.roles.values()), "not a portable feature"
             else:
-                used = {layout.find(name) or "" for name in (*schema.numeric, *schema.categorical)}
+                used = {layout.find(name) or "" for name in schema.names}
                 given = self.given_schema is not None
-                otherwise = "not a feature of the model" if given else "not a feature of every file"
+                unused_reason = (
+                    "not a feature of the model" if given else "not a feature of every file"
+                )
             for name, kind in layout.kinds.items():
                 if kind not in FEATURE_KINDS:
                     if kind != LABEL and (schema == PORTABLE or name not in used):
                         reasons[name] = kind
                 elif name not in used:
-                    reasons.setdefault(name, otherwise)
+                    reasons.setdefault(name, unused_reason)
         return reasons
 
 
@@ -114,34 +123,34 @@ def make_plan(
     *,
     for_scoring: bool = False,
 ) -> Plan:
-    """Files ``for_scoring`` may lack their labels, and have bad lines."""
-    own = load_description(options.description) if options.description else None
-    opened, strangers = [], []
+    """Open and recognise each file. Files ``for_scoring`` may lack labels and have bad lines."""
+    custom = load_description(options.description) if options.description else None
+    opened, skipped = [], []
     for member in (member for file in files for member in members_of(file)):
         try:
             source = open_source(member, open_around_bad_lines if for_scoring else None)
-            opened.append((member, source, recognise(source, own)))
+            opened.append((member, source, recognise(source, custom)))
         except NotATableError as error:
             if member.named:
                 raise
-            strangers.append(str(error))
+            skipped.append(str(error))
     if not opened:
-        raise InputError(strangers[0])
+        raise InputError(skipped[0])
     # Downloads come with lists of features and events, and Zeek writes other logs beside conn.log.
     widths = {len(source.columns) for _, source, match in opened if match.recognised}
     parts = []
     for member, source, match in opened:
         maybe_flows = not source.has_header and len(source.columns) in widths
         if widths and not (match.recognised or member.named or maybe_flows):
-            strangers.append(f"{member.name}: its columns are not those of the other files")
+            skipped.append(f"{member.name}: its columns are not those of the other files")
             continue
         layout = (
-            lay_out_for_scoring(source, own, options)
+            lay_out_for_scoring(source, custom, options)
             if for_scoring
             else lay_out(source, match, options)
         )
         if group_by is not None and layout.find(group_by) is None:
-            raise no_such_column(source.name, group_by, layout.columns, "to group by")
+            raise no_such_column_error(source.name, group_by, layout.columns, "to group by")
         if options.benign and schema is None and not widths and not (layout.label or layout.flag):
             raise InputError(f"{source.name}: --benign needs a label column; name it with --label")
         source.sample = source.sample.clear()  # A folder may hold thousands of files.
@@ -151,6 +160,6 @@ def make_plan(
         options=options,
         given_schema=schema,
         group_by=group_by,
-        described=bool(widths or (own and own.benign)),
-        skipped=strangers,
+        described=bool(widths or (custom and custom.benign)),
+        skipped=skipped,
     )

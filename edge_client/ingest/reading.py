@@ -1,11 +1,11 @@
-"""From paths to a flow table. A table that is already cached costs no import of a parser."""
+"""Reads paths into a flow table. If the table is cached, no parser is even imported."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from edge_client.ingest import store
-from edge_client.ingest.cache import Cache, key_of
+from edge_client.ingest.cache import Cache, cache_key
 from edge_client.ingest.formats.containers import InputFile, find_files, members_of
 from edge_client.ingest.sampling import write_sample
 from shared_models.config.read_options import ReadOptions
@@ -13,7 +13,7 @@ from shared_models.flows.table import FlowTable, Schema
 from shared_models.util.errors import InputError
 
 _DEFAULTS = ReadOptions()
-_NOT_BY_VALUE = {"description", "rules", "alerts", "max_rows"}
+_OPTIONS_KEYED_SEPARATELY = {"description", "rules", "alerts", "max_rows"}
 
 
 def read_flows(
@@ -40,16 +40,16 @@ def read_flows(
         cache = Cache()
         files = find_files(paths)
         digests = {file: cache.digest(file) for file in files}
-        table = _whole_table(cache, digests, options, schema, group_by, progress)
+        table = _read_whole_table(cache, digests, options, schema, group_by, progress)
         if options.max_rows is not None and options.max_rows < len(table):
-            table = _sampled(cache, table, options.max_rows, seed)
+            table = _sample_table(cache, table, options.max_rows, seed)
         return _with_current_paths(table, digests)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else "cannot read or cache the flows: "
         raise InputError(f"{where}{error.strerror or error}") from error
 
 
-def _whole_table(
+def _read_whole_table(
     cache: Cache,
     digests: dict[InputFile, str],
     options: ReadOptions,
@@ -57,16 +57,16 @@ def _whole_table(
     group_by: str | None,
     progress: bool,
 ) -> FlowTable:
-    content_key = key_of(
+    content_key = cache_key(
         [(digest, file.named) for file, digest in digests.items()],
-        options.model_dump(include=set(ReadOptions.model_fields) - _NOT_BY_VALUE),
+        options.model_dump(include=set(ReadOptions.model_fields) - _OPTIONS_KEYED_SEPARATELY),
         [path and path.read_bytes().hex() for path in (options.description, options.rules)],
         options.alerts and [cache.digest(file) for file in find_files(options.alerts)],
         schema and asdict(schema),
         group_by,
     )
-    # Where the paths hold the labels, equal contents are not enough.
-    path_key = key_of(content_key, [str(file.path.absolute()) for file in digests])
+    # If labels come from the paths, the same contents at another path are another table.
+    path_key = cache_key(content_key, [str(file.path.absolute()) for file in digests])
     for key in (content_key, path_key):
         if (table := cache.get(key)) is not None:
             return table
@@ -83,8 +83,8 @@ def _whole_table(
         return cache.put(path_key if plan.depends_on_paths else content_key, table, partial)
 
 
-def _sampled(cache: Cache, table: FlowTable, max_rows: int, seed: int) -> FlowTable:
-    key = key_of(str(table.folder), max_rows, seed)
+def _sample_table(cache: Cache, table: FlowTable, max_rows: int, seed: int) -> FlowTable:
+    key = cache_key(str(table.folder), max_rows, seed)
     if (sample := cache.get(key)) is not None:
         return sample
     with store.partial_folder(cache.tables) as partial:
@@ -92,7 +92,7 @@ def _sampled(cache: Cache, table: FlowTable, max_rows: int, seed: int) -> FlowTa
 
 
 def _with_current_paths(table: FlowTable, digests: dict[InputFile, str]) -> FlowTable:
-    """A cached table remembers where its files were first read, and they may have moved."""
+    """Update the paths in a cached table, since its files may have moved since they were read."""
     names = [member.name for file in digests for member in members_of(file)]
     if len(names) != len(table.files):  # Some were skipped, so the key covered the paths.
         return table

@@ -1,4 +1,4 @@
-"""A seeded sample that keeps rare classes, and runs of flows where their order means something."""
+"""Samples a table for ``--max-rows``, keeping rare classes and, in captures, consecutive flows."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from shared_models.flows.table import NO_STRETCH, UNLABELLED, FlowTable, Rows, c
 from shared_models.util.errors import InputError
 
 LONGEST_RUN = 1_000
-ENOUGH_OF_A_CLASS = 1_000
+_MAX_RESERVED_PER_CLASS = 1_000
 
 
 def write_sample(table: FlowTable, max_rows: int, seed: int, folder: Path) -> FlowTable:
@@ -25,13 +25,13 @@ def write_sample(table: FlowTable, max_rows: int, seed: int, folder: Path) -> Fl
         raise InputError(f"--max-rows {max_rows} cannot keep all {present} classes")
     # Half of the sample is shared equally among the classes, so the rare ones stay whole.
     share = max(max_rows // (2 * present), 1)
-    floors = np.minimum(sizes, min(share, ENOUGH_OF_A_CLASS))
+    reserved = np.minimum(sizes, min(share, _MAX_RESERVED_PER_CLASS))
     generator = np.random.default_rng(seed)
     if (table.stretch != NO_STRETCH).any():
-        rows = _runs(classes, floors, max_rows, min(share, LONGEST_RUN), generator)
-        stretch = _renumbered(table.stretch[rows], rows)
+        rows = _draw_runs(classes, reserved, max_rows, min(share, LONGEST_RUN), generator)
+        stretch = _renumber_stretches(table.stretch[rows], rows)
     else:
-        rows = _single_rows(classes, floors, max_rows, generator)
+        rows = _draw_rows(classes, reserved, max_rows, generator)
         stretch = np.full(len(rows), NO_STRETCH, np.int32)
 
     arrays = store.table_arrays(table)
@@ -44,12 +44,13 @@ def write_sample(table: FlowTable, max_rows: int, seed: int, folder: Path) -> Fl
     return replace(table, findings=findings, **writer.arrays())
 
 
-def _single_rows(
-    classes: NDArray[np.int32], floors: Rows, max_rows: int, generator: np.random.Generator
+def _draw_rows(
+    classes: NDArray[np.int32], reserved: Rows, max_rows: int, generator: np.random.Generator
 ) -> Rows:
-    spare = np.bincount(classes) - floors
-    quotas = floors + np.diff(
-        np.cumsum(spare) * (max_rows - floors.sum()) // spare.sum(), prepend=0
+    """Draw each class's ``reserved`` rows, and share the rest in proportion to what is left."""
+    spare = np.bincount(classes) - reserved
+    quotas = reserved + np.diff(
+        np.cumsum(spare) * (max_rows - reserved.sum()) // spare.sum(), prepend=0
     )
     chosen = [
         generator.choice(np.flatnonzero(classes == number), quota, replace=False)
@@ -58,25 +59,25 @@ def _single_rows(
     return np.sort(np.concatenate(chosen))
 
 
-def _runs(
+def _draw_runs(
     classes: NDArray[np.int32],
-    floors: Rows,
+    reserved: Rows,
     max_rows: int,
     length: int,
     generator: np.random.Generator,
 ) -> Rows:
-    """Whole runs of ``length`` rows: first those that rare classes need, then any."""
+    """Draw whole runs of ``length`` rows: first those that rare classes need, then any."""
     run_count = -(-len(classes) // length)
     taken = np.zeros(run_count, bool)
-    present = np.flatnonzero(floors)
-    allowance = max(max_rows // length // len(present), 1)
+    present = np.flatnonzero(reserved)
+    max_runs_per_class = max(max_rows // length // len(present), 1)
     for number in present[np.argsort(np.bincount(classes)[present], kind="stable")]:
-        held = np.bincount(np.flatnonzero(classes == number) // length, minlength=run_count)
-        lacking = floors[number] - held[taken].sum()
-        candidates = generator.permutation(np.flatnonzero((held > 0) & ~taken))
+        rows_in_run = np.bincount(np.flatnonzero(classes == number) // length, minlength=run_count)
+        lacking = reserved[number] - rows_in_run[taken].sum()
+        candidates = generator.permutation(np.flatnonzero((rows_in_run > 0) & ~taken))
         if lacking > 0:
-            needed = int(np.searchsorted(np.cumsum(held[candidates]), lacking)) + 1
-            taken[candidates[: min(needed, allowance)]] = True
+            needed = int(np.searchsorted(np.cumsum(rows_in_run[candidates]), lacking)) + 1
+            taken[candidates[: min(needed, max_runs_per_class)]] = True
     others = generator.permutation(np.flatnonzero(~taken))
     # One run more than fits, as the table's last run may be short.
     runs = np.concatenate([np.flatnonzero(taken), others])[: max_rows // length + 2]
@@ -84,7 +85,7 @@ def _runs(
     return np.sort(rows[rows < len(classes)][:max_rows])
 
 
-def _renumbered(stretch: NDArray[np.int32], rows: Rows) -> NDArray[np.int32]:
+def _renumber_stretches(stretch: NDArray[np.int32], rows: Rows) -> NDArray[np.int32]:
     """Start a new stretch wherever the sample leaves a gap."""
     breaks = (np.diff(rows) != 1) | (np.diff(stretch) != 0)
     numbers = np.concatenate([[0], np.cumsum(breaks)])

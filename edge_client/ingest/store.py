@@ -1,6 +1,6 @@
-"""A flow table on disk: one raw file for each array, and JSON for the rest.
+"""Stores a flow table on disk, as one raw file for each array and a JSON manifest.
 
-Every open array holds a shared lock on its file, which is how the cache knows what is in use.
+Every open array holds a shared lock on its file, which tells the cache that it is in use.
 """
 
 import json
@@ -63,7 +63,7 @@ class ArrayWriter:
             _array_path(self._folder, name).unlink()
 
     def written(self, name: str) -> NDArray[Any]:
-        return _map(self._folder, name, self._shapes[name])
+        return _map_array(self._folder, name, self._shapes[name])
 
     def arrays(self) -> dict[str, Any]:
         return {name: self.written(name) for name in self._shapes}
@@ -74,7 +74,7 @@ def is_saved_table(path: Path) -> bool:
 
 
 def open_table(folder: str | Path) -> FlowTable:
-    """Map a stored table, read-only."""
+    """Memory-map a stored table, read-only."""
     folder = Path(folder)
     try:
         stored = json.loads((folder / MANIFEST).read_bytes())
@@ -82,7 +82,7 @@ def open_table(folder: str | Path) -> FlowTable:
             raise ValueError("another version of fedids wrote it")
         schema = stored["schema"]
         arrays: dict[str, Any] = {
-            name: _map(folder, name, tuple(shape)) for name, shape in stored["shapes"].items()
+            name: _map_array(folder, name, tuple(shape)) for name, shape in stored["shapes"].items()
         }
         return FlowTable(
             schema=Schema(tuple(schema["numeric"]), tuple(schema["categorical"]), schema["units"]),
@@ -95,7 +95,9 @@ def open_table(folder: str | Path) -> FlowTable:
             **arrays,
         )
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder}: not a whole stored flow table ({error})") from error
+        raise InputError(
+            f"{folder}: the stored flow table is incomplete or damaged ({error})"
+        ) from error
 
 
 def save_table(table: FlowTable, folder: str | Path, rows: Rows | None = None) -> FlowTable:
@@ -135,7 +137,7 @@ def write_manifest(table: FlowTable, folder: Path) -> None:
 
 @contextmanager
 def partial_folder(parent: Path) -> Iterator[Path]:
-    """A private folder to fill and then rename. What is left under its name is deleted."""
+    """Create a temporary folder to fill and rename. It is deleted if it was not renamed."""
     parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=parent))
     try:
@@ -145,7 +147,7 @@ def partial_folder(parent: Path) -> Iterator[Path]:
 
 
 def delete_unless_open(folder: Path) -> bool:
-    """Delete a stored table that no process has mapped. Returns whether it is gone."""
+    """Delete a stored table unless a process has it mapped. Return whether it is gone."""
     try:
         with ExitStack() as files:
             for path in folder.glob("*.bin"):
@@ -164,7 +166,7 @@ def _array_path(folder: Path, name: str) -> Path:
     return folder / f"{name}.bin"
 
 
-def _map(folder: Path, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
+def _map_array(folder: Path, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
     dtype = _DTYPES[name]
     if 0 in shape:
         return np.empty(shape, dtype)
@@ -175,6 +177,6 @@ def _map(folder: Path, name: str, shape: tuple[int, ...]) -> NDArray[Any]:
 
 
 def _lock(file: IO[bytes], *, exclusive: bool) -> None:
-    """Windows needs no lock, as it refuses to delete a mapped file."""
+    """Lock an array's file. Windows needs no lock, as it refuses to delete a mapped file."""
     if sys.platform != "win32":
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)

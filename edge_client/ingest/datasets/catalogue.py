@@ -1,4 +1,4 @@
-"""Recognising a data set from a file's columns."""
+"""Recognises a file's data set from its columns."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -11,30 +11,34 @@ from edge_client.ingest.formats.source import Source, column_key
 from shared_models.util.errors import InputError
 
 ANY_TABLE = "table"
+"""The description that all others extend, and that a file gets if none matches."""
 
-_FEWEST_FEATURES = 5
-_SHARE_MATCHED = 0.6
+_MIN_FEATURES_MATCHED = 5
+_MIN_SHARE_MATCHED = 0.6
 
 
 @dataclass(frozen=True)
 class Match:
+    """A file's description, and how its columns map onto it."""
+
     description: Description
     names: dict[str, str]
-    """The description's name for each of the file's columns, or else the file's own."""
+    """For each of the file's columns, its name in the description, or else its own name."""
     recognised: bool
-    own: Description | None = None
-    """The user's part of the description."""
+    """Whether a built-in description matched or was named by ``extends``."""
+    custom: Description | None = None
+    """The file given with ``--description``, before it was merged into ``description``."""
 
 
 @cache
 def catalogue() -> dict[str, Description]:
-    """Every built-in description, complete with what it extends. Parents come first."""
+    """Load every built-in description, merged with those that it extends. Parents come first."""
     given = {p.stem: load_description(p) for p in sorted(Path(__file__).parent.glob("*.yaml"))}
     complete = {ANY_TABLE: given[ANY_TABLE]}
 
     def resolve(stem: str) -> Description:
         if stem not in complete:
-            complete[stem] = given[stem].over(resolve(given[stem].extends or ANY_TABLE))
+            complete[stem] = given[stem].extending(resolve(given[stem].extends or ANY_TABLE))
         return complete[stem]
 
     for stem in given:
@@ -42,49 +46,49 @@ def catalogue() -> dict[str, Description]:
     return complete
 
 
-def recognise(source: Source, own: Description | None = None) -> Match:
-    """The best description for the file, with the user's ``own`` laid over it."""
+def recognise(source: Source, custom: Description | None = None) -> Match:
+    """Find the best built-in description, and merge the user's ``custom`` one into it."""
     columns = source.columns
-    if own and own.columns and not source.has_header:
-        if len(own.columns) != len(columns):
+    if custom and custom.columns and not source.has_header:
+        if len(custom.columns) != len(columns):
             raise InputError(
                 f"{source.name}: rows have {len(columns)} fields, and the description's "
-                f"columns name {len(own.columns)}"
+                f"columns name {len(custom.columns)}"
             )
-        columns = own.columns
-    if own and own.extends:
-        if own.extends not in catalogue():
+        columns = custom.columns
+    if custom and custom.extends:
+        if custom.extends not in catalogue():
             raise InputError(
-                f"the description extends {own.extends!r}, which is none of: "
+                f"the description extends {custom.extends!r}, which is none of: "
                 + ", ".join(sorted(catalogue()))
             )
-        found: Description | None = catalogue()[own.extends]
+        found: Description | None = catalogue()[custom.extends]
     elif source.has_header or columns != source.columns:
-        found = _by_names(source, _renamed(columns, own) if own else columns)
+        found = _match_by_names(source, _rename_columns(columns, custom) if custom else columns)
     else:
-        found = _by_position(source)
+        found = _match_by_position(source)
     if found and not source.has_header and columns == source.columns:
         columns = (*found.columns, *columns[len(found.columns) :])[: len(columns)]
     description = found or catalogue()[ANY_TABLE]
-    if own:
+    if custom:
         kept = {"partitions": description.partitions}
-        description = own.over(description).model_copy(update=kept)
-    names = dict(zip(source.columns, _renamed(columns, description), strict=True))
+        description = custom.extending(description).model_copy(update=kept)
+    names = dict(zip(source.columns, _rename_columns(columns, description), strict=True))
     if source.omits_empty_columns:
         names |= {name: name for name in description.optional if name not in names.values()}
-    return Match(description, names, found is not None, own)
+    return Match(description, names, found is not None, custom)
 
 
-def vocabulary(description: Description) -> dict[str, str]:
-    """The description's name for the key of every column that it knows."""
+def known_columns(description: Description) -> dict[str, str]:
+    """Map the `column_key` of every known column and alias to the description's name for it."""
     names = (*description.features, *description.dropped_columns)
     return {
         column_key(alias): name for name, others in description.aliases.items() for alias in others
     } | {column_key(name): name for name in names}
 
 
-def _renamed(columns: tuple[str, ...], description: Description) -> tuple[str, ...]:
-    known = vocabulary(description)
+def _rename_columns(columns: tuple[str, ...], description: Description) -> tuple[str, ...]:
+    known = known_columns(description)
     names: dict[str, None] = {}
     for column in columns:
         name = known.get(column_key(column), column)
@@ -94,37 +98,38 @@ def _renamed(columns: tuple[str, ...], description: Description) -> tuple[str, .
     return tuple(names)
 
 
-def _by_names(source: Source, columns: tuple[str, ...]) -> Description | None:
+def _match_by_names(source: Source, columns: tuple[str, ...]) -> Description | None:
+    """Choose the description that knows the most columns, among those that know enough."""
     keys = {column_key(column) for column in columns}
     best, best_score = None, (0, 0, 0)
-    for place, description in enumerate(catalogue().values()):
-        signed = not keys.isdisjoint(map(column_key, description.signature))
-        if description.signature and not signed:
+    for index, description in enumerate(catalogue().values()):
+        has_signature = not keys.isdisjoint(map(column_key, description.signature))
+        if description.signature and not has_signature:
             continue
-        known = vocabulary(description)
+        known = known_columns(description)
         matched = {known[key] for key in keys if key in known}
         features = matched.intersection(description.features)
-        enough = len(features) >= _FEWEST_FEATURES and (
-            len(matched) >= _SHARE_MATCHED * len(columns)
-            or len(features) >= _SHARE_MATCHED * len(description.features)
+        enough = len(features) >= _MIN_FEATURES_MATCHED and (
+            len(matched) >= _MIN_SHARE_MATCHED * len(columns)
+            or len(features) >= _MIN_SHARE_MATCHED * len(description.features)
         )
         # An event log may show no flow in its first lines.
-        awaited = source.omits_empty_columns and signed and bool(description.only)
+        flows_may_follow = source.omits_empty_columns and has_signature and bool(description.only)
         labels = keys.intersection(map(column_key, (*description.label, *description.flag)))
         # On a tie an edition wins over its parent only by its signature.
-        score = (len(matched), len(labels), place if signed else -place)
-        if (enough or awaited) and score > best_score:
+        score = (len(matched), len(labels), index if has_signature else -index)
+        if (enough or flows_may_follow) and score > best_score:
             best, best_score = description, score
     return best
 
 
-def _by_position(source: Source) -> Description | None:
-    """A file without a header must have the numbers and words in the right places."""
+def _match_by_position(source: Source) -> Description | None:
+    """Match a file without a header, by its width and by which columns hold numbers or text."""
     width = len(source.columns)
     numeric = [_mostly_numbers(column) for column in source.sample]
     fitting = []
     for description in catalogue().values():
-        columns = _renamed(description.columns, description)
+        columns = _rename_columns(description.columns, description)
         # A copy may lack the labels at the end.
         if width > len(columns) or set(columns[width:]) & set(description.features):
             continue
@@ -137,6 +142,7 @@ def _by_position(source: Source) -> Description | None:
 
 
 def _mostly_numbers(column: pl.Series) -> bool | None:
+    """Whether most cells start like a number, or None if all are empty."""
     cells = column.str.strip_chars().drop_nulls()
     cells = cells.filter(cells != "")
     return 2 * cells.str.contains(r"^[-+.,]?\d").sum() > len(cells) if len(cells) else None

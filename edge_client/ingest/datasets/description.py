@@ -1,4 +1,4 @@
-"""What a YAML description may say about a data set. The user's own files use the same keys."""
+"""The keys of a data set's YAML description, which are the same for built-in and users' files."""
 
 import re
 from pathlib import Path
@@ -37,7 +37,7 @@ _FEATURE_KINDS = ("numbers", "categories", "cased_categories")
 
 
 class Description(BaseModel):
-    """Column names match whatever their case, spacing and punctuation."""
+    """Describes a data set's columns and labels. Names ignore case, spacing and punctuation."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
@@ -110,12 +110,12 @@ class Description(BaseModel):
 
     @field_validator("from_path")
     @classmethod
-    def _patterns_compile(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
+    def _check_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
         for pattern in patterns:
             try:
                 re.compile(pattern)
             except re.error as error:
-                raise ValueError(f"{pattern!r} is no regular expression: {error}") from error
+                raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
         return patterns
 
     @property
@@ -126,21 +126,24 @@ class Description(BaseModel):
     def dropped_columns(self) -> dict[str, str]:
         return {name: why for why, names in self.dropped.items() for name in names}
 
-    def over(self, parent: "Description") -> "Description":
-        """This description laid over another: lists and maps add up, and this one's come first."""
-        mine = {column_key(name) for name in (*self.features, *self.dropped_columns)}
+    def extending(self, parent: "Description") -> "Description":
+        """Merge this description into ``parent``.
 
-        def others(names: tuple[str, ...]) -> tuple[str, ...]:
-            return tuple(name for name in names if column_key(name) not in mine)
+        Lists and mappings are joined, this one's first.
+        """
+        own_keys = {column_key(name) for name in (*self.features, *self.dropped_columns)}
+
+        def inherited(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(name for name in names if column_key(name) not in own_keys)
 
         merged: dict[str, Any] = {key: v for key, v in parent if key not in _NOT_INHERITED}
-        merged |= {kind: others(merged[kind]) for kind in _FEATURE_KINDS}
-        merged["dropped"] = {why: others(names) for why, names in parent.dropped.items()}
+        merged |= {kind: inherited(merged[kind]) for kind in _FEATURE_KINDS}
+        merged["dropped"] = {why: inherited(names) for why, names in parent.dropped.items()}
         for key in self.model_fields_set:
             value = getattr(self, key)
             # Features keep the parent's order, so that editions agree on it.
             ordered = (merged[key], value) if key in _FEATURE_KINDS else (value, merged.get(key))
-            merged[key] = _joined(*ordered)
+            merged[key] = _merge_values(*ordered)
         return Description.model_construct(**merged)
 
 
@@ -156,10 +159,11 @@ def load_description(path: Path) -> Description:
         raise InputError(f"{path}: {key}: {cause}") from error
 
 
-def _joined(first: Any, second: Any) -> Any:
+def _merge_values(first: Any, second: Any) -> Any:
+    """Join two lists or mappings. Of any other two values, the first wins."""
     if isinstance(first, tuple) and isinstance(second, tuple):
         return (*first, *second)
     if isinstance(first, dict) and isinstance(second, dict):
-        both = {key: _joined(value, second.get(key)) for key, value in first.items()}
+        both = {key: _merge_values(value, second.get(key)) for key, value in first.items()}
         return both | {key: value for key, value in second.items() if key not in both}
     return first

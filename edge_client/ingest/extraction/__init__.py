@@ -1,1 +1,9 @@
-"""From batches of cells to features, times, hosts and labels."""
+"""Turns batches of cells into features, times, hosts and labels.
+
+- ``layout`` decides what each column of a file is, with ``guessing`` for undescribed columns.
+- ``extractor`` applies a layout to a batch. It uses ``cells`` to parse numbers and categories,
+  ``times`` for timestamps, and ``portable`` for the features that all sources share.
+- ``labels`` and ``codebook`` number the labels and the categories across a whole table.
+- ``endpoints`` gives each flow's 5-tuple, for labelling and for alerts.
+- ``dropped`` samples the columns that are not stored, for the audit.
+"""

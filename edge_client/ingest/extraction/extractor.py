@@ -1,4 +1,4 @@
-"""One batch of cells to features, times and hosts. It needs no file, cache or other batch."""
+"""Extracts features, times and hosts from one batch of cells, for stored tables and live logs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from edge_client.ingest.datasets.description import Role
 from edge_client.ingest.extraction import cells, guessing, portable
 from edge_client.ingest.extraction.layout import Layout
-from edge_client.ingest.extraction.times import Clock, Seconds
+from edge_client.ingest.extraction.times import Seconds, TimeParser
 from edge_client.ingest.formats.source import BadLinesError, Batch, Repairs, Source, WantedColumns
 from shared_models.flows.table import NO_HOST, NO_PORT, Rows, Schema
 from shared_models.util.errors import InputError
@@ -20,18 +20,18 @@ Categories = tuple[NDArray[np.integer], list[str]]
 """Each row's index into the values of this batch, and those values, which may repeat."""
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_WRAPPED_FROM = 0.9
+_MIN_WRAPPED_SHARE = 0.9
 _IPV4 = r"^[0-9]+(\.[0-9]+){3}$"
-_LOCAL = r"^(10\.|192\.168\.|172\.(1[6-9]|2\d|3[01])\.|169\.254\.|f[cd]\w\w:|fe80:)"
+_LOCAL_ADDRESS = r"^(10\.|192\.168\.|172\.(1[6-9]|2\d|3[01])\.|169\.254\.|f[cd]\w\w:|fe80:)"
 _NUMBER_ROLES: tuple[Role, ...] = ("duration", *portable.COUNTS, *portable.HEADERS)
 
 
 class WrongGuessError(BadLinesError):
     """A column is not what its first rows suggested, so reading must start again."""
 
-    def __init__(self, message: str, column: str, verdict: str, lines: Iterable[int] = ()) -> None:
+    def __init__(self, message: str, column: str, kind: str, lines: Iterable[int] = ()) -> None:
         super().__init__(message, lines)
-        self.column, self.verdict = column, verdict
+        self.column, self.kind = column, kind
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,12 @@ class Features:
 
 
 class Extractor:
-    """Gives ``schema`` from one file's batches, or raises InputError naming what it lacks."""
+    """Extracts the features of ``schema`` from one file. Raises InputError if it lacks any."""
 
-    def __init__(self, source: Source, layout: Layout, schema: Schema, clock: Clock) -> None:
-        self._source, self._layout, self._clock = source, layout, clock
+    def __init__(
+        self, source: Source, layout: Layout, schema: Schema, time_parser: TimeParser
+    ) -> None:
+        self._source, self._layout, self._time_parser = source, layout, time_parser
         self._decimal = source.decimal
         self._portable = schema == portable.PORTABLE
         if self._portable:
@@ -61,11 +63,11 @@ class Extractor:
         self.wanted = WantedColumns(frozenset(numbers), frozenset(texts - numbers))
 
     def for_schema(self, schema: Schema) -> "Extractor":
-        """Gives other features from the same batches."""
-        return Extractor(self._source, self._layout, schema, self._clock)
+        """Return an extractor of other features from the same batches."""
+        return Extractor(self._source, self._layout, schema, self._time_parser)
 
     def flows(self, batch: Batch, repairs: Repairs) -> Batch:
-        """The batch's rows that are flows, under the description's column names."""
+        """Keep the rows that are flows, and give the columns the description's names."""
         layout = self._layout
         present = set(batch.cells.columns)
         columns = [
@@ -93,15 +95,15 @@ class Extractor:
         matrix = frame.to_numpy() if numbers else np.empty((len(flows.cells), 0))
         cased = self._layout.description.cased_categories
         categories = [_categories(flows.cells[n], keep_case=n in cased) for n in self._categories]
-        return Features(_narrowed(matrix, repairs), categories)
+        return Features(_to_float32(matrix, repairs), categories)
 
     def times(self, flows: Batch, repairs: Repairs, role: Role = "time") -> Seconds:
         if role not in self._layout.roles:
             return np.full(len(flows.cells), np.nan)
-        return self._clock.read(flows, self._layout.roles[role], self._decimal, repairs)
+        return self._time_parser.read(flows, self._layout.roles[role], self._decimal, repairs)
 
     def hosts(self, flows: Batch) -> dict[str, NDArray[np.uint64]]:
-        """Hashes of both ends, and of the local one: the source, unless only its peer is."""
+        """Hash both addresses. The device is the source, unless only the destination is local."""
         source, source_is_local = self._host(flows, "source_address")
         destination, destination_is_local = self._host(flows, "destination_address")
         device = np.where(destination_is_local & ~source_is_local, destination, source)
@@ -111,24 +113,23 @@ class Extractor:
         if "destination_port" not in self._layout.roles:
             return np.full(len(flows.cells), NO_PORT, np.int32)
         column = flows.cells[self._layout.roles["destination_port"]]
-        port = cells.parse_numbers(column, self._decimal, Repairs())[0].to_numpy()
+        port = cells.numbers_or_null(column, self._decimal).to_numpy()
         return np.where((port >= 0) & (port < 1 << 16), port, NO_PORT).astype(np.int32)
 
     def _host(self, flows: Batch, role: Role) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+        """Return the hash of each flow's address in this role, and whether it is local."""
         if role not in self._layout.roles:
             return np.full(len(flows.cells), NO_HOST, np.uint64), np.zeros(len(flows.cells), bool)
         codes, texts = cells.factorize(flows.cells[self._layout.roles[role]])
-        # A flood has a new address in each flow, so the usual spelling must be quick.
+        # A flood has a new address in each flow, so plain IPv4 skips the slow tidying.
         is_plain = pl.Series(texts, dtype=pl.String).str.contains(_IPV4).to_list()
         addresses = [
             t if plain else cells.normalise_category(t)
             for t, plain in zip(texts, is_plain, strict=True)
         ]
         spelled = pl.Series(addresses, dtype=pl.String)
-        known, local = (
-            (spelled != cells.MISSING).to_numpy(),
-            spelled.str.contains(_LOCAL).to_numpy(),
-        )
+        known = (spelled != cells.MISSING).to_numpy()
+        local = spelled.str.contains(_LOCAL_ADDRESS).to_numpy()
         return np.where(known, cells.hash_texts(addresses), np.uint64(NO_HOST))[codes], local[codes]
 
     def _number_column(self, flows: Batch, name: str, repairs: Repairs) -> pl.Series:
@@ -136,18 +137,18 @@ class Extractor:
         values, wrong = cells.parse_numbers(flows.cells[name], self._decimal, repairs)
         if len(wrong):
             if not any(fnmatch(name, pattern) for pattern in layout.description.may_hold_text):
-                raise self._not_a_number(flows, name, wrong.to_numpy())
+                raise self._not_a_number_error(flows, name, wrong.to_numpy())
             repairs["text among numbers taken as missing"] += len(wrong)
         if name != layout.roles.get("duration"):
             return values
         duration = values.to_numpy(writable=True)
         if limit := layout.description.duration_wraps_at:
-            wrapped = (duration > _WRAPPED_FROM * limit) & (duration <= limit + 1)
+            wrapped = (duration > _MIN_WRAPPED_SHARE * limit) & (duration <= limit + 1)
             repairs["wrapped durations restored"] += int(np.count_nonzero(wrapped))
             duration[wrapped] = np.maximum(limit - duration[wrapped], 0)
-        return pl.Series(name, _not_negative(duration, repairs))
+        return pl.Series(name, _clip_negative(duration, repairs))
 
-    def _not_a_number(self, flows: Batch, name: str, rows: Rows) -> InputError:
+    def _not_a_number_error(self, flows: Batch, name: str, rows: Rows) -> InputError:
         row, lines = int(rows[0]), flows.lines[rows]
         text = flows.cells[name][row]
         found = f"{flows.where(row)}: {text[:40]!r} in column {name!r}"
@@ -173,7 +174,7 @@ class Extractor:
             seconds = counts["duration"] * portable.SECONDS_IN[description.duration_unit]
         else:
             start, end = self.times(flows, repairs, "start"), self.times(flows, repairs, "end")
-            seconds = _not_negative(end - start, repairs)
+            seconds = _clip_negative(end - start, repairs)
         codes: NDArray[np.integer] = np.zeros(len(flows.cells), np.int32)
         names = [cells.MISSING]
         if "protocol" in roles:
@@ -185,11 +186,11 @@ class Extractor:
         ports = portable.port_classes(self.ports(flows), portless[codes])
         present, port_codes = np.unique(ports, return_inverse=True)
         port_names = [portable.PORT_CLASSES[index] for index in present]
-        return Features(_narrowed(matrix, repairs), [(codes, names), (port_codes, port_names)])
+        return Features(_to_float32(matrix, repairs), [(codes, names), (port_codes, port_names)])
 
 
 def native_units(layout: Layout) -> dict[str, str]:
-    """The units that the description gives, by column."""
+    """Return the unit of each column for which the description gives one."""
     description, roles = layout.description, layout.roles
     layer = description.byte_layer and f"{description.byte_layer.replace('ip', 'IP')} bytes"
     units: dict[Role, str | None] = {
@@ -201,7 +202,8 @@ def native_units(layout: Layout) -> dict[str, str]:
 
 
 def _feature_columns(file: str, layout: Layout, schema: Schema) -> tuple[list[str], list[str]]:
-    found = {name: layout.find(name) for name in (*schema.numeric, *schema.categorical)}
+    """Find the file's numeric and categorical columns for ``schema``, and check their units."""
+    found = {name: layout.find(name) for name in schema.names}
     if lacking := [name for name, column in found.items() if column is None]:
         raise InputError(
             f"{file}: lacks {len(lacking)} of the model's {len(found)} features: "
@@ -223,23 +225,23 @@ def _categories(column: pl.Series, *, keep_case: bool = False) -> Categories:
     return codes, [cells.normalise_category(value, keep_case=keep_case) for value in values]
 
 
-def _not_negative(duration: Seconds, repairs: Repairs) -> Seconds:
+def _clip_negative(duration: Seconds, repairs: Repairs) -> Seconds:
     negative = duration < 0
     repairs["negative durations set to 0"] += int(np.count_nonzero(negative))
     return np.where(negative, 0.0, duration)
 
 
-def _narrowed(matrix: NDArray[np.float64], repairs: Repairs) -> NDArray[np.float32]:
-    """As float32, with one bit pattern for zero and one for NaN, so that equal rows hash alike."""
+def _to_float32(matrix: NDArray[np.float64], repairs: Repairs) -> NDArray[np.float32]:
+    """Convert, with one bit pattern for zero and one for NaN so that equal rows hash alike."""
     narrow = np.empty(matrix.shape, np.float32)
     with np.errstate(over="ignore"):
         np.add(matrix, 0.0, out=narrow, casting="same_kind")
     rows, columns = np.divmod(np.flatnonzero(~np.isfinite(narrow)), max(matrix.shape[1], 1))
-    odd = matrix[rows, columns]
-    missing, infinite = np.isnan(odd), np.isinf(odd)
+    not_finite = matrix[rows, columns]
+    missing, infinite = np.isnan(not_finite), np.isinf(not_finite)
     repairs["missing values marked"] += int(np.count_nonzero(missing))
     repairs["infinite values marked"] += int(np.count_nonzero(infinite))
     repairs["values past float32 clipped"] += int(np.count_nonzero(~missing & ~infinite))
-    clipped = np.where(infinite, odd, np.clip(odd, -_FLOAT32_MAX, _FLOAT32_MAX))
+    clipped = np.where(infinite, not_finite, np.clip(not_finite, -_FLOAT32_MAX, _FLOAT32_MAX))
     narrow[rows, columns] = np.where(missing, np.nan, clipped)
     return narrow

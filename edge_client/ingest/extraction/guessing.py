@@ -1,4 +1,4 @@
-"""What a column is, when no description says: a feature, or something that must not be one."""
+"""Guesses, from its name and first rows, whether an undescribed column is a feature."""
 
 import re
 from collections.abc import Iterable
@@ -10,23 +10,23 @@ from edge_client.ingest.extraction.cells import is_ambiguous_number, is_missing,
 from edge_client.ingest.formats.source import Decimal, Repairs
 
 NUMBER, CATEGORY, BLANK = "number", "category", "blank"
-"""Any other verdict is the reason to drop the column."""
+"""The kinds of feature column. Any other kind is the reason to drop the column."""
 IDENTIFIER, FREE_TEXT, SECOND_LABEL = "identifier", "free text", "second label"
 COPY = "copy of another column"
-MOST_CATEGORIES = 1_000
+MAX_GUESSED_CATEGORIES = 1_000
 
-_MEASURE = re.compile(
+_MEASUREMENT_WORDS = re.compile(
     r"\b(bytes?|pkts?|packets?|len|length|size|count|cnt|num|rate|mean|avg|std|min|max|sum|tot"
     r"|total|ratio|flags?|ttl|per|duration|dur|delta|iat|idle|active|rtt|response|live|ct"
     r"|proto|protocol|version|tos)\b"
 )
-_BY_WORDS = {
+_DROP_BY_NAME = {
     SECOND_LABEL: r"\b(labels?|labelb|attacks?|malicious|benign|anomaly|anomalous|threat|verdict"
     r"|intrusion|ground truth)\b|^(sub ?)?(class|category|type|target|y|outcome|family)"
     r"( (name|id|num|code|encoded|\d+))?$",
     IDENTIFIER: r"^(unnamed \d+|no|nr|row|record|level 0|(row|flow|line|serial) (no|num|number))$",
 }
-_BY_WORDS_UNLESS_MEASURE = {
+_DROP_BY_NAME_UNLESS_MEASUREMENT = {
     "source port": r"\b(src|source|orig|client|s) ?port\b|\borig p\b|\bport (src|source)\b",
     "address": r"\b(ip|ipv ?[46]|addr|address|mac|oui|(src|dst|dest|source) ?(ip|addr|mac)"
     r"|[sd](addr|mac|ip)|(orig|resp) h)\b|^(src|dst|source|destination)$|\bhost( ?name)?$",
@@ -39,7 +39,7 @@ _TEXT_WORDS = re.compile(
     r"\b(url|uri|payload|comments?|remarks?|notes?|description|message|msg|info|agent|query|domain|path"
     r"|subject|email|sni|user|username|hostname|(server|host|file) name|fingerprint)\b"
 )
-_BY_VALUE = {
+_DROP_BY_VALUE = {
     "address": re.compile(
         r"\b\d{1,3}(\.\d{1,3}){3}\b|\b([0-9a-f]{2}[:-]){5}[0-9a-f]{2}\b"
         r"|^\[?[0-9a-f:]*::[0-9a-f:]*|\b([0-9a-f]{1,4}:){7}"
@@ -49,51 +49,55 @@ _BY_VALUE = {
     FREE_TEXT: re.compile(r"^.{49}|(\S+\s+){3}|://|^[/\[{]|@|\\|\.[a-z]{2,}$"),
 }
 _EPOCH_RANGE = (9e8, 2.5e9)
-_FEWEST_ROWS = 20
+_MIN_ROWS = 20
 
 
-def guess(name: str, sample: pl.Series, decimal: Decimal) -> str:
-    """NUMBER, CATEGORY, BLANK where the sample is empty, or why the column is no feature."""
-    words = _words(name)
-    patterns = [*_BY_WORDS.items()]
-    if not _MEASURE.search(words):
-        patterns += _BY_WORDS_UNLESS_MEASURE.items()
-    for verdict, pattern in patterns:
+def guess_kind(name: str, sample: pl.Series, decimal: Decimal) -> str:
+    """Return NUMBER, CATEGORY, BLANK if the sample is empty, or the reason to drop the column."""
+    words = _split_words(name)
+    patterns = [*_DROP_BY_NAME.items()]
+    if not _MEASUREMENT_WORDS.search(words):
+        patterns += _DROP_BY_NAME_UNLESS_MEASUREMENT.items()
+    for kind, pattern in patterns:
         if re.search(pattern, words):
-            return verdict
+            return kind
     parsed, wrong = parse_numbers(sample, decimal, Repairs())
     values = parsed.drop_nulls().drop_nans().to_numpy()
     texts = [text for text in sample.gather(wrong) if not is_ambiguous_number(text)]
     if not len(values) and not len(wrong):
-        return FREE_TEXT if _TEXT_WORDS.search(words) and not _MEASURE.search(words) else BLANK
-    # A few words among numbers are faults, and the reader will name their lines.
+        return (
+            FREE_TEXT
+            if _TEXT_WORDS.search(words) and not _MEASUREMENT_WORDS.search(words)
+            else BLANK
+        )
+    # A few words among numbers are bad cells, whose lines the reader will report.
     if 10 * len(texts) <= len(values) + len(wrong) or (len(texts) == 1 and len(values) > 1):
-        return _guess_numbers(words, values)
+        return _guess_numeric_kind(words, values)
     if _TEXT_WORDS.search(words):
         return FREE_TEXT
-    kinds = {text.strip().lower() for text in texts}
-    if reason := judge_values(kinds):
+    distinct = {text.strip().lower() for text in texts}
+    if reason := reason_not_categories(distinct):
         return reason
-    mostly_distinct = len(kinds) > max(len(texts) / 2, _FEWEST_ROWS / 2)
-    return IDENTIFIER if mostly_distinct or len(kinds) > MOST_CATEGORIES else CATEGORY
+    mostly_distinct = len(distinct) > max(len(texts) / 2, _MIN_ROWS / 2)
+    return IDENTIFIER if mostly_distinct or len(distinct) > MAX_GUESSED_CATEGORIES else CATEGORY
 
 
-def judge_values(values: Iterable[str]) -> str | None:
-    """Why lower-case values such as these cannot be categories, if they cannot."""
+def reason_not_categories(values: Iterable[str]) -> str | None:
+    """Return why these lower-case values cannot be categories, or None if they can."""
     for value in values:
-        for verdict, pattern in _BY_VALUE.items():
+        for reason, pattern in _DROP_BY_VALUE.items():
             if not is_missing(value) and pattern.search(value[:100]):
-                return verdict
+                return reason
     return None
 
 
-def _guess_numbers(words: str, values: np.typing.NDArray[np.float64]) -> str:
+def _guess_numeric_kind(words: str, values: np.typing.NDArray[np.float64]) -> str:
     if re.search(r"\b(proto|protocol)$", words):
         return CATEGORY
-    if len(values) < _FEWEST_ROWS or _MEASURE.search(words) or not np.isfinite(values).all():
+    if len(values) < _MIN_ROWS or _MEASUREMENT_WORDS.search(words) or not np.isfinite(values).all():
         return NUMBER
     low, high = _EPOCH_RANGE
-    # Times of one capture lie close together, as nothing else of that size does.
+    # Numbers of this size that lie so close together are the timestamps of one capture.
     for unit in (1, 1e3, 1e6, 1e9):
         if low * unit < values.min() and values.max() < min(high * unit, 1.05 * values.min()):
             return "time"
@@ -101,7 +105,7 @@ def _guess_numbers(words: str, values: np.typing.NDArray[np.float64]) -> str:
     return IDENTIFIER if counts_up else NUMBER
 
 
-def _words(name: str) -> str:
-    """``srcIPAddr_2`` as ``src ip addr 2``."""
+def _split_words(name: str) -> str:
+    """Turn a name such as ``srcIPAddr_2`` into ``src ip addr 2``."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", name)
     return " ".join(re.findall(r"[^\W_]+", spaced.lower()))

@@ -1,4 +1,7 @@
-"""Label cells to classes: one label for all its spellings, and no guessing at what is benign."""
+"""Turns label cells into labels and classes, merging the spellings of each label.
+
+If it is unclear which labels are benign, the user must say so with ``--benign``.
+"""
 
 import re
 from collections import Counter
@@ -19,17 +22,17 @@ from shared_models.util.errors import InputError
 
 _BENIGN_FLAGS = ("0", "false", "no", "benign", "normal")
 _BINARY = {"0", "1", "false", "true"}
-_CODE = re.compile(r"-?[\d.]+")
+_NUMERIC_CODE = re.compile(r"-?[\d.]+")
 
 
 @dataclass
-class _Entry:
+class _LabelEntry:
     benign: bool
     proper_name: str | None
     class_name: str | None
     spellings: Counter[str] = field(default_factory=Counter)
     untouched: Counter[str] = field(default_factory=Counter)
-    """The rows of each spelling that needed no tidying."""
+    """For each spelling, the number of rows that needed no tidying."""
 
     @property
     def name(self) -> str:
@@ -42,11 +45,12 @@ class LabelIndex:
     def __init__(self, benign: tuple[str, ...]) -> None:
         self._benign = benign
         self._numbers: dict[tuple[str, bool], int] = {}
-        self._entries: list[_Entry] = []
-        self._flagged = False
+        self._entries: list[_LabelEntry] = []
+        self._knows_benign = False
         self._unlabelled = 0
 
     def read(self, flows: Batch, layout: Layout, repairs: Repairs) -> NDArray[np.int32]:
+        """Return each flow's label index, from its label and flag columns."""
         names = [*layout.label, *filter(None, [layout.flag])]
         if not names:
             return np.full(len(flows.cells), UNLABELLED, np.int32)
@@ -62,7 +66,7 @@ class LabelIndex:
             row = int(firsts[index])
             texts = [values[codes[row]] for codes, values in columns]
             flag = texts.pop() if layout.flag else ""
-            numbers[index] = self._number(texts, flag, layout, int(sizes[index]), repairs)
+            numbers[index] = self._index_of_cells(texts, flag, layout, int(sizes[index]), repairs)
             if len(self._entries) > limits.MAX_LABELS:
                 raise InputError(
                     f"{flows.where(row)}: more than {limits.MAX_LABELS:,} different labels; is "
@@ -71,18 +75,20 @@ class LabelIndex:
         label = numbers[inverse]
         self._unlabelled += int(sizes[numbers == UNLABELLED].sum())
         if flows.open_ended and len(label) and flows.cells.columns[-1] in names:
-            self._check_last(flows, layout, int(label[-1]))
+            self._check_last_label(flows, layout, int(label[-1]))
         return label
 
     def is_benign(self, name: str, layout: Layout) -> bool:
         return label_key(name) in map(label_key, (*self._benign, *layout.description.benign))
 
     def add(self, name: str, rows: int, layout: Layout, *, may_be_benign: bool) -> int:
-        """The number of a label that comes from outside the file."""
+        """Return the index of a label that a rule or an alert gives, adding it if it is new."""
         benign = may_be_benign and self.is_benign(name, layout)
         name = layout.description.benign[0] if benign and not self._benign else tidy_label(name)
-        self._flagged = True
-        return self._count(name, name, rows, _Entry(benign, *_look_up(name, layout.description)))
+        self._knows_benign = True
+        return self._count_rows(
+            name, name, rows, _LabelEntry(benign, *_look_up_label(name, layout.description))
+        )
 
     def labels(self, repairs: Repairs) -> tuple[Label, ...]:
         for entry in self._entries:
@@ -90,22 +96,23 @@ class LabelIndex:
             repairs["labels respelled"] += respelled
         return tuple(Label(e.name, e.class_name or e.name, e.benign) for e in self._entries)
 
-    def doubt(self, *, described: bool) -> str | None:
-        """Why it is unclear which labels are benign, if it is."""
+    def benign_problem(self, *, described: bool) -> str | None:
+        """Return a message if it is unclear which labels are benign."""
         names = [entry.name for entry in self._entries]
         shown = ", ".join(map(repr, sorted(names)[:12])) + (", ..." if len(names) > 12 else "")
         none_benign = len(names) > 1 and not any(entry.benign for entry in self._entries)
         if self._benign:
             given = ", ".join(map(repr, self._benign))
             return f"--benign {given} is none of the labels: {shown}" if none_benign else None
-        coded = all(map(_CODE.fullmatch, names)) and not _BINARY.issuperset(names)
-        if not self._flagged and (coded or (none_benign and not described)):
+        coded = all(map(_NUMERIC_CODE.fullmatch, names)) and not _BINARY.issuperset(names)
+        if not self._knows_benign and (coded or (none_benign and not described)):
             return f"say which labels are benign with --benign: they are {shown}"
         return None
 
-    def _number(
+    def _index_of_cells(
         self, texts: list[str], flag: str, layout: Layout, rows: int, repairs: Repairs
     ) -> int:
+        """Return the label index for one combination of label cells and flag."""
         description = layout.description
         spelling = " ".join(text for text in texts if _is_label(text, description))
         has_flag = _is_label(flag, description)
@@ -117,11 +124,11 @@ class LabelIndex:
         elif not has_flag and not cells.is_missing(flag):
             return UNLABELLED
         name = tidy_label(cells.plain_number(spelling.strip()))
-        proper_name, class_name = _look_up(name, description)
+        proper_name, class_name = _look_up_label(name, description)
         key = label_key(proper_name or name)
         listed = {label_key(text) for text in self._benign or description.benign}
         benign = key in listed or label_key(class_name or key) in listed
-        self._flagged |= has_flag
+        self._knows_benign |= has_flag
         if self._benign:
             benign |= has_flag and label_key(flag) in listed
         elif not has_flag:
@@ -132,9 +139,9 @@ class LabelIndex:
         elif flagged_benign and not benign:
             benign = True
             class_name = description.benign[0] if layout.label else None
-        return self._count(name, spelling, rows, _Entry(benign, proper_name, class_name))
+        return self._count_rows(name, spelling, rows, _LabelEntry(benign, proper_name, class_name))
 
-    def _count(self, name: str, spelling: str, rows: int, if_new: _Entry) -> int:
+    def _count_rows(self, name: str, spelling: str, rows: int, if_new: _LabelEntry) -> int:
         key = label_key(if_new.proper_name or name), if_new.benign
         number = self._numbers.setdefault(key, len(self._entries))
         if number == len(self._entries):
@@ -144,8 +151,8 @@ class LabelIndex:
         entry.untouched[name] += rows * (name == spelling)
         return number
 
-    def _check_last(self, flows: Batch, layout: Layout, number: int) -> None:
-        """A file cut inside its last cell has whole rows, and ends in a label seen nowhere else."""
+    def _check_last_label(self, flows: Batch, layout: Layout, number: int) -> None:
+        """Detect a file cut inside its last cell, which ends in a label seen nowhere else."""
         if number == UNLABELLED:
             if self._entries and self._unlabelled == 1:
                 raise InputError(f"{flows.where(-1)}: the file is cut short before the last label")
@@ -158,7 +165,7 @@ class LabelIndex:
         longer = [
             name for name in others if label_key(name).startswith(key) and label_key(name) != key
         ]
-        if longer and entry.proper_name is None and not _CODE.fullmatch(key):
+        if longer and entry.proper_name is None and not _NUMERIC_CODE.fullmatch(key):
             raise InputError(
                 f"{flows.where(-1)}: the file is cut short: it ends in {entry.name!r}, the start "
                 f"of the label {longer[0]!r}"
@@ -166,14 +173,14 @@ class LabelIndex:
 
 
 def _is_label(text: str, description: Description) -> bool:
-    # None is a usual name for the absence of an attack, so it is no missing value here.
+    # "None" often means "no attack", so it is not a missing value here.
     if cells.is_missing(text) and text.strip().lower() != "none":
         return False
     return label_key(text) not in map(label_key, description.unlabelled)
 
 
-def _look_up(name: str, description: Description) -> tuple[str | None, str | None]:
-    """The description's spelling of a label, and its class, where it gives them."""
+def _look_up_label(name: str, description: Description) -> tuple[str | None, str | None]:
+    """Return the description's spelling of a label and its class, or None for either."""
     proper = {label_key(text): text for text in (*description.classes, *description.labels)}
     for members in description.classes.values():
         proper |= {label_key(text): text for text in members if "*" not in text}

@@ -1,4 +1,4 @@
-"""One schema in one set of units, for every source that counts packets and bytes each way."""
+"""The portable features: one schema in one set of units, for every source of two-way counts."""
 
 from collections.abc import Mapping
 
@@ -37,8 +37,8 @@ COUNTS: tuple[Role, ...] = (
 HEADERS: tuple[Role, ...] = ("forward_header_bytes", "backward_header_bytes")
 SECONDS_IN = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
-_SHORTEST_SECONDS = 1e-3
-"""Some meters count whole milliseconds, so no rate may depend on anything finer."""
+_MIN_RATE_SECONDS = 1e-3
+"""Rates use at least this duration, because some flow meters count whole milliseconds."""
 _ETHERNET_HEADER, _IP_HEADER, _UDP_HEADER, _TCP_HEADER, _LONGEST_HEADER = 14, 20, 8, 20, 60
 _PROTOCOLS = {
     **dict.fromkeys(["6", "tcp"], "tcp"),
@@ -65,6 +65,7 @@ for _name, _ports in _SERVICES.items():
 
 
 def check_portable(file: str, layout: Layout) -> None:
+    """Raise InputError unless the file has what the portable features need."""
     description, roles = layout.description, layout.roles
     lacking: list[str] = [role for role in COUNTS if role not in roles]
     if not {"start", "end"} <= set(roles):
@@ -85,29 +86,32 @@ def protocol_name(category: str) -> str:
 
 
 def port_classes(port: NDArray[np.int32], portless: NDArray[np.bool_]) -> NDArray[np.int64]:
-    """Indices into PORT_CLASSES. Sensors put ICMP's type and code where the ports would be."""
+    """Return indices into PORT_CLASSES.
+
+    The ports of ``portless`` flows are ignored, since sensors put ICMP's type and code there.
+    """
     return np.where(portless | (port == NO_PORT), 0, _CLASS_OF_PORT[port])
 
 
 def portable_numbers(
     seconds: Numbers, counts: Mapping[Role, Numbers], layer: str | None, is_tcp: Numbers
 ) -> Numbers:
-    """Rows by ``PORTABLE.numeric``. ``is_tcp`` is 1, 0, or NaN where the protocol is unknown."""
-    seconds = np.where(np.isnan(seconds), 0, seconds)  # Zeek leaves a lone packet's unset.
+    """Compute ``PORTABLE.numeric``. ``is_tcp`` is 1, 0, or NaN for an unknown protocol."""
+    seconds = np.where(np.isnan(seconds), 0, seconds)  # Zeek omits it for a single packet.
     forward, backward = counts["forward_packets"], counts["backward_packets"]
     sent = _ip_bytes(counts["forward_bytes"], forward, counts.get(HEADERS[0]), layer, is_tcp)
-    got = _ip_bytes(counts["backward_bytes"], backward, counts.get(HEADERS[1]), layer, is_tcp)
-    span = np.maximum(seconds, _SHORTEST_SECONDS)
+    received = _ip_bytes(counts["backward_bytes"], backward, counts.get(HEADERS[1]), layer, is_tcp)
+    span = np.maximum(seconds, _MIN_RATE_SECONDS)
     with np.errstate(invalid="ignore", over="ignore"):
         return np.column_stack(
             [
-                *(seconds, forward, backward, sent, got),
+                *(seconds, forward, backward, sent, received),
                 sent / np.maximum(forward, 1),
-                got / np.maximum(backward, 1),
+                received / np.maximum(backward, 1),
                 (forward + backward) / span,
-                (sent + got) / span,
+                (sent + received) / span,
                 backward / np.maximum(forward + backward, 1),
-                got / np.maximum(sent + got, 1),
+                received / np.maximum(sent + received, 1),
             ]
         )
 
@@ -115,12 +119,13 @@ def portable_numbers(
 def _ip_bytes(
     size: Numbers, packets: Numbers, headers: Numbers | None, layer: str | None, is_tcp: Numbers
 ) -> Numbers:
+    """Convert byte counts at ``layer`` to IP bytes, estimating headers of unknown size."""
     if layer == "frame":
         return np.maximum(size - _ETHERNET_HEADER * packets, 0)
     if layer != "payload":
         return size
     transport = _TCP_HEADER * packets
     if headers is not None:  # CICFlowMeter's are sometimes negative, and wrong for UDP.
-        sane = (headers >= _UDP_HEADER * packets) & (headers <= _LONGEST_HEADER * packets)
-        transport = np.where(sane, headers, transport)
+        plausible = (headers >= _UDP_HEADER * packets) & (headers <= _LONGEST_HEADER * packets)
+        transport = np.where(plausible, headers, transport)
     return size + _IP_HEADER * packets + np.where(is_tcp == 0, _UDP_HEADER * packets, transport)

@@ -1,17 +1,20 @@
-"""Times as seconds since the epoch. A time without a zone is taken as UTC."""
+"""Parses times into seconds since the epoch. A time without a zone is taken as UTC."""
+
+from typing import Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from edge_client.ingest.extraction.cells import parse_numbers
+from edge_client.ingest.datasets.description import Description
+from edge_client.ingest.extraction.cells import numbers_or_null
 from edge_client.ingest.formats.source import BadLinesError, Batch, Decimal, Repairs
-from shared_models.config.read_options import DateOrder
+from shared_models.config.read_options import DateOrder, ReadOptions
 from shared_models.util.errors import InputError
 
 Seconds = NDArray[np.float64]
 
-_PARTS = (
+_DATE_PARTS = (
     r"(?i)^\s*(?<first>\d{1,4})(?<mark>[-/. ])(?<second>\d{1,2}|[a-z]{3,9})[-/. ](?<third>\d{1,4})"
     r"(?:[T ,]+(?<hour>\d{1,2}):(?<minute>\d\d)(?::(?<seconds>\d\d(?:[.,]\d+)?))?)?"
     r"\s*(?<half>[ap]m)?\s*(?:Z|UTC|GMT)?(?:(?<sign>[-+])(?<zone>\d\d):?(?<zone_minutes>\d\d)?)?\s*$"
@@ -20,52 +23,58 @@ _WEEKDAY = r"(?i)^\s*(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
 _MONTH_NAME_FIRST = r"(?i)^\s*([a-z]{3,9})\.? +(\d{1,2}),? (\d{4})"
 _ANY_DATE = r"\d[-/:]|\d\.\d+\.|[A-Za-z]{3},? \d"
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
-_WITH_ZONE = "%Y-%m-%dT%H:%M:%S%.6f%z"
+_SURICATA_FORMAT = "%Y-%m-%dT%H:%M:%S%.6f%z"
 _DAY = 86_400
 _EARLIEST = 10 * 365 * _DAY
 """Earlier dates come from a clock that was never set."""
 _LATEST = 1e11
-"""Larger numbers count milliseconds or less."""
-SETTLE_DATES = "add --set date_order=day-first or month-first"
+"""Larger numbers are in milliseconds or a finer unit."""
+DATE_ORDER_ADVICE = "add --set date_order=day-first or month-first"
 
 
 class MonthFirstError(InputError):
     """Dates that were taken as day-first turn out not to be, so reading must start again."""
 
 
-class Clock:
-    """Reads times, and learns from the dates whether day or month comes first."""
+class TimeParser:
+    """Parses times, and learns from the dates whether the day or the month comes first."""
 
     def __init__(self, date_order: DateOrder | None, afternoon_before: int = 0) -> None:
-        self._order, self._stated = date_order, date_order is not None
+        self._order, self._order_given = date_order, date_order is not None
         self._afternoon_before = afternoon_before
-        self.doubtful: dict[int, str] = {}
-        """While the order is unknown: where each day that reads both ways was first seen."""
+        self.ambiguous_days: dict[int, str] = {}
+        """While the order is unknown, where each date that reads both ways was first seen."""
+
+    @classmethod
+    def for_dataset(cls, description: Description, options: ReadOptions) -> Self:
+        return cls(options.date_order or description.date_order, description.afternoon_before)
 
     def read(self, batch: Batch, name: str, decimal: Decimal, repairs: Repairs) -> Seconds:
         column = batch.cells[name]
         if column.dtype == pl.String and column.str.contains(_ANY_DATE).any():
-            # Suricata's own spelling, which one parser reads several times as fast.
-            stamps = column.str.to_datetime(_WITH_ZONE, time_unit="us", strict=False, cache=False)
+            # Try Suricata's format first, since a fixed format parses several times faster.
+            stamps = column.str.to_datetime(
+                _SURICATA_FORMAT, time_unit="us", strict=False, cache=False
+            )
             if stamps.has_nulls():
-                seconds = self._dates(batch, column, repairs)
+                seconds = self._parse_dates(batch, column, repairs)
             else:
                 seconds = stamps.dt.epoch("us").to_numpy() / 1e6
             unset = seconds < _EARLIEST
             repairs["times from an unset clock ignored"] += int(np.count_nonzero(unset))
             seconds[unset] = np.nan
             return seconds
-        seconds = parse_numbers(column, decimal, Repairs())[0].to_numpy(writable=True)
+        seconds = numbers_or_null(column, decimal).to_numpy(writable=True)
         for _ in ("ms", "us", "ns"):
             seconds[seconds > _LATEST] /= 1000
-        # Where dates are expected, small numbers are codes that somebody put in their place.
+        # In a data set that has dates, small numbers are codes that replaced them in a copy.
         earliest = _EARLIEST if self._afternoon_before else 0
         seconds[(seconds < earliest) | (seconds > _LATEST)] = np.nan
         return seconds
 
-    def _dates(self, batch: Batch, column: pl.Series, repairs: Repairs) -> Seconds:
+    def _parse_dates(self, batch: Batch, column: pl.Series, repairs: Repairs) -> Seconds:
         plain = column.str.replace(_WEEKDAY, "").str.replace(_MONTH_NAME_FIRST, "$2 $1 $3")
-        parts = plain.str.extract_groups(_PARTS).struct.unnest()
+        parts = plain.str.extract_groups(_DATE_PARTS).struct.unnest()
 
         def number(name: str) -> Seconds:
             return parts[name].cast(pl.Float64, strict=False).to_numpy()
@@ -76,18 +85,18 @@ class Clock:
         named = ~np.isnan(by_name)
         second = np.where(named, by_name, second)
         year_first = first > 31
-        days = _days(first, second, third)
+        days = _days_since_epoch(first, second, third)
         if not year_first.all():
             year = np.where(third < 100, third + np.where(third < 70, 2000, 1900), third)
-            day_first = _days(year, second, first)
+            day_first = _days_since_epoch(year, second, first)
             # With dots or a month's name, the day always comes first.
             fixed = named | (parts["mark"] == ".").fill_null(False).to_numpy()
             days = np.where(year_first, days, day_first)
-            if (either := ~year_first & ~fixed).any():
-                month_first = _days(year, first, second)
-                self._learn_order(batch, column, either, day_first, month_first)
+            if (is_ambiguous := ~year_first & ~fixed).any():
+                month_first = _days_since_epoch(year, first, second)
+                self._learn_order(batch, column, is_ambiguous, day_first, month_first)
                 if self._order == "month-first":
-                    days = np.where(either, month_first, days)
+                    days = np.where(is_ambiguous, month_first, days)
 
         hour = np.nan_to_num(number("hour"))
         half = parts["half"].str.to_lowercase().fill_null("").to_numpy()
@@ -105,35 +114,37 @@ class Clock:
         self,
         batch: Batch,
         column: pl.Series,
-        either: NDArray[np.bool_],
+        is_ambiguous: NDArray[np.bool_],
         day_first: Seconds,
         month_first: Seconds,
     ) -> None:
-        def at(row: int) -> str:
+        """Set the order from dates that are valid only one way, and refuse any that conflict."""
+
+        def describe(row: int) -> str:
             return f"{batch.where(row)}: the date {column[row]!r}"
 
-        proofs: dict[DateOrder, NDArray[np.bool_]] = {
-            "day-first": either & np.isnan(month_first) & ~np.isnan(day_first),
-            "month-first": either & np.isnan(day_first) & ~np.isnan(month_first),
+        evidence: dict[DateOrder, NDArray[np.bool_]] = {
+            "day-first": is_ambiguous & np.isnan(month_first) & ~np.isnan(day_first),
+            "month-first": is_ambiguous & np.isnan(day_first) & ~np.isnan(month_first),
         }
-        for order, proof in proofs.items():
+        for order, proof in evidence.items():
             if not proof.any() or self._order == order:
                 continue
             row = int(proof.argmax())
             if self._order is not None:
-                advice = f"add --set date_order={order}" if self._stated else "others are not"
-                raise BadLinesError(f"{at(row)} is {order}; {advice}", batch.lines[proof])
-            if order == "month-first" and self.doubtful:
-                raise MonthFirstError(f"{at(row)} is month-first; {SETTLE_DATES}")
-            self._order, self.doubtful = order, {}
+                advice = f"add --set date_order={order}" if self._order_given else "others are not"
+                raise BadLinesError(f"{describe(row)} is {order}; {advice}", batch.lines[proof])
+            if order == "month-first" and self.ambiguous_days:
+                raise MonthFirstError(f"{describe(row)} is month-first; {DATE_ORDER_ADVICE}")
+            self._order, self.ambiguous_days = order, {}
         if self._order is None:
-            rows = np.flatnonzero(either & (np.abs(day_first - month_first) > 0))
+            rows = np.flatnonzero(is_ambiguous & (np.abs(day_first - month_first) > 0))
             for day, index in zip(*np.unique(day_first[rows], return_index=True), strict=True):
-                self.doubtful.setdefault(int(day), at(int(rows[index])))
+                self.ambiguous_days.setdefault(int(day), describe(int(rows[index])))
 
 
-def _days(year: Seconds, month: Seconds, day: Seconds) -> Seconds:
-    """Days since the epoch, or NaN where there is no such date."""
+def _days_since_epoch(year: Seconds, month: Seconds, day: Seconds) -> Seconds:
+    """Convert dates, giving NaN where there is no such date."""
     valid = (month >= 1) & (month <= 12) & (day >= 1) & (year >= 1)
     months = np.where(valid, (year - 1970) * 12 + month - 1, 0).astype(np.int64)
     start, end = (

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from edge_client.ingest.extraction.cells import factorize, parse_numbers
+from edge_client.ingest.extraction.cells import factorize, numbers_or_null
 from edge_client.ingest.extraction.endpoints import endpoints_in, parse_protocol
-from edge_client.ingest.extraction.times import Clock
+from edge_client.ingest.extraction.times import TimeParser
 from edge_client.ingest.formats.bad_lines import BadLines, lenient_batches
 from edge_client.ingest.formats.containers import InputFile, members_of
 from edge_client.ingest.formats.json_lines import JsonLinesSource
@@ -99,15 +99,13 @@ def _alerts_in(batch: Batch, book: RuleSet) -> pl.DataFrame:
         for name in ("event_type", "alert.category", "alert.signature")
     )
     names = category.fill_null(signature).str.head(100)
-    ids = parse_numbers(batch.cells["alert.signature_id"], ".", Repairs())[0].cast(
-        pl.Int64, strict=False
-    )
+    ids = numbers_or_null(batch.cells["alert.signature_id"]).cast(pl.Int64, strict=False)
     ignored = names.str.to_lowercase().is_in([name.lower() for name in book.ignore_categories])
     ignored |= ids.is_in(book.ignore_signatures).fill_null(False)
     wanted = (kind.str.to_lowercase() == "alert") & ~ignored & batch.cells["fedids.model"].is_null()
     alerts = batch.filter(wanted := wanted.fill_null(False))
     who = endpoints_in(alerts.cells, {})
-    times = Clock(None).read(alerts, "timestamp", ".", Repairs())
+    times = TimeParser(None).read(alerts, "timestamp", ".", Repairs())
     return who.select(
         "flow_id",
         key=_keys(who),

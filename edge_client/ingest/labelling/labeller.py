@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from edge_client.ingest.extraction.cells import factorize, parse_numbers
+from edge_client.ingest.extraction.cells import factorize, numbers_or_null
 from edge_client.ingest.extraction.endpoints import endpoints
 from edge_client.ingest.extraction.extractor import Extractor
 from edge_client.ingest.extraction.labels import LabelIndex
@@ -107,7 +107,7 @@ def _ends(
         return extractor.times(flows, Repairs(), "end")
     if "duration" not in layout.roles:
         return starts
-    duration = parse_numbers(flows.cells[layout.roles["duration"]], ".", Repairs())[0].to_numpy()
+    duration = numbers_or_null(flows.cells[layout.roles["duration"]]).to_numpy()
     seconds: NDArray[np.float64] = (
         np.nan_to_num(duration) * SECONDS_IN[layout.description.duration_unit or "s"]
     )

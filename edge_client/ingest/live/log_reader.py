@@ -36,7 +36,7 @@ class LogReader:
         """
         self.header = header
         self._name, self._schema, self._options, self._bad = name, schema, options, bad
-        self._own = load_description(options.description) if options.description else None
+        self._custom = load_description(options.description) if options.description else None
         self._parser: FlowParser | None = None
         self._waiting: Chunk | None = None
 
@@ -89,7 +89,7 @@ class LogReader:
                 None if self._parser else open_around_bad_lines(self._name, self.header + lines)
             )
         if source:
-            layout = lay_out_for_scoring(source, self._own, self._options)
+            layout = lay_out_for_scoring(source, self._custom, self._options)
             numbers = tuple(name for name, kind in layout.kinds.items() if kind == NUMBER)
             schema = self._schema or Schema(numbers, ())
             self._parser = FlowParser(source, layout, schema, self._options, self._bad)

@@ -8,7 +8,7 @@ import polars as pl
 
 from edge_client.ingest.extraction.extractor import Extractor, Features
 from edge_client.ingest.extraction.layout import Layout
-from edge_client.ingest.extraction.times import Clock, Seconds
+from edge_client.ingest.extraction.times import Seconds, TimeParser
 from edge_client.ingest.formats.bad_lines import BadLines, lenient_batches, parse_leniently
 from edge_client.ingest.formats.containers import Member
 from edge_client.ingest.formats.lines import TextSource
@@ -31,10 +31,9 @@ class FlowParser:
     def __init__(
         self, source: Source, layout: Layout, schema: Schema, options: ReadOptions, bad: BadLines
     ) -> None:
-        description = layout.description
-        clock = Clock(options.date_order or description.date_order, description.afternoon_before)
+        time_parser = TimeParser.for_dataset(layout.description, options)
         self.source, self.layout = source, layout
-        self.extractor = Extractor(source, layout, schema, clock)
+        self.extractor = Extractor(source, layout, schema, time_parser)
         self._bad = bad
 
     def parse_file(self, member: Member) -> Iterator[ParsedBatch]:

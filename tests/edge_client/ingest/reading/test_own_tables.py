@@ -111,7 +111,7 @@ def test_a_description_maps_renamed_columns_onto_a_known_set(read_text, tmp_path
         ("duration_unit: days", "duration_unit"),
         ("extends: kdd", "'kdd', which is none of"),
         ("dropped: {leak: [byte]}", "no column 'byte'.*did you mean 'bytes'"),
-        ("from_path: '('", "no regular expression"),
+        ("from_path: '('", "not a regular expression"),
         ("", "the description"),
     ],
 )
