@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from edge_client.baseline.fitting import fit_baseline, for_fitting
-from edge_client.baseline.folder import BaselineFolder, KeptSample
+from edge_client.baseline.fitting import counted_rows, fit_baseline
+from edge_client.baseline.folder import BaselineFolder, StoredSample
 from edge_client.baseline.report import Origin
-from edge_client.baseline.sample import joined
+from edge_client.baseline.sample import concat_samples
 from edge_client.baseline.tables import benign_flags, benign_sample, novelty_of, read_as
 from edge_client.baseline.target import Target
 from edge_client.detection import health
@@ -64,7 +64,7 @@ class BaselineFitter:
     ) -> FlowTable:
         """Unlabels the store's benign flows that are novel to the detector. A broad rule would
         otherwise teach the whole fleet that an attack is benign."""
-        site = self._folder.intact_baseline() if self._has_detector else None
+        site = self._folder.read_intact_baseline() if self._has_detector else None
         is_kept = np.array([file.path in kept for file in table.files], np.bool_)[table.file]
         doubtful = is_kept & benign_flags(Selection.whole(table))
         if site is None or not doubtful.any():
@@ -113,24 +113,24 @@ class BaselineFitter:
                 table = read_as(PORTABLE, paths, reading)
             except InputError:
                 table = read_flows(paths, reading)
-        if table.folder == self._fitted_to and self._folder.intact_baseline():
+        if table.folder == self._fitted_to and self._folder.read_intact_baseline():
             return
         origins = [origin if origin and file.path in kept else "data" for file in table.files]
         rows = benign_sample(Selection.whole(table), np.ones(len(table), np.bool_), origins)
         if rows is None:
             return
-        with self._folder.locked():
+        with self._folder.lock():
             if self._is_calibrated() or origin != self._origin_of_the_store():
                 return
-            earlier = self._folder.sample()
+            earlier = self._folder.read_sample()
             if earlier and earlier.schema == table.schema:
-                rows = joined([rows, earlier.rows.filter(pl.col("origin") == "log")])
+                rows = concat_samples([rows, earlier.rows.filter(pl.col("origin") == "log")])
             target = Target(alerts_per_day=options.alerts_per_day)
-            fitted = fit_baseline(for_fitting(rows), table.schema, target)
+            fitted = fit_baseline(counted_rows(rows), table.schema, target)
             self._folder.save_sample(
-                KeptSample(rows, table.schema, earlier.model if earlier else None)
+                StoredSample(rows, table.schema, earlier.model if earlier else None)
             )
-            self._folder.save_baseline(fitted.following(self._folder.intact_baseline()))
+            self._folder.save_baseline(fitted.with_history(self._folder.read_intact_baseline()))
         self._fitted_to = table.folder
 
     def _origin_of_the_store(self) -> Origin | None:
@@ -143,7 +143,7 @@ class BaselineFitter:
 
     def _is_calibrated(self) -> bool:
         with suppress(DamagedError):
-            if (stored := self._site.calibration()) and stored.target:
+            if (stored := self._site.read_calibration()) and stored.target:
                 return True
-        site = self._folder.intact_baseline()
+        site = self._folder.read_intact_baseline()
         return site is not None and "calibration" in site.report.origins

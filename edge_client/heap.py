@@ -12,6 +12,6 @@ def use_one_heap() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
-def give_back_free_memory() -> None:
+def release_free_memory() -> None:
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)

@@ -21,7 +21,7 @@ def edge_status(folder: NodeFolder) -> EdgeStatus:
         detector = health.current_problem(folder.state) if site.followed_logs() else None
         problems = filter(None, [detector, *recent_losses(folder.state)])
         status = status.replace(problem="; ".join(problems) or status.problem)
-    fitted = BaselineFolder(site.baseline_path).intact_baseline()
+    fitted = BaselineFolder(site.baseline_path).read_intact_baseline()
     return EdgeStatus.model_construct(
         **dict(status),
         detector_runs=health.is_running(folder.state),

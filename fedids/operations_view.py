@@ -61,7 +61,7 @@ def show_status(status: NodeStatus) -> None:
     if getattr(status, "detector_runs", False):
         print("Its detector is running.")
     if baseline := getattr(status, "baseline", None):
-        for line in baseline.in_words():
+        for line in baseline.describe():
             print(printable(line))
 
 

@@ -129,7 +129,7 @@ def _of_its_baseline(
     from edge_client.baseline.folder import BaselineFolder
     from edge_client.baseline.tables import novelty_of, read_as
 
-    if (fitted := BaselineFolder(site.baseline_path).baseline()) is None:
+    if (fitted := BaselineFolder(site.baseline_path).read_baseline()) is None:
         return None
     flows, schema = Selection.whole(table), fitted.baseline.schema
     if table.schema != schema:

@@ -1,4 +1,4 @@
-"""The distance from a flow to the nearest of some example flows, and the choice of those."""
+"""Nearest-neighbour distances between flows, and the choice of a baseline's example flows."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,89 +7,90 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_client.baseline.activity import combined
+from edge_client.baseline.activity import combine_keys
 from shared_models.flows.encoder import distinct_rows
 from shared_models.flows.table import Rows
 
 MISMATCH = 2.0
-"""How far apart another device, port or category puts two flows."""
+"""The distance that a different device, port or category puts between two flows."""
 _RADII = 4 / 2 ** (np.arange(9) / 2)
 _CANDIDATES = 192
 _CELLS_IN_CACHE = 1 << 17
 
 
 @dataclass(frozen=True)
-class Places:
-    """Flows in a space where distance means unlikeness."""
+class Embedding:
+    """Flows as points in a space in which similar flows are close together."""
 
     numbers: NDArray[np.float32]
     keys: NDArray[np.uint32]
-    """Each pair that differs adds `MISMATCH` at a right angle. A key of 0 differs from none."""
+    """Each key that differs adds `MISMATCH` squared to the squared distance. 0 matches any key."""
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     @cached_property
     def key_columns(self) -> list[tuple[NDArray[np.uint32], NDArray[np.bool_]]]:
-        """Each in one piece of memory, and where it is not 0."""
+        """Each column of the keys as a contiguous array, with a mask of its nonzero values."""
         return [(column, column != 0) for column in np.ascontiguousarray(self.keys.T)]
 
     def take(self, rows: Rows | slice | NDArray[np.bool_]) -> Self:
         return type(self)(self.numbers[rows], self.keys[rows])
 
 
-def squared_distances(flows: Places, examples: Places) -> NDArray[np.float32]:
-    """Flows by examples."""
-    squares = _extended(flows.numbers) @ _weights(examples, flows)
+def squared_distances(flows: Embedding, examples: Embedding) -> NDArray[np.float32]:
+    """A matrix with a row for each flow and a column for each example."""
+    squares = _flow_terms(flows.numbers) @ _example_terms(examples, flows)
     return squares + _penalties(flows.keys, examples)
 
 
-def nearest_distances(flows: Places, examples: Places) -> NDArray[np.float32]:
+def nearest_distances(flows: Embedding, examples: Embedding) -> NDArray[np.float32]:
     found = np.empty(len(flows), np.float32)
-    extended, weights = _extended(flows.numbers), _weights(examples, flows)
-    # Like keys side by side, so that each part has few different ones to compare.
-    order = np.argsort(kinds := combined(*flows.keys.T))
-    extended, keys, kinds = extended[order], flows.keys[order], kinds[order]
+    terms, example_terms = _flow_terms(flows.numbers), _example_terms(examples, flows)
+    # Sorting by key leaves few distinct keys to compare in each part.
+    order = np.argsort(kinds := combine_keys(*flows.keys.T))
+    terms, keys, kinds = terms[order], flows.keys[order], kinds[order]
     step = max(_CELLS_IN_CACHE // len(examples), 1)
     for start in range(0, len(flows), step):
         part = slice(start, start + step)
-        if kinds[part][0] == kinds[part][-1]:  # as in a flood: the constant takes the penalties
-            shifted = weights.copy()
+        if kinds[part][0] == kinds[part][-1]:  # equal keys, as in a flood: one penalty for all
+            shifted = example_terms.copy()
             shifted[-1] += _penalties(keys[part][:1], examples)[0]
-            squares = extended[part] @ shifted
+            squares = terms[part] @ shifted
         else:
-            squares = extended[part] @ weights
+            squares = terms[part] @ example_terms
             begins = np.concatenate([[True], kinds[part][1:] != kinds[part][:-1]])
             squares += _penalties(keys[part][begins], examples)[begins.cumsum() - 1]
         found[order[part]] = squares.min(axis=1)
     return np.sqrt(np.maximum(found, 0))
 
 
-def cover(flows: Places, most: int) -> Rows:
-    """At most so many of the flows, such that none is far from them all.
+def choose_examples(flows: Embedding, limit: int) -> Rows:
+    """Choose at most ``limit`` of the flows, so that every flow is close to a chosen one.
 
-    It goes by distance alone, so a nightly backup is as well known as a million look-ups.
+    Only distance counts, not frequency, so a nightly backup is represented as well as a million DNS
+    queries.
     """
     rng, chosen = np.random.default_rng(0), np.empty(0, np.int64)
-    left = np.sort(distinct_rows(flows.numbers, flows.keys)[0])
-    distance = np.full(len(left), np.inf, np.float32)
+    remaining = np.sort(distinct_rows(flows.numbers, flows.keys)[0])
+    distance = np.full(len(remaining), np.inf, np.float32)
     for radius in _RADII:
-        far, before = rng.permutation(left[distance > radius]), len(chosen)
-        while len(far) and len(chosen) < most:
-            picks = _spread_out(flows, far[:_CANDIDATES], radius)
-            chosen, far = np.concatenate([chosen, picks])[:most], far[_CANDIDATES:]
+        far, before = rng.permutation(remaining[distance > radius]), len(chosen)
+        while len(far) and len(chosen) < limit:
+            picks = _pick_far_apart(flows, far[:_CANDIDATES], radius)
+            chosen, far = np.concatenate([chosen, picks])[:limit], far[_CANDIDATES:]
             far = far[nearest_distances(flows.take(far), flows.take(picks)) > radius]
-        if len(chosen) == most:
+        if len(chosen) == limit:
             break
         if len(chosen) > before:
-            nearer = nearest_distances(flows.take(left), flows.take(chosen[before:]))
+            nearer = nearest_distances(flows.take(remaining), flows.take(chosen[before:]))
             distance = np.minimum(distance, nearer)
-            left, distance = left[distance > _RADII[-1]], distance[distance > _RADII[-1]]
+            remaining, distance = remaining[distance > _RADII[-1]], distance[distance > _RADII[-1]]
     return chosen
 
 
-def _spread_out(flows: Places, candidates: Rows, radius: float) -> Rows:
-    """Each candidate in turn, unless one that was picked is near it."""
+def _pick_far_apart(flows: Embedding, candidates: Rows, radius: float) -> Rows:
+    """Pick each candidate in turn, unless it is within ``radius`` of an earlier pick."""
     some = flows.take(candidates)
     apart, free = squared_distances(some, some) > radius**2, np.ones(len(some), np.bool_)
     picks = []
@@ -100,20 +101,21 @@ def _spread_out(flows: Places, candidates: Rows, radius: float) -> Rows:
     return candidates[picks]
 
 
-def _extended(numbers: NDArray[np.float32]) -> NDArray[np.float32]:
-    """With the square and a 1, so that one product gives squared distances."""
+def _flow_terms(numbers: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Append the squared norm and a 1, so that the product with `_example_terms` gives squared
+    distances."""
     squares = np.einsum("ij,ij->i", numbers, numbers)
     return np.column_stack([numbers, squares, np.ones_like(squares)])
 
 
-def _weights(examples: Places, flows: Places) -> NDArray[np.float32]:
-    """Where the flows have fewer numbers than the examples, the last are not compared."""
+def _example_terms(examples: Embedding, flows: Embedding) -> NDArray[np.float32]:
+    """The right side of that product. Columns that the flows lack are not compared."""
     numbers = examples.numbers[:, : flows.numbers.shape[1]]
     squares = np.einsum("ij,ij->i", numbers, numbers)
     return np.vstack([-2 * numbers.T, np.ones_like(squares), squares])
 
 
-def _penalties(keys: NDArray[np.uint32], examples: Places) -> NDArray[np.float32]:
+def _penalties(keys: NDArray[np.uint32], examples: Embedding) -> NDArray[np.float32]:
     differing = np.zeros((len(keys), len(examples)), np.uint8)
     for ours, (theirs, is_known) in zip(keys.T, examples.key_columns, strict=True):
         differs = (ours[:, None] != theirs) & is_known

@@ -1,4 +1,4 @@
-"""A baseline on disk, and on a node the sample that it was fitted to. Neither leaves the box."""
+"""Stores a baseline and, on a node, the sample that it was fitted to. Neither leaves the box."""
 
 import hashlib
 import io
@@ -14,7 +14,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from edge_client.baseline.baseline import Baseline
-from edge_client.baseline.report import BaselineReport, Learned
+from edge_client.baseline.report import BaselineReport, LearnedBehaviour
 from shared_models.config.settings import Section
 from shared_models.flows.table import Schema
 from shared_models.util.atomic import folder_lock, write_atomically
@@ -23,32 +23,36 @@ from shared_models.util.versioned_json import DamagedError, parse_stored
 
 _BASELINE_FILE = "baseline.safetensors"
 _SAMPLE_FILES = ("flows.safetensors", "flows.previous.safetensors")
-_MOST_LEARNED = 100
+_MAX_LEARNED = 100
 
 
 @dataclass(frozen=True)
 class SiteBaseline:
+    """A baseline and its report, which holds its threshold."""
+
     baseline: Baseline
     report: BaselineReport
 
-    def reporting(self, **facts: object) -> Self:
-        return replace(self, report=self.report.model_copy(update=facts))
+    def with_report(self, **changes: object) -> Self:
+        return replace(self, report=self.report.model_copy(update=changes))
 
-    def following(self, earlier: "SiteBaseline | None", news: Sequence[Learned] = ()) -> Self:
-        """With the history of what was learned."""
+    def with_history(
+        self, earlier: "SiteBaseline | None", newly_learned: Sequence[LearnedBehaviour] = ()
+    ) -> Self:
+        """Carry over the ``earlier`` baseline's learned behaviours, and add the new ones."""
         learned, count = (
             (earlier.report.learned, earlier.report.learned_in_all) if earlier else ((), 0)
         )
-        latest = (*news, *learned)[:_MOST_LEARNED]
-        return self.reporting(learned=latest, learned_in_all=count + len(news))
+        latest = (*newly_learned, *learned)[:_MAX_LEARNED]
+        return self.with_report(learned=latest, learned_in_all=count + len(newly_learned))
 
 
 @dataclass(frozen=True)
-class KeptSample:
+class StoredSample:
     rows: pl.DataFrame
     schema: Schema
     model: str | None = None
-    """The version that its classifier's scores are from."""
+    """The version of the model that gave the rows their classifier scores."""
 
 
 class _Header(Section):
@@ -60,31 +64,31 @@ class _Header(Section):
 
 
 class BaselineFolder:
-    """Beside the calibration: in a node's state, or in a model folder."""
+    """The folder `baseline/`, which lies in a node's state or in a model folder."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.baseline_file = self.path / _BASELINE_FILE
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The detector, the edge and `calibrate` all write here."""
+    def lock(self) -> Iterator[None]:
+        """Lock the folder, since the detector, the edge and `calibrate` all write to it."""
         self.path.parent.mkdir(mode=0o700, exist_ok=True)
         self.path.mkdir(exist_ok=True)
         with folder_lock(self.path, wait=True):
             yield
 
-    def baseline(self) -> SiteBaseline | None:
-        """Raises DamagedError."""
+    def read_baseline(self) -> SiteBaseline | None:
+        """Return None if there is no baseline, and raise DamagedError if it is damaged."""
         if not self.baseline_file.exists():
             return None
         header, arrays = _read(self.baseline_file)
         assert header.report is not None
-        return SiteBaseline(Baseline.of_arrays(arrays, header.features), header.report)
+        return SiteBaseline(Baseline.from_arrays(arrays, header.features), header.report)
 
-    def intact_baseline(self) -> SiteBaseline | None:
+    def read_intact_baseline(self) -> SiteBaseline | None:
         with suppress(DamagedError):
-            return self.baseline()
+            return self.read_baseline()
         return None
 
     @property
@@ -93,32 +97,32 @@ class BaselineFolder:
 
     def save_baseline(self, fitted: SiteBaseline) -> None:
         baseline = fitted.baseline
-        _write(self.baseline_file, baseline.arrays(), baseline.schema, report=fitted.report)
+        _write(self.baseline_file, baseline.to_arrays(), baseline.schema, report=fitted.report)
 
-    def sample(self) -> KeptSample | None:
-        """A damaged one gives way to the one before it."""
+    def read_sample(self) -> StoredSample | None:
+        """Read the latest sample. If it is damaged, delete it and read the previous one."""
         for path in filter(Path.exists, map(self.path.joinpath, _SAMPLE_FILES)):
             try:
                 header, arrays = _read(path)
             except DamagedError:
-                LOSSES.warning("%s was damaged, and what only it held is learned anew", path)
+                LOSSES.warning("%s was damaged; the flows that only it held are lost", path)
                 with suppress(OSError):
                     path.unlink()
             else:
                 rows = pl.read_ipc(arrays["table"].tobytes())
-                return KeptSample(rows, header.features, header.model)
+                return StoredSample(rows, header.features, header.model)
         return None
 
-    def save_sample(self, kept: KeptSample, *, is_new: bool = False) -> None:
-        """One that ``is_new`` must never give way to the one before it."""
+    def save_sample(self, sample: StoredSample, *, is_new: bool = False) -> None:
+        """Save a sample, and keep the previous one as a fallback unless this one ``is_new``."""
         latest, previous = map(self.path.joinpath, _SAMPLE_FILES)
         previous.unlink(missing_ok=True)
         if latest.exists() and not is_new:
-            with suppress(OSError):  # not every file system has links
+            with suppress(OSError):  # not every file system has hard links
                 previous.hardlink_to(latest)
-        kept.rows.write_ipc(table := io.BytesIO(), compression="lz4")
+        sample.rows.write_ipc(table := io.BytesIO(), compression="lz4")
         arrays = {"table": np.frombuffer(table.getbuffer(), np.uint8)}
-        _write(latest, arrays, kept.schema, model=kept.model)
+        _write(latest, arrays, sample.schema, model=sample.model)
 
     def clear(self) -> None:
         for path in self.path.iterdir():
@@ -132,19 +136,20 @@ def _digest(arrays: dict[str, Any]) -> str:
     return digest.hexdigest()
 
 
-def _write(path: Path, arrays: dict[str, Any], schema: Schema, **more: Any) -> None:
-    header = _Header(sha256=_digest(arrays), features=schema, **more).model_dump_json()
+def _write(path: Path, arrays: dict[str, Any], schema: Schema, **header_fields: Any) -> None:
+    header = _Header(sha256=_digest(arrays), features=schema, **header_fields).model_dump_json()
     content = safetensors.numpy.save(arrays, {"fedids": header})
-    write_atomically(path, content, private=more.get("report") is None)
+    write_atomically(path, content, private=header_fields.get("report") is None)
 
 
 def _read(path: Path) -> tuple[_Header, dict[str, Any]]:
+    damaged = DamagedError(f"{path} is damaged; run `fedids calibrate` again")
     try:
         with safe_open(path, "numpy") as file:
             header = parse_stored(_Header, (file.metadata() or {})["fedids"], path)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError) as error:
-        raise DamagedError(f"{path} is damaged; run `fedids calibrate` again") from error
+        raise damaged from error
     if _digest(arrays) != header.sha256:
-        raise DamagedError(f"{path} is damaged; run `fedids calibrate` again")
+        raise damaged
     return header, arrays

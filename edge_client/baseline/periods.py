@@ -1,11 +1,15 @@
-"""When a group of like flows is summed up. The detector groups by it, and a budget counts by it."""
+"""The periods after which a group of similar alerts is summarised.
+
+The detector groups alerts by these periods, and a budget uses them to predict the number of alerts.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
-FIRST_PERIOD, LONGEST_PERIOD = 60, 86_400
-QUIET_SECONDS = 7200
-"""This long without a flow ends a group."""
+HOUR, DAY = 3600, 86_400
+FIRST_PERIOD, LONGEST_PERIOD = 60, DAY
+QUIET_SECONDS = 2 * HOUR
+"""A group ends after this long without a flow."""
 _GROWTH = 8
 
 
@@ -14,7 +18,7 @@ def next_period(seconds: float) -> float:
 
 
 def period_number(age: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Of a flow that comes so many seconds after its group's first, from 0."""
+    """The period, from 0, of a flow that comes ``age`` seconds after its group's first."""
     periods: list[float] = [FIRST_PERIOD]
     while periods[-1] < LONGEST_PERIOD:
         periods.append(next_period(periods[-1]))

@@ -1,4 +1,4 @@
-"""A baseline of flows that are already read into a table, and their novelty under one."""
+"""Samples and scores flows that have been read into a table, as opposed to a followed log."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from edge_client.baseline.baseline import Baseline
-from edge_client.baseline.fitting import FEWEST_FLOWS
+from edge_client.baseline.fitting import MIN_FLOWS
 from edge_client.baseline.points import table_points
 from edge_client.baseline.sample import Sampler
 from edge_client.ingest.extraction.portable import PORTABLE
@@ -27,14 +27,14 @@ def benign_flags(flows: Selection) -> Mask:
 def benign_sample(
     flows: Selection, usable: Mask, origins: Sequence[str] = ()
 ) -> pl.DataFrame | None:
-    """Of the ``usable`` flows that are benign; None if they are too few. All count as activity.
+    """Sample the ``usable`` flows that are benign, or return None if they are too few.
 
-    ``origins`` has one for each file.
+    All the flows count towards their source's activity. ``origins`` has an entry for each file.
     """
     table, sampler = flows.table, Sampler(flows.table.schema)
     wanted = np.zeros(len(table), np.bool_)
     wanted[flows.rows] = usable & benign_flags(flows)
-    if wanted.sum() < FEWEST_FLOWS:
+    if wanted.sum() < MIN_FLOWS:
         return None
     for rows, points in table_points(table, flows.rows):
         origin = origins[table.file[rows[0]]] if origins else "data"
@@ -45,7 +45,7 @@ def benign_sample(
 def novelty_of(
     baseline: Baseline, flows: Selection, wanted: Mask | None = None
 ) -> NDArray[np.float32]:
-    """Of the ``wanted`` flows, by default all. The table has the baseline's features."""
+    """Score the ``wanted`` flows, or all. The table must have the baseline's features."""
     is_wanted = np.zeros(len(flows.table), np.bool_)
     is_wanted[flows.rows] = True if wanted is None else wanted
     parts = table_points(flows.table, flows.rows)
@@ -54,7 +54,7 @@ def novelty_of(
 
 
 def read_as(schema: Schema, paths: Sequence[str | Path], options: ReadOptions) -> FlowTable:
-    """The same flows with other features. Raises InputError if the files lack them."""
+    """Read files with the features of ``schema``. Raise InputError if they lack them."""
     if schema == PORTABLE:
         return read_flows(paths, options.model_copy(update={"features": "portable"}))
     return read_flows(paths, options.model_copy(update={"features": "native"}), schema=schema)

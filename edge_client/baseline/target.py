@@ -4,26 +4,26 @@ from typing import Self
 
 from shared_models.config.settings import Positive, Section, Share
 
-USUAL_RATE = 0.001
+DEFAULT_RATE = 0.001
 
 
 class Target(Section):
-    """The false alarms that a site will bear: one of these two."""
+    """The false alarms that a site accepts. One of the two fields is set."""
 
     false_positive_rate: Share | None = None
     alerts_per_day: Positive | None = None
-    """After grouping."""
+    """Alerts are counted after grouping."""
 
     @classmethod
-    def usual(cls) -> Self:
-        return cls(false_positive_rate=USUAL_RATE)
+    def default(cls) -> Self:
+        return cls(false_positive_rate=DEFAULT_RATE)
 
     @property
     def amount(self) -> float:
         return self.alerts_per_day or self.false_positive_rate or 0
 
-    def in_words(self, amount: float | None = None) -> str:
-        """The target, or another amount in its unit."""
+    def describe(self, amount: float | None = None) -> str:
+        """The target in words, or another ``amount`` in the target's unit."""
         amount = self.amount if amount is None else amount
         if self.alerts_per_day:
             return f"{amount:,.0f} alerts a day" if amount >= 100 else f"{amount:.3g} alerts a day"

@@ -15,13 +15,13 @@ from shared_models.model.predictions import Predictions
 
 
 @dataclass(frozen=True)
-class Flows:
+class FlowBatch:
     numeric: NDArray[np.float32]
     """Unscaled, in the order of the encoder's features."""
     encoded: Encoded
-    facts: pl.DataFrame
+    metadata: pl.DataFrame
     """`row`, `line`, the endpoints, the text of each category, and a baseline's points."""
-    points_of: Schema | None = None
+    point_schema: Schema | None = None
     """The features of those points."""
 
     def __len__(self) -> int:
@@ -32,10 +32,10 @@ class Flows:
             self,
             numeric=self.numeric[rows],
             encoded=self.encoded.take(rows),
-            facts=self.facts[rows],
+            metadata=self.metadata[rows],
         )
 
-    def then(self, later: Self) -> Self:
+    def concat(self, later: Self) -> Self:
         return replace(
             self,
             numeric=np.concatenate([self.numeric, later.numeric]),
@@ -43,7 +43,7 @@ class Flows:
                 np.concatenate([self.encoded.numeric, later.encoded.numeric]),
                 np.concatenate([self.encoded.codes, later.encoded.codes]),
             ),
-            facts=pl.concat([self.facts, later.facts], rechunk=True),
+            metadata=pl.concat([self.metadata, later.metadata], rechunk=True),
         )
 
 
@@ -56,14 +56,14 @@ def point_category_column(index: int) -> str:
 
 
 @dataclass(frozen=True)
-class Scored:
-    flows: Flows
-    verdicts: Predictions
+class ScoredBatch:
+    flows: FlowBatch
+    predictions: Predictions
     novelty: NDArray[np.float32] | None
     is_attack: NDArray[np.bool_]
     is_novel: NDArray[np.bool_]
     thresholds: Thresholds
-    novel_cut: float | None
+    novel_log_odds: float | None
     """The classifier's threshold for the novel flows."""
     baseline: Baseline | None
     """What the novelty is from, if not from the model's shared score."""
@@ -72,7 +72,9 @@ class Scored:
         return replace(
             self,
             flows=self.flows.take(rows),
-            verdicts=Predictions(self.verdicts.predicted[rows], self.verdicts.log_odds[rows]),
+            predictions=Predictions(
+                self.predictions.predicted[rows], self.predictions.log_odds[rows]
+            ),
             novelty=None if self.novelty is None else self.novelty[rows],
             is_attack=self.is_attack[rows],
             is_novel=self.is_novel[rows],

@@ -7,18 +7,18 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from edge_client.baseline.budget import covered_days
-from edge_client.baseline.fitting import FEWEST_FLOWS
-from edge_client.baseline.folder import BaselineFolder, KeptSample
+from edge_client.baseline.fitting import MIN_FLOWS
+from edge_client.baseline.folder import BaselineFolder, StoredSample
 from edge_client.baseline.sample import Sampler
 from edge_client.baseline.target import Target
-from edge_client.detection.batches import Scored
-from edge_client.detection.files import flow_files
+from edge_client.detection.batches import ScoredBatch
+from edge_client.detection.files import open_flow_files
 from edge_client.detection.flow_encoder import FlowEncoder
 from edge_client.detection.loaded_model import LoadedModel
-from edge_client.detection.sample_rows import first_format_folder, sample_rows
+from edge_client.detection.sample_rows import format_1_folder, sample_rows
 from edge_client.detection.scorer import Scorer
 from edge_client.detection.site import ModelSite, StoredCalibration, Thresholds
-from edge_client.detection.thresholds import refitted
+from edge_client.detection.thresholds import refit_baseline
 from edge_client.ingest.formats.bad_lines import BadLines
 from shared_models.config.read_options import ReadOptions
 from shared_models.util.errors import InputError
@@ -56,43 +56,44 @@ def calibrate(
     sampler: Sampler | None = None
     row = attacks = flagged = 0
 
-    def keep(scored: Scored, *, in_order: bool) -> None:
+    def keep(scored: ScoredBatch, *, in_order: bool) -> None:
         nonlocal sampler, attacks, flagged
-        assert scored.flows.points_of is not None
-        sampler = sampler or Sampler(scored.flows.points_of)
-        benign = scored.flows.facts["label"].fill_null(True)
+        assert scored.flows.point_schema is not None
+        sampler = sampler or Sampler(scored.flows.point_schema)
+        benign = scored.flows.metadata["label"].fill_null(True)
         attacks += int((~benign).sum())
         flagged += int((scored.is_attack | scored.is_novel)[benign.to_numpy()].sum())
         rows = sample_rows(scored, model, "calibration", in_order=in_order).filter(benign)
         sampler.add(rows.with_columns(label=True, waits=False, alerted=False))
 
-    for file in flow_files(paths, model, options, BadLines()):
+    for file in open_flow_files(paths, model, options, BadLines()):
         scorer = Scorer(model, in_order=file.in_order)
         encoder = FlowEncoder(
-            model, file.host_counts, labels=options, points_of=sampler.schema if sampler else None
+            model,
+            file.host_counts,
+            labels=options,
+            point_schema=sampler.schema if sampler else None,
         )
         for parsed in file.batches:
-            for classified in scorer.push(encoder.prepare(parsed, row)):
-                keep(model.verdicts(*classified), in_order=file.in_order)
+            for classified in scorer.push(encoder.encode_batch(parsed, row)):
+                keep(model.score(*classified), in_order=file.in_order)
             row += len(parsed.times)
         for classified in scorer.flush():
-            keep(model.verdicts(*classified), in_order=file.in_order)
-    if sampler is None or sampler.flows < FEWEST_FLOWS:
+            keep(model.score(*classified), in_order=file.in_order)
+    if sampler is None or sampler.flows < MIN_FLOWS:
         has = f"{sampler.flows} benign flows" if sampler and sampler.flows else "no benign flows"
-        raise InputError(
-            f"the sample is too short: it has {has}, and needs at least {FEWEST_FLOWS}"
-        )
+        raise InputError(f"the sample is too short: it has {has}, and needs at least {MIN_FLOWS}")
     sample = sampler.sample()
     if target and target.alerts_per_day and not covered_days(sample):
         raise InputError("these flows have no times; give --false-positive-rate instead")
 
-    with BaselineFolder(site.baseline_path).locked():
-        kept = KeptSample(sample, sampler.schema, model.version)
-        model = refitted(site, model, kept, anew=StoredCalibration.of(target))
-        shutil.rmtree(first_format_folder(site), ignore_errors=True)
+    with BaselineFolder(site.baseline_path).lock():
+        kept = StoredSample(sample, sampler.schema, model.version)
+        model = refit_baseline(site, model, kept, anew=StoredCalibration.of(target))
+        shutil.rmtree(format_1_folder(site), ignore_errors=True)
     assert model.baseline is not None
     report = model.baseline.report
-    notes = [report.shortfall] if report.shortfall else []
+    notes = [report.short_sample_note] if report.short_sample_note else []
     if report.days and report.days < 0.95:
         notes.append("The sample covers less than a day, and traffic at other hours may differ.")
     return Calibration(
@@ -111,7 +112,7 @@ def calibrate(
 
 def reset(site: ModelSite) -> None:
     folder = BaselineFolder(site.baseline_path)
-    with folder.locked():
+    with folder.lock():
         site.calibration_file.unlink(missing_ok=True)
-        shutil.rmtree(first_format_folder(site), ignore_errors=True)
+        shutil.rmtree(format_1_folder(site), ignore_errors=True)
         folder.clear()

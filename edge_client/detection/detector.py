@@ -14,15 +14,15 @@ import platformdirs
 
 from edge_client.baseline.folder import BaselineFolder
 from edge_client.detection.events import Event
-from edge_client.detection.files import flow_files, judge_order
+from edge_client.detection.files import are_in_order, open_flow_files
 from edge_client.detection.followed_log import FLUSH_SECONDS, FollowedLog
-from edge_client.detection.health import reporting
+from edge_client.detection.health import report_health
 from edge_client.detection.learning import BaselineLearner
 from edge_client.detection.loaded_model import LoadedModel
 from edge_client.detection.model_loading import ModelWatcher, load_calibrated_model
 from edge_client.detection.options import DetectOptions
 from edge_client.detection.pipeline import DetectorStats, LogPipeline
-from edge_client.detection.pipes import POLL_SECONDS, is_pipe, needs_a_file, read_pipe
+from edge_client.detection.pipes import POLL_SECONDS, is_pipe, needs_file, read_pipe
 from edge_client.detection.site import ModelSite
 from edge_client.ingest.live.bookmark import bookmark_file
 from edge_client.ingest.live.chunks import LineCutter
@@ -88,7 +88,7 @@ class Detector:
         return self._site.read_options(model.spec.settings.features, self._given)
 
     def _files(self, paths: Sequence[Path], model: LoadedModel, name: str | None = None) -> Batches:
-        for file in flow_files(paths, model, self._reading(model), self.stats.bad_lines):
+        for file in open_flow_files(paths, model, self._reading(model), self.stats.bad_lines):
             self.stats.drift.clear()
             pipeline = LogPipeline(
                 name or file.name,
@@ -106,7 +106,7 @@ class Detector:
         pieces = read_pipe(path, self._stop)
         first = next(filter(None, pieces), b"")
         pieces = itertools.chain([first], pieces)
-        if needs_a_file(first):
+        if needs_file(first):
             with tempfile.NamedTemporaryFile(prefix="fedids-input-") as file:
                 file.writelines(pieces)
                 file.flush()
@@ -135,7 +135,7 @@ class Detector:
                 yield from pipeline.flush()
             yield from pipeline.tick()
             if new := _next_model(models, model, lambda new: reader.parser_for(new.schema)):
-                yield from pipeline.take_up(model := new)
+                yield from pipeline.switch_model(model := new)
                 reader.set_schema(model.schema)
         yield from pipeline.close() if pipeline else ()
 
@@ -164,7 +164,7 @@ class Detector:
         files = [stack.enter_context(bookmark_file(root, log, purpose)) for log in logs]
         if site.state:
             stack.enter_context(record_losses(site.state))
-        note = stack.enter_context(reporting(site.state))
+        note = stack.enter_context(report_health(site.state))
         if not self._can_score():
             _log.warning(_WAITS)
             note(_WAITS)
@@ -192,9 +192,9 @@ class Detector:
             model = learner.model if learner else model
             if new := _next_model(models, model, lambda new: [w.parser_for(new) for w in watches]):
                 for watch in watches:
-                    yield from watch.take_up(model := new)
+                    yield from watch.switch_model(model := new)
                 if learner:
-                    learner.take_up(new)
+                    learner.switch_model(new)
             for watch in watches:
                 yield from watch.step()
                 if watch.wants_saving:
@@ -247,5 +247,5 @@ def _state_of(model: LoadedModel) -> object:
 def _is_in_order(first: ParsedBatch, options: ReadOptions) -> bool:
     """A live sensor's first few flows show nothing, and are in order by their nature."""
     if len(first.times) >= _ROWS_TO_JUDGE_A_PIPE:
-        return judge_order([[first]], options)[0]
+        return are_in_order([[first]], options)[0]
     return "time" in first.parser.layout.roles

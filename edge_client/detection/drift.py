@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from edge_client.detection.batches import Scored
+from edge_client.detection.batches import ScoredBatch
 from edge_client.detection.loaded_model import LoadedModel
 from shared_models.model.profile import COUNTS, cells_of, count_cells
 
@@ -34,7 +34,7 @@ class DriftMonitor:
     def is_high(self) -> bool:
         return self.level >= _WARN_FROM
 
-    def add(self, scored: Scored) -> None:
+    def add(self, scored: ScoredBatch) -> None:
         if self._trained is None:
             return
         count = len(scored.flows)
@@ -42,7 +42,7 @@ class DriftMonitor:
         cells = cells_of(self._spec, scored.flows.encoded.take(slice(None, None, step)))
         self._recent *= np.exp(-count / _MEMORY_FLOWS)
         self._recent += step * count_cells(
-            cells, scored.verdicts.predicted[::step], self._trained.shape
+            cells, scored.predictions.predicted[::step], self._trained.shape
         )
         given, trained = self._recent[:, 0].sum(axis=1), self._trained[:, 0].sum(axis=1)
         known = trained > 0  # too rare a class has no counts

@@ -10,7 +10,7 @@ from typing import Any
 import communityid
 import numpy as np
 
-from edge_client.detection.batches import Scored
+from edge_client.detection.batches import ScoredBatch
 from edge_client.detection.loaded_model import LoadedModel
 from edge_client.detection.stand_outs import StandOuts
 from edge_client.ingest.extraction.endpoints import parse_protocol
@@ -42,7 +42,7 @@ class EventBuilder:
         self._model, self._source = model, source
         self._classes, self._stand_outs = model.spec.classes.names, StandOuts(model)
 
-    def events(self, scored: Scored, rows: Rows) -> list[Event]:
+    def events(self, scored: ScoredBatch, rows: Rows) -> list[Event]:
         """One for each of these rows: an alert, or for a flow that raises none, a `flow` event."""
         if not len(rows):
             return []
@@ -50,21 +50,23 @@ class EventBuilder:
         stand_outs = iter(self._stand_outs.of(scored, rows[alerts]))
         usual, of_novel = (
             None if cut is None else float(score_of(cut))
-            for cut in (scored.thresholds.log_odds, scored.novel_cut)
+            for cut in (scored.thresholds.log_odds, scored.novel_log_odds)
         )
         novelty = [None] * len(rows) if scored.novelty is None else scored.novelty[rows].tolist()
         events = []
-        for facts, predicted, score, its_novelty, is_attack, is_novel in zip(
-            flows.facts.drop("values", "counts", "keys").iter_rows(named=True),
-            scored.verdicts.predicted[rows].tolist(),
-            score_of(scored.verdicts.log_odds[rows].astype(np.float64)).tolist(),
+        for metadata, predicted, score, its_novelty, is_attack, is_novel in zip(
+            flows.metadata.drop("values", "counts", "keys").iter_rows(named=True),
+            scored.predictions.predicted[rows].tolist(),
+            score_of(scored.predictions.log_odds[rows].astype(np.float64)).tolist(),
             novelty,
             scored.is_attack[rows].tolist(),
             scored.is_novel[rows].tolist(),
             strict=True,
         ):
             kind, name = "alert" if is_attack or is_novel else "flow", self._classes[predicted]
-            event = {"timestamp": timestamp(facts["time"]), "event_type": kind} | _endpoints(facts)
+            event = {"timestamp": timestamp(metadata["time"]), "event_type": kind} | _endpoints(
+                metadata
+            )
             ours = {
                 "class": name,
                 "score": score,
@@ -76,8 +78,8 @@ class EventBuilder:
                 "count": 1,
                 "model": self._model.version,
                 "source": self._source,
-                "line": facts["line"],
-                "row": facts["row"],
+                "line": metadata["line"],
+                "row": metadata["row"],
             }
             if kind == "alert":
                 event["alert"] = dict(_alert(name if is_attack else None))
@@ -101,21 +103,22 @@ def _alert(class_name: str | None) -> Event:
     }
 
 
-def _endpoints(facts: dict[str, Any]) -> Event:
-    source, destination = facts["src_ip"], facts["dest_ip"]
-    ports = facts["src_port"], facts["dest_port"]
-    name, number = parse_protocol(facts["proto"]) if facts["proto"] else (None, None)
-    if facts["icmp_type"]:
-        ports = _whole(facts["icmp_type"]), _whole(facts["icmp_code"])
+def _endpoints(metadata: dict[str, Any]) -> Event:
+    source, destination = metadata["src_ip"], metadata["dest_ip"]
+    ports = metadata["src_port"], metadata["dest_port"]
+    name, number = parse_protocol(metadata["proto"]) if metadata["proto"] else (None, None)
+    if metadata["icmp_type"]:
+        ports = _whole(metadata["icmp_type"]), _whole(metadata["icmp_code"])
     found = {
-        "flow_id": _whole(facts["flow_id"]),
-        "uid": facts["uid"],
+        "flow_id": _whole(metadata["flow_id"]),
+        "uid": metadata["uid"],
         "src_ip": source,
-        "src_port": facts["src_port"],
+        "src_port": metadata["src_port"],
         "dest_ip": destination,
-        "dest_port": facts["dest_port"],
+        "dest_port": metadata["dest_port"],
         "proto": name,
-        "community_id": facts["community_id"] or _community_id(number, source, destination, ports),
+        "community_id": metadata["community_id"]
+        or _community_id(number, source, destination, ports),
     }
     return {key: value for key, value in found.items() if value is not None}
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_client.detection.flow_encoder import contacts_of
+from edge_client.detection.flow_encoder import read_contacts
 from edge_client.detection.loaded_model import LoadedModel
 from edge_client.ingest import order
 from edge_client.ingest.extraction.labels import LabelIndex
@@ -32,7 +32,7 @@ class FlowFile:
     """Of the rows of all files, where they cannot be counted on the way."""
 
 
-def flow_files(
+def open_flow_files(
     paths: Sequence[Path], model: LoadedModel, options: ReadOptions, bad: BadLines
 ) -> list[FlowFile]:
     """Raises InputError before any flow is scored, if any file lacks the model's features."""
@@ -48,10 +48,10 @@ def flow_files(
         )
 
     if spec.settings.window.spans_flows or seconds:
-        in_order = judge_order(list(map(preview, parts)), options)
+        in_order = are_in_order(list(map(preview, parts)), options)
     if seconds and not all(in_order):
         batches = [
-            (contacts_of(parsed)[0], number if in_order[number] else NO_STRETCH)
+            (read_contacts(parsed)[0], number if in_order[number] else NO_STRETCH)
             for number, part in enumerate(parts)
             for parsed in preview(part)
         ]
@@ -65,20 +65,20 @@ def flow_files(
     ]
 
 
-def judge_order(files: Sequence[Iterable[ParsedBatch]], options: ReadOptions) -> list[bool]:
+def are_in_order(files: Sequence[Iterable[ParsedBatch]], options: ReadOptions) -> list[bool]:
     """As training and `evaluate` do, but from each file's first rows alone."""
-    book, heads = LabelIndex(options.benign), []
+    rules, heads = LabelIndex(options.benign), []
     for batches in files:
         labels, times, ships_in_order = [np.empty(0, np.int32)], [np.empty(0)], False
         for parsed in batches:
             layout = parsed.parser.layout
-            labels.append(book.read(parsed.flows, layout, Repairs()))
+            labels.append(rules.read(parsed.flows, layout, Repairs()))
             times.append(parsed.times)
             ships_in_order = layout.description.ships_in_order
             enough = _ROWS_JUDGED_WITH_LABELS if layout.label or layout.flag else _ROWS_JUDGED
             if sum(map(len, times)) >= enough:
                 break
         heads.append((np.concatenate(labels), np.concatenate(times), ships_in_order))
-    known = book.labels(Repairs())
+    known = rules.labels(Repairs())
     judged = [order.classify_file(label, known, time, ships_in_order=s) for label, time, s in heads]
     return [stretch != NO_STRETCH for stretch in order.assign_stretches(judged, known)]

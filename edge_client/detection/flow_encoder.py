@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from edge_client.baseline.points import PointMaker
-from edge_client.detection.batches import Flows, category_column, point_category_column
+from edge_client.baseline.points import PointBuilder
+from edge_client.detection.batches import FlowBatch, category_column, point_category_column
 from edge_client.detection.loaded_model import LoadedModel
 from edge_client.ingest.extraction.cells import MISSING
 from edge_client.ingest.extraction.endpoints import endpoints
@@ -35,8 +35,8 @@ _OPTIONAL_ROLES = {"protocol": "protocol", "port_class": "destination_port"}
 _log = logging.getLogger(__name__)
 
 
-def encode(encoding: ColumnEncoder, features: Features, facts: pl.DataFrame) -> Flows:
-    codes = np.empty((len(facts), len(features.categories)), np.int64)
+def encode(encoding: ColumnEncoder, features: Features, metadata: pl.DataFrame) -> FlowBatch:
+    codes = np.empty((len(metadata), len(features.categories)), np.int64)
     for column, (local, _) in enumerate(features.categories):
         codes[:, column] = local
     values = [values for _, values in features.categories]
@@ -48,10 +48,10 @@ def encode(encoding: ColumnEncoder, features: Features, facts: pl.DataFrame) -> 
         encoding.scale(features.numeric),
         encoding.encode_categories(codes, encoding.lookups(values)),
     )
-    return Flows(features.numeric[:, encoding.numeric_columns], encoded, facts.hstack(texts))
+    return FlowBatch(features.numeric[:, encoding.numeric_columns], encoded, metadata.hstack(texts))
 
 
-def contacts_of(
+def read_contacts(
     parsed: ParsedBatch, ends: pl.DataFrame | None = None
 ) -> tuple[Contacts, NDArray[np.uint64]]:
     """With each flow's device. The endpoints, if they are at hand, save reading the ports again."""
@@ -76,19 +76,19 @@ class FlowEncoder:
         counts: NDArray[np.float32] | None = None,
         *,
         labels: ReadOptions | None = None,
-        points_of: Schema | None = None,
+        point_schema: Schema | None = None,
     ) -> None:
         """``counts`` are the model's per-host counts of all rows, where these are in no time order.
 
         With ``labels`` the flows are to be learned, and carry what labels them.
         """
-        self._counts, self._points_of = counts, points_of
+        self._counts, self._point_schema = counts, point_schema
         self._labels = LabelIndex(labels.benign) if labels else None
-        self._points: PointMaker | None = None
+        self._points: PointBuilder | None = None
         self._running: RunningHostCounts | None = None
-        self.take_up(model)
+        self.switch_model(model)
 
-    def take_up(self, model: LoadedModel) -> None:
+    def switch_model(self, model: LoadedModel) -> None:
         """The baseline's counts go on, if its features stay the same."""
         encoder, schema = model.spec.encoder, model.schema
         derived = HOST_COUNT_NAMES if encoder.host_seconds else ()
@@ -103,7 +103,7 @@ class FlowEncoder:
             if schema == PORTABLE and feature.keys != (category_key(MISSING),)
         }
 
-    def prepare(self, parsed: ParsedBatch, first_row: int) -> Flows:
+    def encode_batch(self, parsed: ParsedBatch, first_row: int) -> FlowBatch:
         layout = parsed.parser.layout
         if lacking := [name for name, role in self._needed.items() if role not in layout.roles]:
             raise InputError(
@@ -111,7 +111,7 @@ class FlowEncoder:
             )
         features, rows = parsed.features, first_row + np.arange(len(parsed.times))
         ends = endpoints(parsed.flows, layout)
-        contacts, device = contacts_of(parsed, ends)
+        contacts, device = read_contacts(parsed, ends)
         if self._running:
             if not {"time", "source_address", "destination_address"} <= layout.roles.keys():
                 raise no_contacts_error(layout.description.name)
@@ -119,13 +119,13 @@ class FlowEncoder:
             features = Features(np.hstack([features.numeric, counts]), features.categories)
         maker = self._maker_for(parsed)
         its_features = self._features(parsed, maker.schema)
-        points = maker.points(its_features, contacts, device).hstack(
+        points = maker.build(its_features, contacts, device).hstack(
             [
                 pl.Series(point_category_column(at), values, pl.String).gather(codes)
                 for at, (codes, values) in enumerate(its_features.categories)
             ]
         )
-        facts = ends.hstack(
+        metadata = ends.hstack(
             [
                 *points,
                 pl.Series("row", rows),
@@ -133,19 +133,19 @@ class FlowEncoder:
                 *self._labelling(parsed),
             ]
         )
-        return replace(encode(self._encoding, features, facts), points_of=maker.schema)
+        return replace(encode(self._encoding, features, metadata), point_schema=maker.schema)
 
-    def _maker_for(self, parsed: ParsedBatch) -> PointMaker:
+    def _maker_for(self, parsed: ParsedBatch) -> PointBuilder:
         """Of the baseline's features, or portable ones, which outlast models, or the model's."""
         if self._points is None or not self._is_settled:
             model, schema = self._model, self._model.schema
-            wanted = self._points_of or model.baseline_schema
+            wanted = self._point_schema or model.baseline_schema
             for choice in filter(None, (PORTABLE, wanted)):
                 with suppress(InputError):
                     parsed.parser.extractor.for_schema(choice)
                     schema = choice
             if wanted and wanted != schema:
-                if self._points_of:
+                if self._point_schema:
                     raise InputError(
                         f"{parsed.parser.source.name} has other features than the files before it"
                     )
@@ -155,7 +155,7 @@ class FlowEncoder:
                 )
             counting = bool(wanted or self._labels)
             if not (self._points and self._points.schema == schema and self._points.is_counting):
-                self._points = PointMaker(schema, counting=counting)
+                self._points = PointBuilder(schema, counting=counting)
             self._is_settled = True
         return self._points
 

@@ -111,15 +111,15 @@ class FollowedLog:
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
-        owed = (*self._unsent, *self._pipeline.grouper.owed())
+        owed = (*self._unsent, *self._pipeline.grouper.pending_summaries())
         self._file.write(self._safe.model_copy(update={"owed": owed}))
 
     def parser_for(self, model: LoadedModel) -> FlowParser | None:
         """Raises InputError if the log lacks the features of this model."""
         return self._reader.parser_for(model.schema)
 
-    def take_up(self, model: LoadedModel) -> Iterator[list[Event]]:
-        yield from self._pipeline.take_up(model)
+    def switch_model(self, model: LoadedModel) -> Iterator[list[Event]]:
+        yield from self._pipeline.switch_model(model)
         self._reader.set_schema(model.schema)
 
     def finish(self) -> Iterator[list[Event]]:

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_client.baseline.activity import DecayingCounts, FlowClock, Keys, Numbers, combined
+from edge_client.baseline.activity import DecayingCounts, Floats, FlowClock, Keys, combine_keys
 from edge_client.baseline.periods import LONGEST_PERIOD, QUIET_SECONDS, next_period
-from edge_client.detection.batches import Scored
+from edge_client.detection.batches import ScoredBatch
 from edge_client.detection.events import Event, timestamp
 from shared_models.flows.table import NO_HOST, Rows
 
@@ -118,22 +118,29 @@ class Grouper:
         self._flagged, self._contacts, self._spread = (DecayingCounts(3600) for _ in range(3))
 
     def add(
-        self, scored: Scored, classes: Sequence[str], write: Callable[[Scored, Rows], list[Event]]
+        self,
+        scored: ScoredBatch,
+        classes: Sequence[str],
+        write: Callable[[ScoredBatch, Rows], list[Event]],
     ) -> list[Event]:
         """The events that these flows give, in order."""
         rows, before = np.flatnonzero(scored.is_attack | scored.is_novel), self._clock.now
-        times = scored.flows.facts["time"].to_numpy()
+        times = scored.flows.metadata["time"].to_numpy()
         times = np.where(np.isnan(times), time.time(), times) if np.isnan(times).all() else times
         clock = self._clock.advance(times)[rows]
         if self._clock.now > before:
             self._moved_at = time.monotonic()
         moments = np.where(np.isnan(times), np.nanmax(times), times)[rows]
-        facts = scored.flows.facts["source", "behaviour", "src_ip", "dest_ip", "dest_port"][rows]
-        predicted = np.where(scored.is_attack, scored.verdicts.predicted, -1)[rows]
-        sources, behaviours = facts["source"].to_numpy(), facts["behaviour"].to_numpy()
+        metadata = scored.flows.metadata["source", "behaviour", "src_ip", "dest_ip", "dest_port"][
+            rows
+        ]
+        predicted = np.where(scored.is_attack, scored.predictions.predicted, -1)[rows]
+        sources, behaviours = metadata["source"].to_numpy(), metadata["behaviour"].to_numpy()
         names = [*classes, None]
-        owners = combined(sources, behaviours, np.array([hash(name) for name in names])[predicted])
-        contacts = combined(owners, facts["dest_ip", "dest_port"].hash_rows().to_numpy())
+        owners = combine_keys(
+            sources, behaviours, np.array([hash(name) for name in names])[predicted]
+        )
+        contacts = combine_keys(owners, metadata["dest_ip", "dest_port"].hash_rows().to_numpy())
         levels = self._levels(owners, contacts, clock)
         # Flows that differ only in their time come in runs, which are counted in one step.
         begins = np.flatnonzero(np.diff(contacts, prepend=contacts[:1] + np.uint64(1)))
@@ -141,7 +148,7 @@ class Grouper:
             begins.tolist(),
             [*begins[1:].tolist(), len(rows)],
             *(a[begins].tolist() for a in (owners, predicted, behaviours, sources != NO_HOST)),
-            *(column.to_list() for column in facts["src_ip", "dest_ip", "dest_port"][begins]),
+            *(column.to_list() for column in metadata["src_ip", "dest_ip", "dest_port"][begins]),
             strict=False,
         )
         clock_at, moment_at = clock.tolist(), moments.tolist()
@@ -198,13 +205,13 @@ class Grouper:
         now = self._clock.now + time.monotonic() - self._moved_at
         return [tally.summary() for tally in self._expire(now)]
 
-    def owed(self) -> list[Event]:
+    def pending_summaries(self) -> list[Event]:
         """The summaries of the periods under way."""
         return [tally.summary() for tally in self._tallies()]
 
-    def settle(self) -> list[Event]:
+    def flush(self) -> list[Event]:
         """Gives what is owed now, rather than when the periods end."""
-        owed = self.owed()
+        owed = self.pending_summaries()
         for group in self._groups.values():
             group.tally = None
         return owed
@@ -212,7 +219,7 @@ class Grouper:
     def _tallies(self) -> list[_Tally]:
         return [group.tally for group in self._groups.values() if group.tally]
 
-    def _levels(self, sources: Keys, contacts: Keys, clock: Numbers) -> list[int]:
+    def _levels(self, sources: Keys, contacts: Keys, clock: Floats) -> list[int]:
         """How busy each flow's source is with such flows: by their number, and by their targets.
 
         So one real scanner stands out of any number of forged sources. It matters only until the

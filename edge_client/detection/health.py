@@ -11,7 +11,7 @@ NO_BASELINE = "has no baseline, as too few flows are labelled benign; give it `r
 
 
 @contextmanager
-def reporting(state: Path | None) -> Iterator[Callable[[str | None], None]]:
+def report_health(state: Path | None) -> Iterator[Callable[[str | None], None]]:
     """Marks the detector as running, and gives a function that notes its problem."""
     if state is None:  # of no node, so there is nobody to tell
         yield lambda problem: None

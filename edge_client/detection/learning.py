@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from edge_client.baseline.budget import DAY
 from edge_client.baseline.fitting import NEARLY_A_DAY
-from edge_client.baseline.folder import BaselineFolder, KeptSample
-from edge_client.baseline.review import reviewed, still_benign
-from edge_client.baseline.sample import Sampler, joined
-from edge_client.detection.batches import Scored
+from edge_client.baseline.folder import BaselineFolder, StoredSample
+from edge_client.baseline.periods import DAY
+from edge_client.baseline.review import drop_marked_attacks, review_sample
+from edge_client.baseline.sample import Sampler, concat_samples
+from edge_client.detection.batches import ScoredBatch
 from edge_client.detection.health import NO_BASELINE
 from edge_client.detection.loaded_model import LoadedModel
-from edge_client.detection.sample_rows import rescored, sample_rows
+from edge_client.detection.sample_rows import rescore_sample, sample_rows
 from edge_client.detection.site import ModelSite
-from edge_client.detection.thresholds import refitted
-from edge_client.heap import give_back_free_memory
+from edge_client.detection.thresholds import refit_baseline
+from edge_client.heap import release_free_memory
 from edge_client.ingest.formats.containers import find_files
 from edge_client.ingest.labelling.alerts import Alerts
 from edge_client.ingest.labelling.rules import RuleSet
@@ -63,15 +63,15 @@ class BaselineLearner:
         """How many flows may be scored before the next refresh."""
         return self._next_at - self._flows
 
-    def take_up(self, model: LoadedModel) -> None:
+    def switch_model(self, model: LoadedModel) -> None:
         if self._pending and model.version != self.model.version:
-            self._pending.replace(rescored(self._pending.sample(), model))
+            self._pending.replace(rescore_sample(self._pending.sample(), model))
         self.model = model
         if model.baseline and self.problem == NO_BASELINE:
             self.problem = None
 
-    def add(self, scored: Scored) -> None:
-        schema = scored.flows.points_of
+    def add(self, scored: ScoredBatch) -> None:
+        schema = scored.flows.point_schema
         self._flows += len(scored.flows)
         if self._pending is None and schema and self.model.baseline_schema in (None, schema):
             self._pending = Sampler(schema, _MOST_PENDING)
@@ -106,9 +106,9 @@ class BaselineLearner:
     def refresh(self) -> None:
         self._rules, self._refreshed_at = self._rules_stamp(), time.monotonic()
         self._first_time, self._tries = math.nan, self._tries + 1
-        give_back_free_memory()
+        release_free_memory()
         try:
-            with self._folder.locked():
+            with self._folder.lock():
                 self._refresh()
         except Exception as error:  # whatever it is, detection must go on
             problem = "cannot refresh its baseline; see the detector's log"
@@ -117,44 +117,50 @@ class BaselineLearner:
                 _log.warning("cannot refresh the baseline: %s", error, exc_info=not is_foreseen)
             self.problem = problem
         self._next_at = self._flows + self._flows_before_a_refresh()
-        give_back_free_memory()
+        release_free_memory()
 
     def _refresh(self) -> None:
         options = self._site.read_options(self.model.spec.settings.features, {})
-        book, kept = RuleSet.read(options.rules), self._folder.sample()
+        rules, kept = RuleSet.read(options.rules), self._folder.read_sample()
         # `calibrate` or the edge may have written since the last look.
-        model = replace(self.model, baseline=self._folder.intact_baseline() or self.model.baseline)
+        model = replace(
+            self.model, baseline=self._folder.read_intact_baseline() or self.model.baseline
+        )
         parts, schema = [], None
         if kept:
             is_current, schema = kept.model == model.version, kept.schema
-            parts.append(kept.rows if is_current else rescored(kept.rows, model))
+            parts.append(kept.rows if is_current else rescore_sample(kept.rows, model))
         if self._pending and schema in (None, self._pending.schema):
             parts, schema = [*parts, self._pending.sample()], self._pending.schema
         if schema:
-            sample, kept, parts = joined(parts), None, []  # each copy of a sample is megabytes
-            sample, news = reviewed(
+            sample, kept, parts = (
+                concat_samples(parts),
+                None,
+                [],
+            )  # each copy of a sample is megabytes
+            sample, news = review_sample(
                 sample,
                 model.baseline,
-                book,
+                rules,
                 options.benign,
-                lambda rows: self._signatures(rows, book, options),
+                lambda rows: self._signatures(rows, rules, options),
             )
-            model = refitted(
+            model = refit_baseline(
                 self._site,
                 model,
-                KeptSample(sample, schema, model.version),
+                StoredSample(sample, schema, model.version),
                 news,
-                lambda earlier: still_benign(earlier, book, options.benign),
+                lambda earlier: drop_marked_attacks(earlier, rules, options.benign),
             )
             for learned in news:
-                _log.warning("has learned as normal: %s", learned.in_words())
+                _log.warning("has learned as normal: %s", learned.describe())
         if model.baseline and not self.model.baseline:
             _log.info("has a baseline, from %d flows", model.baseline.report.flows)
         self.model, self._pending, self.problem = model, None, None
         if model.baseline is None and self._flows >= _FIRST_FLOWS:
             self.problem = NO_BASELINE
 
-    def _signatures(self, flows: pl.DataFrame, book: RuleSet, options: ReadOptions) -> Mask:
+    def _signatures(self, flows: pl.DataFrame, rules: RuleSet, options: ReadOptions) -> Mask:
         """From the alerts that the edge has kept, which outlast the rotation of their log."""
         logs = logs_at(map(Path, options.alerts))
         assert self._site.state is not None
@@ -165,7 +171,7 @@ class BaselineLearner:
         starts = flows["start"].fill_null(flows["time"]).to_numpy()
         # The sample has no durations in common units, so any alert within the hour counts.
         found: Mask = (
-            Alerts(find_files(paths), book)
+            Alerts(find_files(paths), rules)
             .first_per_flow(flows, starts, starts + 3600)["name"]
             .is_not_null()
             .to_numpy()
@@ -193,10 +199,10 @@ class BaselineLearner:
         """An edge with no detector fits to its whole store. Nothing in that has had its alert."""
         baseline = self.model.baseline
         if baseline and "store" in baseline.report.origins:
-            with self._folder.locked():
-                kept = self._folder.sample()
+            with self._folder.lock():
+                kept = self._folder.read_sample()
                 self._folder.clear()
                 self.model = replace(self.model, baseline=None)
                 if kept and len(rows := kept.rows.filter(pl.col("origin") != "store")):
-                    self.model = refitted(self._site, self.model, replace(kept, rows=rows))
+                    self.model = refit_baseline(self._site, self.model, replace(kept, rows=rows))
             self._next_at = self._flows_before_a_refresh()

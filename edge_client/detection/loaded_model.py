@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_client.baseline.folder import SiteBaseline
-from edge_client.detection.batches import Flows, Scored
+from edge_client.detection.batches import FlowBatch, ScoredBatch
 from edge_client.detection.site import Thresholds
 from edge_client.ingest.extraction.cells import MISSING
 from edge_client.ingest.extraction.portable import PORTABLE
@@ -108,13 +108,13 @@ class LoadedModel:
             parts.append(logits[windows.scored()])
         return np.concatenate(parts)
 
-    def verdicts(self, flows: Flows, logits: NDArray[np.float32]) -> Scored:
+    def score(self, flows: FlowBatch, logits: NDArray[np.float32]) -> ScoredBatch:
         """Novelty is the baseline's, and else the shared score's."""
         benign, thresholds, site = self.spec.classes.benign, self.thresholds, self.baseline
-        verdicts = Predictions.at(logits, benign, thresholds.log_odds)
+        predictions = Predictions.at(logits, benign, thresholds.log_odds)
         novelty, baseline = None, None
-        if site and self.baseline_schema == flows.points_of:
-            baseline, novelty = site.baseline, site.baseline.scores(flows.facts)
+        if site and self.baseline_schema == flows.point_schema:
+            baseline, novelty = site.baseline, site.baseline.scores(flows.metadata)
             thresholds = Thresholds(log_odds=thresholds.log_odds, novelty=site.report.threshold)
         elif self.trained.scores_novelty:
             distinct, places = flows.encoded.distinct()
@@ -122,7 +122,7 @@ class LoadedModel:
         is_novel = np.zeros(len(flows), np.bool_)
         if novelty is not None and thresholds.novelty is not None:
             is_novel = novelty >= thresholds.novelty
-        novel_cut = thresholds.log_odds
+        novel_log_odds = thresholds.log_odds
         if (
             baseline
             and site
@@ -130,9 +130,9 @@ class LoadedModel:
             and "calibration" not in site.report.origins
         ):
             # A novel flow alerts anyway, so the budget is no reason to leave its attack unnamed.
-            named = Predictions.at(logits[is_novel], benign, novel_cut := self.trained.cut)
-            verdicts.predicted[is_novel] = named.predicted
-        is_attack = ~benign[verdicts.predicted]
-        return Scored(
-            flows, verdicts, novelty, is_attack, is_novel, thresholds, novel_cut, baseline
+            named = Predictions.at(logits[is_novel], benign, novel_log_odds := self.trained.cut)
+            predictions.predicted[is_novel] = named.predicted
+        is_attack = ~benign[predictions.predicted]
+        return ScoredBatch(
+            flows, predictions, novelty, is_attack, is_novel, thresholds, novel_log_odds, baseline
         )

@@ -8,8 +8,8 @@ from contextlib import suppress
 from edge_client.baseline.folder import BaselineFolder
 from edge_client.detection.loaded_model import LoadedModel
 from edge_client.detection.site import ModelSite
-from edge_client.detection.thresholds import for_site
-from edge_client.heap import give_back_free_memory
+from edge_client.detection.thresholds import apply_calibration
+from edge_client.heap import release_free_memory
 from shared_models.deployment.model_store import ModelStore
 from shared_models.model.folder import ModelFiles, model_folder_in
 from shared_models.util.errors import InputError
@@ -48,8 +48,8 @@ def load_model(site: ModelSite, threads: int = 1, loaded: LoadedModel | None = N
 def load_calibrated_model(
     site: ModelSite, threads: int, loaded: LoadedModel | None = None
 ) -> LoadedModel:
-    model = for_site(site, load_model(site, threads, loaded))
-    give_back_free_memory()
+    model = apply_calibration(site, load_model(site, threads, loaded))
+    release_free_memory()
     return model
 
 

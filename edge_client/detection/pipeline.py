@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_client.detection.batches import Scored
+from edge_client.detection.batches import ScoredBatch
 from edge_client.detection.drift import DriftMonitor
 from edge_client.detection.events import Event, EventBuilder
 from edge_client.detection.flow_encoder import FlowEncoder
@@ -59,14 +59,14 @@ class LogPipeline:
         self._model: LoadedModel
         self._begin(model)
 
-    def take_up(self, model: LoadedModel) -> Iterator[list[Event]]:
+    def switch_model(self, model: LoadedModel) -> Iterator[list[Event]]:
         """The old model finishes its flows. Groups and counts go on."""
         if (
             model.version != self._model.version
             or model.baseline_schema != self._model.baseline_schema
         ):
             yield from self.flush()
-            self._encoder.take_up(model)
+            self._encoder.switch_model(model)
             self._begin(model)
         self._model = model
 
@@ -77,7 +77,7 @@ class LogPipeline:
         self._drift = self._stats.drift[self._name] = DriftMonitor(model, self._name)
 
     def push(self, parsed: ParsedBatch) -> Iterator[list[Event]]:
-        flows = self._encoder.prepare(parsed, self._stats.flows_read)
+        flows = self._encoder.encode_batch(parsed, self._stats.flows_read)
         self._stats.flows_read += len(flows)
         return self._events(self.scorer.push(flows))
 
@@ -90,9 +90,9 @@ class LogPipeline:
     def close(self) -> Iterator[list[Event]]:
         """Gives all that is still owed."""
         yield from self.flush()
-        yield from self._counted(self.grouper.settle())
+        yield from self._counted(self.grouper.flush())
 
-    def _scored(self, batches: Iterable[Classified]) -> Iterator[Scored]:
+    def _scored(self, batches: Iterable[Classified]) -> Iterator[ScoredBatch]:
         """A flow is learned only after it has been scored, and by a baseline that lacks it."""
         learner = self._learner
         for flows, logits in batches:
@@ -100,7 +100,7 @@ class LogPipeline:
             while start < len(flows):
                 part = slice(start, start := start + (learner.room if learner else len(flows)))
                 model = learner.model if learner else self._model
-                yield (scored := model.verdicts(flows.take(part), logits[part]))
+                yield (scored := model.score(flows.take(part), logits[part]))
                 if learner:
                     learner.add(scored)
 
@@ -109,7 +109,7 @@ class LogPipeline:
         for scored in self._scored(batches):
             stats.flows_scored += len(scored.flows)
             stats.last_flow_at = time.time()
-            attacks = np.bincount(scored.verdicts.predicted[scored.is_attack])
+            attacks = np.bincount(scored.predictions.predicted[scored.is_attack])
             stats.flagged.update({names[at]: int(n) for at, n in enumerate(attacks) if n})
             if novel := int((scored.is_novel & ~scored.is_attack).sum()):
                 stats.flagged[NOVEL] += novel

@@ -38,6 +38,6 @@ def read_pipe(path: Path, stop: Event) -> Iterator[bytes]:
         os.close(descriptor)
 
 
-def needs_a_file(first: bytes) -> bool:
+def needs_file(first: bytes) -> bool:
     """Archives, Parquet, captures, UTF-16 and lines that end in a lone CR are read from disk."""
     return first.startswith(_ONLY_AS_FILES) or (b"\n" not in first and b"\r" in first[:-1])

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from edge_client.baseline.points import POINT_COLUMNS, bare_points
+from edge_client.baseline.points import POINT_COLUMNS, blank_points
 from edge_client.baseline.report import Origin
-from edge_client.baseline.sample import drawn_weights
-from edge_client.detection.batches import Flows, Scored, category_column
+from edge_client.baseline.sample import draw_weights
+from edge_client.detection.batches import FlowBatch, ScoredBatch, category_column
 from edge_client.detection.flow_encoder import encode
 from edge_client.detection.loaded_model import LoadedModel
 from edge_client.detection.scorer import Scorer
@@ -29,14 +29,19 @@ _ROWS_AT_ONCE = 2000
 
 
 def sample_rows(
-    scored: Scored, model: LoadedModel, origin: Origin, *, in_order: bool, most: int | None = None
+    scored: ScoredBatch,
+    model: LoadedModel,
+    origin: Origin,
+    *,
+    in_order: bool,
+    most: int | None = None,
 ) -> pl.DataFrame:
     """With ``most``, a large batch that a baseline has scored is thinned first, to save work."""
     weights = np.ones(len(scored.flows), np.float32)
     if most and scored.baseline and len(weights) > most:
         known = {"weight": weights, "novelty": scored.novelty, "is_attack": scored.is_attack}
-        weights[:] = drawn_weights(
-            scored.flows.facts["keys", "behaviour"].hstack(pl.DataFrame(known)), most
+        weights[:] = draw_weights(
+            scored.flows.metadata["keys", "behaviour"].hstack(pl.DataFrame(known)), most
         )
         scored, weights = scored.take(np.flatnonzero(weights)), weights[weights > 0]
     flows, encoder = scored.flows, model.spec.encoder
@@ -44,10 +49,12 @@ def sample_rows(
         pl.Series(_NUMBER + f.name, flows.numeric[:, at]) for at, f in enumerate(encoder.numeric)
     ]
     features += [
-        flows.facts[category_column(at)].alias(_CATEGORY + feature.name)
+        flows.metadata[category_column(at)].alias(_CATEGORY + feature.name)
         for at, feature in enumerate(encoder.categorical)
     ]
-    rows = flows.facts[[*POINT_COLUMNS, *_KEPT_FACTS]].hstack(features + _classified(scored, model))
+    rows = flows.metadata[[*POINT_COLUMNS, *_KEPT_FACTS]].hstack(
+        features + _classified(scored, model)
+    )
     # The shared score is another site's idea of normal, and holds nothing back.
     waits = scored.is_novel if scored.baseline else rows["resembles"].to_numpy()
     novelty = pl.Series(scored.novelty) if scored.baseline else pl.lit(None, pl.Float32)
@@ -61,7 +68,7 @@ def sample_rows(
     )
 
 
-def rescored(sample: pl.DataFrame, model: LoadedModel) -> pl.DataFrame:
+def rescore_sample(sample: pl.DataFrame, model: LoadedModel) -> pl.DataFrame:
     """A row that lacks this model's features has no score."""
     model = replace(model, thresholds=Thresholds.of_run(model.trained), baseline=None)
     wanted = [_NUMBER + f.name for f in model.spec.encoder.numeric]
@@ -91,15 +98,17 @@ def rescored(sample: pl.DataFrame, model: LoadedModel) -> pl.DataFrame:
     )
 
 
-def _scored(batches: Iterator[Flows], model: LoadedModel, in_order: bool) -> Iterator[Scored]:
+def _scored(
+    batches: Iterator[FlowBatch], model: LoadedModel, in_order: bool
+) -> Iterator[ScoredBatch]:
     scorer = Scorer(model, in_order=in_order)
     for flows in batches:
-        yield from (model.verdicts(*classified) for classified in scorer.push(flows))
-    yield from (model.verdicts(*classified) for classified in scorer.flush())
+        yield from (model.score(*classified) for classified in scorer.push(flows))
+    yield from (model.score(*classified) for classified in scorer.flush())
 
 
-def _classified(scored: Scored, model: LoadedModel) -> list[pl.Series]:
-    log_odds = scored.verdicts.log_odds
+def _classified(scored: ScoredBatch, model: LoadedModel) -> list[pl.Series]:
+    log_odds = scored.predictions.log_odds
     if not model.classifies:
         log_odds = np.full_like(log_odds, np.nan)
     return [
@@ -109,7 +118,7 @@ def _classified(scored: Scored, model: LoadedModel) -> list[pl.Series]:
     ]
 
 
-def _resembles_its_class(scored: Scored, model: LoadedModel) -> NDArray[np.bool_]:
+def _resembles_its_class(scored: ScoredBatch, model: LoadedModel) -> NDArray[np.bool_]:
     """Flows classed as an attack, each of whose values that attack had in training.
 
     A classifier also gives a class to flows unlike all that it has seen, such as a new device's.
@@ -117,13 +126,13 @@ def _resembles_its_class(scored: Scored, model: LoadedModel) -> NDArray[np.bool_
     resembles, counts = scored.is_attack.copy(), model.trained.profile.get(COUNTS)
     if counts is not None and len(rows := np.flatnonzero(resembles)):
         cells = cells_of(model.spec, scored.flows.encoded.take(rows))
-        predicted, is_rare = scored.verdicts.predicted[rows], counts[:, 0].sum(axis=1) == 0
+        predicted, is_rare = scored.predictions.predicted[rows], counts[:, 0].sum(axis=1) == 0
         is_seen = counts[predicted[:, None], np.arange(cells.shape[1]), cells].all(axis=1)
         resembles[rows] = is_seen | is_rare[predicted]  # such a class has no counts
     return resembles
 
 
-def _flows(frame: pl.DataFrame, model: LoadedModel) -> Flows:
+def _flows(frame: pl.DataFrame, model: LoadedModel) -> FlowBatch:
     numbers, categories = (
         [n for n in frame.columns if n.startswith(p)] for p in (_NUMBER, _CATEGORY)
     )
@@ -137,20 +146,22 @@ def _flows(frame: pl.DataFrame, model: LoadedModel) -> Flows:
     return encode(encoding, features, frame.drop(*numbers, *categories))
 
 
-def first_format_folder(site: ModelSite) -> Path:
+def format_1_folder(site: ModelSite) -> Path:
     """Format 1 of a calibration kept all its flows here, with no addresses and so no baseline."""
     return site.calibration_file.with_name("calibration-flows")
 
 
-def first_format_scores(site: ModelSite, model: LoadedModel) -> pl.DataFrame | None:
+def format_1_scores(site: ModelSite, model: LoadedModel) -> pl.DataFrame | None:
     """The classifier's and the shared score of each benign flow that is kept there."""
-    paths, parts = sorted(first_format_folder(site).glob("*.parquet")), []
+    paths, parts = sorted(format_1_folder(site).glob("*.parquet")), []
     for (_, order), of_file in groupby(paths, lambda path: path.name.split("-")[:2]):
         batches = (_flows(_read_parquet(path), model) for path in of_file)
         for scored in _scored(batches, model, order == "ordered"):
             novelty = np.zeros(len(scored.flows), "f") if scored.novelty is None else scored.novelty
-            rows = bare_points(len(novelty)).hstack(_classified(scored, model)[:1])
-            parts.append(rows.with_columns(novelty=novelty).filter(~scored.flows.facts["attack"]))
+            rows = blank_points(len(novelty)).hstack(_classified(scored, model)[:1])
+            parts.append(
+                rows.with_columns(novelty=novelty).filter(~scored.flows.metadata["attack"])
+            )
     return pl.concat(parts) if parts else None
 
 

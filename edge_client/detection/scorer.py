@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_client.detection.batches import Flows
+from edge_client.detection.batches import FlowBatch
 from edge_client.detection.loaded_model import LoadedModel
 from shared_models.flows.windows import RunningWindows, Windows
 
-Classified = tuple[Flows, NDArray[np.float32]]
+Classified = tuple[FlowBatch, NDArray[np.float32]]
 """Flows, with their logits."""
 
 
@@ -18,7 +18,7 @@ class Scorer:
         self.model = model
         window = model.spec.settings.window
         self._windows = RunningWindows(window) if window.spans_flows and in_order else None
-        self._held: Flows | None = None
+        self._held: FlowBatch | None = None
         """The flows that a window to come may hold."""
 
     @property
@@ -28,13 +28,13 @@ class Scorer:
             return 0
         return self._windows.first + len(self._held) - self._windows.scored
 
-    def push(self, flows: Flows) -> Iterator[Classified]:
+    def push(self, flows: FlowBatch) -> Iterator[Classified]:
         if self._windows is None:
             singles = Windows(1, np.arange(len(flows)), np.zeros(len(flows), np.int16))
             yield flows, self.model.logits(flows.encoded, [singles])
         else:
-            self._held = self._held.then(flows) if self._held else flows
-            self._windows.add(flows.facts["time"].to_numpy())
+            self._held = self._held.concat(flows) if self._held else flows
+            self._windows.add(flows.metadata["time"].to_numpy())
             yield from self._score(flush=False)
 
     def flush(self) -> Iterator[Classified]:

@@ -61,7 +61,7 @@ class StoredCalibration(Section):
         target = Target.model_validate(self.model_dump(include=set(Target.model_fields)))
         return target if target != Target() else None
 
-    def including(self, version: str | None, thresholds: Thresholds) -> "StoredCalibration":
+    def with_thresholds(self, version: str | None, thresholds: Thresholds) -> "StoredCalibration":
         items = [item for item in self.thresholds.items() if item[0] != version]
         items += [(version, thresholds)] if version else []
         latest = dict(items[-_MODELS_REMEMBERED:])
@@ -98,7 +98,7 @@ class ModelSite:
     def baseline_path(self) -> Path:
         return self.calibration_file.with_name("baseline")
 
-    def calibration(self) -> StoredCalibration | None:
+    def read_calibration(self) -> StoredCalibration | None:
         if not (path := self.calibration_file).exists():
             return None
         try:
@@ -106,28 +106,28 @@ class ModelSite:
         except DamagedError as error:
             raise DamagedError(f"{error}; run `fedids calibrate` again") from error
 
-    def store(self, calibration: StoredCalibration) -> None:
+    def save_calibration(self, calibration: StoredCalibration) -> None:
         write_atomically(self.calibration_file, calibration.model_dump_json(indent=1))
 
     def thresholds(self, model: ModelFiles) -> Thresholds:
-        if stored := self.calibration():
+        if stored := self.read_calibration():
             if model.version in stored.thresholds:
                 return stored.thresholds[model.version]
             if stored.target:
-                self.warn_of_another_model()
+                self.warn_about_other_model()
         return Thresholds.of_run(model.card)
 
-    def warn_of_another_model(self) -> None:
+    def warn_about_other_model(self) -> None:
         _log.warning(
             "the thresholds in %s are of another model, and are not used; run `fedids calibrate`"
             " again",
             self.calibration_file,
         )
 
-    def usual_target(self) -> Target:
+    def default_target(self) -> Target:
         """A node has a budget of alerts."""
         if not self.node:
-            return Target.usual()
+            return Target.default()
         budget = self.node_options().get("alerts_per_day", DEFAULT_ALERTS_PER_DAY)
         return validate_config(Target, {"alerts_per_day": budget})
 

@@ -8,7 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edge_client.baseline.baseline import Baseline
-from edge_client.detection.batches import Flows, Scored, category_column, point_category_column
+from edge_client.detection.batches import (
+    FlowBatch,
+    ScoredBatch,
+    category_column,
+    point_category_column,
+)
 from edge_client.detection.loaded_model import LoadedModel
 from shared_models.flows.table import Rows
 from shared_models.model.profile import COUNTS, cells_of
@@ -25,7 +30,7 @@ class StandOuts:
             benign = counts[model.spec.classes.benign].sum(axis=0)
             self._benign_shares = benign / benign[0].sum() if benign.any() else None
 
-    def of(self, scored: Scored, rows: Rows) -> list[list[StandOut]]:
+    def of(self, scored: ScoredBatch, rows: Rows) -> list[list[StandOut]]:
         """A flow that is novel to the baseline is set against that, and others against training."""
         found: dict[int, list[StandOut]] = {}
         is_sites = scored.is_novel[rows] & (scored.baseline is not None)
@@ -40,7 +45,7 @@ class StandOuts:
             found |= zip(others.tolist(), self._of_training(scored.flows.take(others)), strict=True)
         return [found[row] for row in rows.tolist()]
 
-    def _of_training(self, flows: Flows) -> list[list[StandOut]]:
+    def _of_training(self, flows: FlowBatch) -> list[list[StandOut]]:
         if self._benign_shares is None:
             return [[] for _ in range(len(flows))]
         cells = cells_of(self._spec, flows.encoded)
@@ -48,21 +53,22 @@ class StandOuts:
         # Among values that no benign flow had, the furthest from the usual one comes first.
         ranks = shares - 1e-9 * np.abs(cells - self._benign_shares.argmax(axis=1))
         texts = [
-            flows.facts[category_column(at)].to_list() for at in range(flows.encoded.codes.shape[1])
+            flows.metadata[category_column(at)].to_list()
+            for at in range(flows.encoded.codes.shape[1])
         ]
         columns = [*flows.numeric.T.tolist(), *texts]
         return _first(self._spec.encoder.names, columns, shares, ranks, shares <= _COMMON)
 
 
-def _of_baseline(flows: Flows, baseline: Baseline) -> list[list[StandOut]]:
-    facts, categories = flows.facts, range(len(baseline.schema.categorical))
+def _of_baseline(flows: FlowBatch, baseline: Baseline) -> list[list[StandOut]]:
+    metadata, categories = flows.metadata, range(len(baseline.schema.categorical))
     columns = [
-        *facts["values"].to_numpy().T.tolist(),
-        *facts["counts"].to_numpy().round().T.tolist(),
-        facts["dest_port"].cast(float).fill_null(math.nan).to_list(),
-        *(facts[point_category_column(at)].to_list() for at in categories),
+        *metadata["values"].to_numpy().T.tolist(),
+        *metadata["counts"].to_numpy().round().T.tolist(),
+        metadata["dest_port"].cast(float).fill_null(math.nan).to_list(),
+        *(metadata[point_category_column(at)].to_list() for at in categories),
     ]
-    gaps, shares = baseline.differences(facts)
+    gaps, shares = baseline.differences(metadata)
     is_telling = gaps >= _SLIGHT * gaps.max(axis=1, keepdims=True)
     return _first(baseline.feature_names, columns, shares, -gaps, is_telling)
 

@@ -8,13 +8,18 @@ from dataclasses import replace
 import polars as pl
 
 from edge_client.baseline.budget import Budget
-from edge_client.baseline.fitting import FEWEST_FLOWS, cut_classifier, fit_baseline, for_fitting
-from edge_client.baseline.folder import BaselineFolder, KeptSample, SiteBaseline
-from edge_client.baseline.report import Learned
-from edge_client.baseline.review import waiting_flows
+from edge_client.baseline.fitting import (
+    MIN_FLOWS,
+    choose_classifier_threshold,
+    counted_rows,
+    fit_baseline,
+)
+from edge_client.baseline.folder import BaselineFolder, SiteBaseline, StoredSample
+from edge_client.baseline.report import LearnedBehaviour
+from edge_client.baseline.review import count_waiting_flows
 from edge_client.baseline.target import Target
 from edge_client.detection.loaded_model import LoadedModel
-from edge_client.detection.sample_rows import first_format_scores, rescored
+from edge_client.detection.sample_rows import format_1_scores, rescore_sample
 from edge_client.detection.site import ModelSite, StoredCalibration, Thresholds
 from shared_models.util.errors import InputError
 from shared_models.util.logs import LOSSES
@@ -23,7 +28,7 @@ from shared_models.util.versioned_json import DamagedError
 _log = logging.getLogger(__name__)
 
 
-def for_site(site: ModelSite, model: LoadedModel) -> LoadedModel:
+def apply_calibration(site: ModelSite, model: LoadedModel) -> LoadedModel:
     """The model with this site's baseline and thresholds. A node sets those of a new model, and
     any that are damaged, from the flows that it keeps."""
     folder = BaselineFolder(site.baseline_path)
@@ -35,22 +40,22 @@ def for_site(site: ModelSite, model: LoadedModel) -> LoadedModel:
     if site.node:
         with ExitStack() as stack:
             with suppress(OSError):  # another account may still read
-                stack.enter_context(folder.locked())
-            if kept := folder.sample():
-                return refitted(site, model, kept)
+                stack.enter_context(folder.lock())
+            if kept := folder.read_sample():
+                return refit_baseline(site, model, kept)
         if stored and (thresholds := _of_first_format(site, model, stored)):
             return replace(model, thresholds=thresholds)
     if stored and stored.thresholds and not known:
-        site.warn_of_another_model()
+        site.warn_about_other_model()
     return model
 
 
-def refitted(
+def refit_baseline(
     site: ModelSite,
     model: LoadedModel,
-    kept: KeptSample,
-    news: Sequence[Learned] = (),
-    still_holding: Callable[[Sequence[Learned]], Sequence[Learned]] = tuple,
+    kept: StoredSample,
+    news: Sequence[LearnedBehaviour] = (),
+    still_holding: Callable[[Sequence[LearnedBehaviour]], Sequence[LearnedBehaviour]] = tuple,
     *,
     anew: StoredCalibration | None = None,
 ) -> LoadedModel:
@@ -60,27 +65,27 @@ def refitted(
     """
     folder, of_run = BaselineFolder(site.baseline_path), Thresholds.of_run(model.trained)
     if kept.model != model.version:
-        kept = KeptSample(rescored(kept.rows, model), kept.schema, model.version)
+        kept = StoredSample(rescore_sample(kept.rows, model), kept.schema, model.version)
     stored, earlier, _ = (anew, None, True) if anew else _read(site, folder)
     stored = stored or StoredCalibration()
-    target, counted = stored.target or site.usual_target(), for_fitting(kept.rows)
-    earlier = earlier and earlier.reporting(learned=still_holding(earlier.report.learned))
+    target, counted = stored.target or site.default_target(), counted_rows(kept.rows)
+    earlier = earlier and earlier.with_report(learned=still_holding(earlier.report.learned))
     fitted, thresholds = earlier, of_run
-    if counted["is_learned"].sum() >= FEWEST_FLOWS:
-        cut = cut_classifier(counted.filter(~pl.col("waits")), target, of_run.log_odds)
+    if counted["is_learned"].sum() >= MIN_FLOWS:
+        cut = choose_classifier_threshold(counted.filter(~pl.col("waits")), target, of_run.log_odds)
         thresholds = of_run.model_copy(update={"log_odds": cut.log_odds})
-        fitted = fit_baseline(counted, kept.schema, target, cut).following(earlier, news)
-        fitted = fitted.reporting(
+        fitted = fit_baseline(counted, kept.schema, target, cut).with_history(earlier, news)
+        fitted = fitted.with_report(
             chosen=stored.target,
             raised_cut=cut.log_odds if cut.log_odds != of_run.log_odds else None,
-            waiting=waiting_flows(kept.rows),
+            waiting=count_waiting_flows(kept.rows),
         )
     try:
         if site.node:
             folder.save_sample(kept, is_new=anew is not None)
         if fitted:
             folder.save_baseline(fitted)
-            site.store(stored.including(model.version, thresholds))
+            site.save_calibration(stored.with_thresholds(model.version, thresholds))
     except OSError as error:
         if anew:
             raise
@@ -94,11 +99,11 @@ def _read(
     """The calibration, the baseline, and whether neither was damaged."""
     stored, baseline, damaged = None, None, []
     try:
-        baseline = folder.baseline()
+        baseline = folder.read_baseline()
     except DamagedError:
         damaged.append(folder.baseline_file)
     try:
-        stored = site.calibration()
+        stored = site.read_calibration()
     except DamagedError:
         damaged.append(site.calibration_file)
         stored = StoredCalibration.of(baseline.report.chosen) if baseline else None
@@ -108,7 +113,7 @@ def _read(
             with suppress(OSError):
                 path.unlink()
                 if stored and path == site.calibration_file:
-                    site.store(stored)
+                    site.save_calibration(stored)
         else:
             LOSSES.warning("%s is damaged, and is not used; run `fedids calibrate` again", path)
     return stored, baseline, not damaged
@@ -119,7 +124,7 @@ def _of_first_format(
 ) -> Thresholds | None:
     """Such a calibration holds the shared score to its rate, until the node has a baseline."""
     try:
-        scores = first_format_scores(site, model)
+        scores = format_1_scores(site, model)
     except InputError as error:
         _log.warning("cannot calibrate model %s on the kept flows: %s", model.version, error)
         return None
@@ -127,12 +132,14 @@ def _of_first_format(
         return None
     sample, target = (
         scores.with_columns(weight=1, origin=pl.lit("calibration")),
-        stored.target or Target.usual(),
+        stored.target or Target.default(),
     )
-    cut = cut_classifier(sample, target, model.thresholds.log_odds)
+    cut = choose_classifier_threshold(sample, target, model.thresholds.log_odds)
     budget = Budget(sample, target)
-    novelty = budget.lowest_cut(sample["novelty"].to_numpy(), budget.room - cut.spent * budget.size)
+    novelty = budget.lowest_threshold(
+        sample["novelty"].to_numpy(), budget.limit - cut.spent * budget.size
+    )
     thresholds = Thresholds(log_odds=cut.log_odds, novelty=novelty)
     with suppress(OSError):  # on a full disk it is worked out again at the next start
-        site.store(stored.including(model.version, thresholds))
+        site.save_calibration(stored.with_thresholds(model.version, thresholds))
     return thresholds

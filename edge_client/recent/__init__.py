@@ -1,1 +1,1 @@
-"""The flows and alerts that an edge keeps of the logs that it follows."""
+"""Bounded stores of the recent flows and alerts in the logs that an edge follows."""

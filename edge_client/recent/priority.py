@@ -1,4 +1,4 @@
-"""Which flows to keep when not all fit: groups take turns, so a flood costs only its own group."""
+"""Ranks flows for a full store. Groups take turns, so a flood displaces only its own group."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -10,52 +10,62 @@ from numpy.typing import NDArray
 from shared_models.flows.table import UNLABELLED, Rows
 
 Keys = NDArray[np.uint64]
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-_FEWEST_IN_A_GROUP = 4
-"""Rarer addresses and ports share one group, or a spoofed flood would have all the turns."""
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_MIN_GROUP_SIZE = 4
+"""Rarer addresses and ports share one group, or a forged flood would get all the turns."""
 _NEAR_SECONDS = 5
 _LATEST_FLOWS = 101
 
 
 @dataclass(frozen=True)
-class Traits:
-    """Of flows, in the order of their log."""
+class FlowTraits:
+    """What flows are ranked by, in the order of their log."""
 
     label: NDArray[np.int32]
     is_attack: NDArray[np.bool_]
     time: NDArray[np.float64]
     shape: Keys
-    """The protocol, and roughly the packets and bytes each way."""
+    """A hash of the protocol and of the rough numbers of packets and bytes in each direction."""
     port: Keys
     device: Keys
     peer: Keys
 
     @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
+    def concat(cls, parts: Sequence[Self]) -> Self:
         names = [field.name for field in fields(cls)]
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
-    def of(self, rows: Rows) -> Self:
+    def take(self, rows: Rows) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
 
-def best_first(flows: Traits) -> Rows:
-    """Benign flows, attacks and unlabelled flows take turns, and within them each class."""
-    label = _keys(flows.label)
-    # Attacks need the flows around them, or their windows would be unlike those of a live log.
-    part = combined(label, _keys(_is_near_an_attack(flows)))
-    # A flood from many addresses is of few shapes, and one of many shapes is from few addresses.
-    shape, port, device, peer, age = flows.shape, flows.port, flows.device, flows.peer, _age(flows)
-    by_shape = _turns(part, [shape, port, device, peer], age)
-    by_device = _turns(part, [device, shape, port, peer], age)
-    in_class = turns_within(label, turns_within(part, np.minimum(by_shape, by_device)))
+def rank_flows(flows: FlowTraits) -> Rows:
+    """Order the rows, with those most worth keeping first.
+
+    Benign flows, attacks and unlabelled flows take turns, and so do the classes within each of
+    them.
+    """
+    label = _as_keys(flows.label)
+    # Attacks need the flows around them, or their windows would differ from those of a live log.
+    part = refine_keys(label, _as_keys(_is_near_attack(flows)))
+    # A flood from many addresses has few shapes, and one with many shapes has few addresses.
+    shape, port, device, peer, age = (
+        flows.shape,
+        flows.port,
+        flows.device,
+        flows.peer,
+        _age_bucket(flows),
+    )
+    by_shape = _round_robin_ranks(part, [shape, port, device, peer], age)
+    by_device = _round_robin_ranks(part, [device, shape, port, peer], age)
+    in_class = rank_within(label, rank_within(part, np.minimum(by_shape, by_device)))
     is_unlabelled = flows.label == UNLABELLED
-    turn = turns_within(_keys(flows.is_attack + 2 * is_unlabelled), in_class)
+    turn = rank_within(_as_keys(flows.is_attack + 2 * is_unlabelled), in_class)
     return np.argsort(np.where(is_unlabelled, 2 * turn + 1, turn), kind="stable")
 
 
-def turns_within(groups: Keys, ranks: Rows) -> Rows:
-    """Each row's place in its group, by rank and then by row."""
+def rank_within(groups: Keys, ranks: Rows) -> Rows:
+    """Each row's position in its group, ordered by ``ranks`` and then by row."""
     order = np.lexsort((ranks, groups))
     ordered, places = groups[order], np.arange(len(order))
     begins = np.ones(len(order), np.bool_)
@@ -65,44 +75,48 @@ def turns_within(groups: Keys, ranks: Rows) -> Rows:
     return turns
 
 
-def fitting(rows: Rows, sizes: Rows, room: float) -> Rows:
-    """The first of these rows, as far as their sizes fit."""
+def take_fitting(rows: Rows, sizes: Rows, room: float) -> Rows:
+    """Take these rows in order, for as long as their sizes fit in the ``room``."""
     rows = rows[sizes[rows] <= room]
     return rows[np.cumsum(sizes[rows]) <= room]
 
 
-def combined(first: Keys, second: Keys) -> Keys:
-    return (first ^ (first >> np.uint64(29))) * _MIXER + second + np.uint64(1)
+def refine_keys(first: Keys, second: Keys) -> Keys:
+    """Keys that divide the groups of ``first`` by ``second``, and differ from those of
+    ``first``."""
+    return (first ^ (first >> np.uint64(29))) * _MULTIPLIER + second + np.uint64(1)
 
 
-def _turns(part: Keys, levels: Sequence[Keys], age: Keys) -> Rows:
-    """Each level divides the groups of the one before. The smallest give their earliest first.
+def _round_robin_ranks(part: Keys, levels: Sequence[Keys], age: Keys) -> Rows:
+    """Rank the rows so that groups take turns, where each level divides the groups of the last.
 
-    So what is kept of a group is a few unbroken stretches, as windows and host counts need.
+    The smallest groups give their earliest flows first. So a few unbroken stretches of each are
+    kept, which windows and per-host counts need.
     """
     groups = [part]
     for keys in levels:
-        finer = combined(groups[-1], keys)
+        finer = refine_keys(groups[-1], keys)
         _, group, sizes = np.unique(finer, return_inverse=True, return_counts=True)
-        groups.append(np.where(sizes[group] < _FEWEST_IN_A_GROUP, groups[-1], finer))
+        groups.append(np.where(sizes[group] < _MIN_GROUP_SIZE, groups[-1], finer))
     ranks = np.zeros(len(part), np.int64)
-    for group_keys in reversed([*groups, combined(groups[-1], age)]):
-        ranks = turns_within(group_keys, ranks)
+    for group_keys in reversed([*groups, refine_keys(groups[-1], age)]):
+        ranks = rank_within(group_keys, ranks)
     return ranks
 
 
-def _age(flows: Traits) -> Keys:
-    """In steps that double, so that the last hour has as many turns as the first half-year."""
+def _age_bucket(flows: FlowTraits) -> Keys:
+    """Bucket flows by age in doubling steps, so that recent hours get as many turns as old
+    months."""
     times = np.nan_to_num(flows.time)
     now = np.median(times[-_LATEST_FLOWS:]) if len(times) else 0
-    return _keys(np.log2(1 + np.maximum(now - times, 0) / 600))
+    return _as_keys(np.log2(1 + np.maximum(now - times, 0) / 600))
 
 
-def _is_near_an_attack(flows: Traits) -> NDArray[np.bool_]:
+def _is_near_attack(flows: FlowTraits) -> NDArray[np.bool_]:
     attacks = np.sort(flows.time[flows.is_attack])
     before, after = (np.searchsorted(attacks, flows.time + s * _NEAR_SECONDS) for s in (-1, 1))
     return np.asarray(after > before)
 
 
-def _keys(values: NDArray[np.generic]) -> Keys:
+def _as_keys(values: NDArray[np.generic]) -> Keys:
     return values.astype(np.int64).view(np.uint64)

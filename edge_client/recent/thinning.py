@@ -1,4 +1,4 @@
-"""Makes room in full stores. It labels their flows as training would, to know what they are."""
+"""Frees room in full stores. It labels their flows as training would, to choose which to keep."""
 
 import re
 import zlib
@@ -20,14 +20,20 @@ from edge_client.ingest.live.chunks import Chunk
 from edge_client.ingest.live.log_reader import LogReader
 from edge_client.ingest.live.parsing import ParsedBatch
 from edge_client.ingest.order import attack_flags
-from edge_client.recent.priority import Traits, best_first, combined, fitting, turns_within
+from edge_client.recent.priority import (
+    FlowTraits,
+    rank_flows,
+    rank_within,
+    refine_keys,
+    take_fitting,
+)
 from edge_client.recent.segments import Segments
 from edge_client.recent.stores import AlertStore, FlowStore, Store
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import Rows
 
-_NEWEST, _OLDER = 1 / 4, 1 / 2
-"""The shares of a store for its newest lines, all of which stay, and for the best of the rest."""
+_NEWEST_SHARE, _OLDER_SHARE = 1 / 4, 1 / 2
+"""After thinning, these shares of a store hold its newest lines and the best of the others."""
 _NO_ALERT = -1
 _PARSED_AT_ONCE = 2 << 20
 _SIGNATURE = re.compile(rb'"signature(?:_id)?": ?("[^"]*"|\d+)')
@@ -35,7 +41,7 @@ _SIGNATURE = re.compile(rb'"signature(?:_id)?": ?("[^"]*"|\d+)')
 
 @dataclass(frozen=True)
 class _Lines:
-    """Those of one segment that hold a flow or an alert."""
+    """The lines of one segment that hold a flow or an alert."""
 
     path: Path
     header: bytes
@@ -43,11 +49,16 @@ class _Lines:
     sizes: Rows
 
 
-def thin(flows: Sequence[FlowStore], alerts: Sequence[AlertStore], options: ReadOptions) -> None:
-    """A flow and the alert that labels it stay or go together, or it might pass for benign."""
+def thin_stores(
+    flows: Sequence[FlowStore], alerts: Sequence[AlertStore], options: ReadOptions
+) -> None:
+    """Thin the stores that are full.
+
+    A flow and the alert that labels it stay or go together, or the flow might pass for benign.
+    """
     for store in (*flows, *alerts):
         store.repair()
-    listed = [[_every_line(path) for path in store.segments.paths()] for store in alerts]
+    listed = [[_all_lines(path) for path in store.segments.paths()] for store in alerts]
     files = [lines for of_store in listed for lines in of_store]
     sizes = _sizes(files)
     reader = _FlowReader(options, files)
@@ -59,10 +70,10 @@ def thin(flows: Sequence[FlowStore], alerts: Sequence[AlertStore], options: Read
         keep = _flows_to_keep(store.segments, found, traits)
         if any(other.segments.is_full() for other in alerts):
             alerted = np.flatnonzero(keep & (alert != _NO_ALERT))
-            order = alerted[best_first(traits.of(alerted))]
-            room = _OLDER * store.segments.most_bytes / len(flows)
+            order = alerted[rank_flows(traits.take(alerted))]
+            room = _OLDER_SHARE * store.segments.max_bytes / len(flows)
             keep[alerted] = False
-            keep[fitting(order, np.append(sizes, 0)[alert], room)] = True
+            keep[take_fitting(order, np.append(sizes, 0)[alert], room)] = True
             is_needed[alert[keep & (alert != _NO_ALERT)]] = True
         _rewrite(store, found, keep)
     start = 0
@@ -72,43 +83,48 @@ def thin(flows: Sequence[FlowStore], alerts: Sequence[AlertStore], options: Read
             _rewrite(alert_store, found, _alerts_to_keep(alert_store.segments, found, needed))
 
 
-def _flows_to_keep(segments: Segments, found: list[_Lines], traits: Traits) -> NDArray[np.bool_]:
+def _flows_to_keep(
+    segments: Segments, found: list[_Lines], traits: FlowTraits
+) -> NDArray[np.bool_]:
     sizes = _sizes(found)
     keep = np.full(len(sizes), not segments.is_full())
     if segments.is_full():
-        room = segments.most_bytes * sizes.sum() / segments.size()  # the rest is for headers
-        keep[fitting(np.arange(len(sizes))[::-1], sizes, _NEWEST * room)] = True
+        room = segments.max_bytes * sizes.sum() / segments.size()  # the rest is for headers
+        keep[take_fitting(np.arange(len(sizes))[::-1], sizes, _NEWEST_SHARE * room)] = True
         older = np.flatnonzero(~keep)
-        keep[fitting(older[best_first(traits.of(older))], sizes, _OLDER * room)] = True
+        keep[take_fitting(older[rank_flows(traits.take(older))], sizes, _OLDER_SHARE * room)] = True
     return keep
 
 
 def _alerts_to_keep(
     segments: Segments, found: list[_Lines], is_needed: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
-    """Then the newest of each signature, since their flows may be yet to come."""
+    """Keep the needed alerts, and then the newest of each signature, whose flows may yet come."""
     lines = (line for some in found for line in some.path.read_bytes().split(b"\n")[:-1])
     signatures = [zlib.crc32(b"".join(_SIGNATURE.findall(line))) for line in lines]
-    groups = combined(np.array(signatures, np.uint64), is_needed.astype(np.uint64))
-    turns = turns_within(groups, -np.arange(len(groups)))
+    groups = refine_keys(np.array(signatures, np.uint64), is_needed.astype(np.uint64))
+    turns = rank_within(groups, -np.arange(len(groups)))
     order = np.lexsort((turns, ~is_needed))
     keep = np.zeros(len(groups), np.bool_)
-    keep[fitting(order, _sizes(found), (_NEWEST + _OLDER) * segments.most_bytes)] = True
+    keep[
+        take_fitting(order, _sizes(found), (_NEWEST_SHARE + _OLDER_SHARE) * segments.max_bytes)
+    ] = True
     return keep
 
 
 class _FlowReader:
     def __init__(self, options: ReadOptions, alerts: Sequence[_Lines]) -> None:
         paths = tuple(str(lines.path) for lines in alerts)
-        self._options, self._book = options, LabelIndex(options.benign)
+        self._options, self._labels = options, LabelIndex(options.benign)
         self._labeller = Labeller(options.model_copy(update={"alerts": paths}))
         self._first_alerts = np.cumsum([0, *(len(lines.numbers) for lines in alerts)])
 
-    def read(self, store: FlowStore) -> tuple[list[_Lines], Traits | None, Rows]:
-        """Also each flow's alert, by its place among the lines of all alerts."""
+    def read(self, store: FlowStore) -> tuple[list[_Lines], FlowTraits | None, Rows]:
+        """Return a store's lines, their traits, and each flow's alert as an index into all
+        alerts."""
         found, traits, alerts = [], [], [np.empty(0, np.int64)]
         reader = LogReader(str(store.log), store.schema, self._options, BadLines(silent=True))
-        for texts in _alike(store.segments.paths(), reader):
+        for texts in _join_similar(store.segments.paths(), reader):
             numbers = [np.empty(0, np.int64)]
             for _, parsed in reader.read(Chunk(b"".join(texts.values()), 1)):
                 numbers.append(parsed.flows.lines - 1)
@@ -119,7 +135,7 @@ class _FlowReader:
                 sizes = _line_sizes(text)
                 own, rows = rows[rows < len(sizes)], rows[rows >= len(sizes)] - len(sizes)
                 found.append(_Lines(path, reader.header, own, sizes[own]))
-        return found, Traits.joined(traits) if traits else None, np.concatenate(alerts)
+        return found, FlowTraits.concat(traits) if traits else None, np.concatenate(alerts)
 
     def _alerts(self, parsed: ParsedBatch) -> Rows:
         found = self._labeller.first_alerts(
@@ -130,10 +146,10 @@ class _FlowReader:
         file, line = (found[name].fill_null(0).to_numpy() for name in ("file", "line"))
         return np.where(line > 0, self._first_alerts[file] + line - 1, _NO_ALERT)
 
-    def _traits(self, parsed: ParsedBatch) -> Traits:
+    def _traits(self, parsed: ParsedBatch) -> FlowTraits:
         flows, layout, extractor = parsed.flows, parsed.parser.layout, parsed.parser.extractor
-        label = self._book.read(flows, layout, Repairs())
-        self._labeller.fill(label, flows, layout, extractor, self._book)
+        label = self._labels.read(flows, layout, Repairs())
+        self._labeller.fill(label, flows, layout, extractor, self._labels)
         shape = np.zeros(len(label), np.uint64)
         if "protocol" in layout.roles:
             codes, names = cells.factorize(flows.cells[layout.roles["protocol"]])
@@ -141,11 +157,11 @@ class _FlowReader:
         for column in (flows.cells[layout.roles[role]] for role in COUNTS if role in layout.roles):
             counts = np.fmax(cells.parse_numbers(column, ".", Repairs())[0].to_numpy(), 0)
             steps = np.ceil(np.log2(1 + np.minimum(counts, 1e18)) / 2)
-            shape = combined(shape, steps.astype(np.uint64))
+            shape = refine_keys(shape, steps.astype(np.uint64))
         hosts = extractor.hosts(flows)
-        return Traits(
+        return FlowTraits(
             label=label,
-            is_attack=np.append(attack_flags(self._book.labels(Repairs())), False)[label],
+            is_attack=np.append(attack_flags(self._labels.labels(Repairs())), False)[label],
             time=parsed.times,
             shape=shape,
             port=extractor.ports(flows).astype(np.uint64),
@@ -154,17 +170,17 @@ class _FlowReader:
         )
 
 
-def _alike(paths: Sequence[Path], reader: LogReader) -> Iterator[dict[Path, bytes]]:
-    """The texts of small neighbours that can be parsed as one, which is much quicker.
+def _join_similar(paths: Sequence[Path], reader: LogReader) -> Iterator[dict[Path, bytes]]:
+    """Yield the texts of small adjacent segments together, since parsing them as one is faster.
 
-    Those after the first have blank lines for the header that the ``reader`` last found.
+    In all but the first, blank lines replace the header that the ``reader`` last found.
     """
     texts: dict[Path, bytes] = {}
     for path in paths:
         text, header = path.read_bytes(), reader.header
         first = next(iter(texts.values()), b"")
-        are_alike = all(one.startswith(header or b"{") for one in (first, text))
-        if are_alike and sum(map(len, texts.values())) + len(text) <= _PARSED_AT_ONCE:
+        is_similar = all(one.startswith(header or b"{") for one in (first, text))
+        if is_similar and sum(map(len, texts.values())) + len(text) <= _PARSED_AT_ONCE:
             texts[path] = b"\n" * header.count(b"\n") + text[len(header) :]
             continue
         if texts:
@@ -187,7 +203,7 @@ def _rewrite(store: Store, found: list[_Lines], keep: NDArray[np.bool_]) -> None
             segments.rewrite(kept())
 
 
-def _every_line(path: Path) -> _Lines:
+def _all_lines(path: Path) -> _Lines:
     sizes = _line_sizes(path.read_bytes())
     return _Lines(path, b"", np.arange(len(sizes)), sizes)
 

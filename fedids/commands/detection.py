@@ -148,9 +148,9 @@ def calibrate(
     if as_json:
         print(result.model_dump_json(indent=1))
         return
-    from edge_client.baseline.report import span_in_words
+    from edge_client.baseline.report import format_days
 
-    span = f" over {span_in_words(result.days)}" if result.days else ""
+    span = f" over {format_days(result.days)}" if result.days else ""
     left_out = f", without {result.attacks_left_out:,} labelled as attacks"
     print(f"Calibrated on {result.flows:,} flows{span}{left_out * bool(result.attacks_left_out)}.")
     before, after = (

@@ -47,11 +47,13 @@ def test_an_edge_does_not_train_on_what_is_still_new_to_its_detector(tmp_path):
     append(log, zeek_lines(scan(50, START + 500)))
     options = EdgeOptions(rules=tmp_path / "rules.yaml")
     table = read_flows([log], options.read_options)
-    with health.reporting(tmp_path / "state"):
+    with health.report_health(tmp_path / "state"):
         baseline = BaselineFitter(tmp_path, options, None)
         label = baseline.unlabel_novel_flows(table, [log], [str(log)], options.read_options).label
     assert (label[500:] == UNLABELLED).all() and (label[:500] != UNLABELLED).mean() > 0.98
     assert (
-        BaselineFolder(ModelSite(tmp_path).baseline_path).baseline().report.target.alerts_per_day
+        BaselineFolder(ModelSite(tmp_path).baseline_path)
+        .read_baseline()
+        .report.target.alerts_per_day
         == 10
     )

@@ -4,22 +4,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_client.baseline.activity import DecayingCounts, FlowClock, combined
-from edge_client.baseline.distances import MISMATCH, Places, cover, nearest_distances
-from edge_client.baseline.sample import drawn_weights
+from edge_client.baseline.activity import DecayingCounts, FlowClock, combine_keys
+from edge_client.baseline.distances import MISMATCH, Embedding, choose_examples, nearest_distances
+from edge_client.baseline.sample import draw_weights
 
 SEEDS = st.integers(0, 1000)
 
 
 def random_places(rng, count):
     numbers = rng.standard_normal((count, 4)).astype(np.float32)
-    return Places(numbers, rng.integers(3, size=(count, 2)).astype(np.uint32))
+    return Embedding(numbers, rng.integers(3, size=(count, 2)).astype(np.uint32))
 
 
 @given(SEEDS, st.integers(1, 20), st.sampled_from([1, 100, 1e5]))
 def test_counts_are_the_faded_sums_however_the_log_is_cut(seed, batches, gap):
     rng = np.random.default_rng(seed)
-    keys, counted = combined(rng.integers(5, size=200)), rng.random(200) < 0.7
+    keys, counted = combine_keys(rng.integers(5, size=200)), rng.random(200) < 0.7
     clock, counts = rng.exponential(gap, 200).cumsum(), DecayingCounts(600)
     parts = np.array_split(np.arange(200), batches)
     found = np.concatenate([counts.add(keys[p], clock[p], counted[p]) for p in parts])
@@ -31,7 +31,7 @@ def test_counts_are_the_faded_sums_however_the_log_is_cut(seed, batches, gap):
 def test_forged_sources_neither_add_to_a_count_nor_wipe_one_out():
     counts = DecayingCounts(600)
     for turn in range(20):
-        keys = combined(np.concatenate([[0, 0], 1 + np.arange(50_000) + turn * 50_000]))
+        keys = combine_keys(np.concatenate([[0, 0], 1 + np.arange(50_000) + turn * 50_000]))
         found = counts.add(keys, np.zeros(len(keys)), np.ones(len(keys), bool))
     assert (found[1], found[2:].max()) == pytest.approx((40, 1))
 
@@ -61,7 +61,7 @@ def test_the_nearest_distance_is_the_literal_one(seed, count, known):
 def test_a_cover_keeps_a_lone_flow_among_thousands(seed):
     flows = random_places(np.random.default_rng(seed), 2000)
     flows.numbers[77] += 9
-    chosen = cover(flows, 100)
+    chosen = choose_examples(flows, 100)
     assert len(set(chosen)) == 100 and 77 in chosen
     assert nearest_distances(flows, flows.take(chosen)).max() <= 2.9
 
@@ -79,7 +79,7 @@ def test_thinning_keeps_counts_a_quiet_device_and_the_odd_flows(seed):
             "novelty": novelty,
         }
     ).with_columns(weight=1.0, is_attack=False)
-    weights = drawn_weights(sample, 4000)
+    weights = draw_weights(sample, 4000)
     assert np.count_nonzero(weights) == 4000
     assert np.count_nonzero(weights[:30]) >= 12 and np.count_nonzero(weights[100:120]) >= 15
     assert weights[device > 2].sum() == pytest.approx(10_000 + seed, rel=0.1)

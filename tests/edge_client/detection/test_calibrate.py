@@ -61,11 +61,11 @@ def test_alerts_a_day_are_counted_after_grouping(run, tmp_path):
 @pytest.mark.parametrize(
     ("target", "says"),
     [
-        ({"alerts_per_day": 6}, r"only for \d+ alerts a day.*12 hours"),
-        ({}, r"only for 0.6%.*3,000 flows"),
+        ({"alerts_per_day": 6}, r"up to \d+ alerts a day.*12 hours"),
+        ({}, r"up to 0.6%.*3,000 flows"),
     ],
 )
-def test_a_short_sample_is_taken_and_says_how_far_it_can_vouch(target, says, run, tmp_path):
+def test_a_short_sample_is_taken_and_reports_its_upper_bound(target, says, run, tmp_path):
     result = fedids.calibrate(run, write_zeek(tmp_path / "short.log", benign(500)), **target)
     assert re.search(says, result.notes[0]) and "less than a day" in result.notes[1]
     assert flagged_share(run, write_zeek(tmp_path / "later.log", benign(500, seed=1))) < 0.02

@@ -78,7 +78,7 @@ class Box:
 
     @property
     def report(self):
-        return BaselineFolder(ModelSite(self.node).baseline_path).baseline().report
+        return BaselineFolder(ModelSite(self.node).baseline_path).read_baseline().report
 
     @property
     def learned(self):
@@ -93,11 +93,11 @@ def box(tmp_path):
 def test_a_box_with_no_model_starts_on_a_short_sample_and_tightens(box):
     box.sees(usual(0)[:100])
     young = box.report
-    assert "can vouch only for" in young.shortfall
+    assert "too short to confirm" in young.short_sample_note
     [alert, *_] = of(box.sees(usual(0)[100:], scan(100, START + DAY / 2)), SCANNER)
     assert (alert["fedids"]["model"], alert["fedids"]["baseline"]) == (None, "site")
     box.sees(usual(1, 6))
-    assert box.report.shortfall is None and box.report.devices == 6
+    assert box.report.short_sample_note is None and box.report.devices == 6
     assert 7 <= len(box.sees(usual(7, 7))) <= 7 * 10
     assert box.report.vouched_for < 10 < young.vouched_for
 
@@ -106,7 +106,7 @@ def test_new_behaviour_alerts_before_it_is_learned_and_a_mark_takes_it_back(box)
     box.sees(usual(0, 3))
     assert 1 <= len(of(box.sees(usual(3), polling(288, START + 3 * DAY)), POLLER)) <= 6
     assert (POLLER, 502) in box.learned
-    assert any(f"{POLLER} to 10.0.0.9, tcp port 502" in line for line in box.report.in_words())
+    assert any(f"{POLLER} to 10.0.0.9, tcp port 502" in line for line in box.report.describe())
     assert not of(box.sees(usual(4), polling(288, START + 4 * DAY)), POLLER)
 
     assert of(box.sees(polling(9, START + 5 * DAY - 60, gap=5, source="10.0.0.51")), "10.0.0.51")
