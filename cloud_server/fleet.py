@@ -1,4 +1,4 @@
-"""Which of the nodes beneath a deployed cloud are there, and which have its model."""
+"""Tracks which of a deployed cloud's gateways and edges are connected, and have its model."""
 
 import logging
 import math
@@ -26,13 +26,13 @@ class Fleet:
         return {g.name: [edge.name for edge in g.children] for g in self._node.child_statuses()}
 
     def has_quorum(self) -> bool:
-        """At both tiers."""
+        """Return whether enough gateways are connected that each have a quorum of edges."""
         gateways = self._node.child_statuses()
-        ready = [g for g in gateways if self._is_quorum(g.children, g.children)]
-        return self._is_quorum(ready, gateways)
+        ready = [g for g in gateways if self._is_quorum(g.children, len(g.children))]
+        return self._is_quorum(ready, len(gateways))
 
     def nodes_without_model(self) -> list[str]:
-        """Beneath a node that is rolled back, the model to have is that node's."""
+        """Return the nodes that lack the model. Below a rolled-back node, its model counts."""
 
         def lacking(parent: NodeStatus, version: str | None) -> Iterator[str]:
             for child in parent.children:
@@ -43,22 +43,25 @@ class Fleet:
         return list(lacking(tree := self._node.status(), tree.model))
 
     def wait_for_start(self) -> None:
-        """The survey fixes the classes, so it is worth waiting for every edge, for a while."""
-        latest = math.inf
+        """Wait until every node is connected, or for `start_wait` once there is a quorum.
+
+        The survey fixes the classes of the whole run, so a late edge is worth waiting for.
+        """
+        deadline = math.inf
         try:
             while absent := self.absent_nodes():
                 if self.has_quorum():
-                    latest = min(latest, time.monotonic() + self._config.start_wait)
-                    if time.monotonic() >= latest:
+                    deadline = min(deadline, time.monotonic() + self._config.start_wait)
+                    if time.monotonic() >= deadline:
                         _log.warning("starts without %s", join_names(absent))
                         return
-                    then = f"; it starts without them in at most {self._config.start_wait:g} s"
+                    outlook = f"; it starts without them in at most {self._config.start_wait:g} s"
                 else:
-                    latest, then = math.inf, ""
-                self._node.set_problem("start", f"the run waits for {join_names(absent)}{then}")
+                    deadline, outlook = math.inf, ""
+                self._node.set_problem("start", f"the run waits for {join_names(absent)}{outlook}")
                 time.sleep(_POLL_SECONDS)
         finally:
             self._node.set_problem("start", None)
 
-    def _is_quorum(self, some: Sequence[NodeStatus], of: Sequence[NodeStatus]) -> bool:
-        return sum(node.connected for node in some) >= self._config.training.quorum_size(len(of))
+    def _is_quorum(self, nodes: Sequence[NodeStatus], total: int) -> bool:
+        return sum(node.connected for node in nodes) >= self._config.training.quorum_size(total)

@@ -1,4 +1,4 @@
-"""The cloud as a ServerApp for a stock SuperLink, directly over its SuperNodes: `flwr run .`"""
+"""The cloud as a ServerApp for `flwr run`, with a stock SuperLink's SuperNodes as its edges."""
 
 import logging
 import time
@@ -33,7 +33,7 @@ def main(grid: Grid, context: Context) -> None:
         raise InputError(
             'give --run-config out="FOLDER", an absolute path on the SuperLink\'s host'
         )
-    settings = _settings(str(given["settings"]), str(given["set"]))
+    settings = _load_settings(str(given["settings"]), str(given["set"]))
     refuse_unfit_rules(settings, {}, int(given["nodes"]))
     edges = AdmittedSuperNodes(grid, settings)
     _wait_for_nodes(edges, int(given["nodes"]))
@@ -42,8 +42,12 @@ def main(grid: Grid, context: Context) -> None:
     _log.info("the model is in %s", run / MODEL_FOLDER)
 
 
-def _settings(file: str, assignments: str) -> Settings:
-    """A file may serve a deployment too, so only `set` is refused for what needs gateways."""
+def _load_settings(file: str, assignments: str) -> Settings:
+    """Read the settings file, and apply the assignments of `set`.
+
+    A setting that needs gateways is an error in `set`. In the file it only gets a warning, since
+    the same file may also serve a deployment.
+    """
     from_file = read_yaml(Path(file)) if file else {}
     assigned = parse_assignments(assignments.split())
     settings = validate_config(
@@ -51,13 +55,13 @@ def _settings(file: str, assignments: str) -> Settings:
     )
     for key in ("gateway_rounds", *GATEWAY_SETTINGS):
         if attrgetter(key)(settings) != attrgetter(key)(Settings()):
-            fault = f"{key} does nothing under `flwr run`, which has no gateways"
+            problem = f"{key} does nothing under `flwr run`, which has no gateways"
             section, _, name = key.rpartition(".")
             if name in (assigned.get(section, {}) if section else assigned):
                 raise InputError(
-                    f"{fault}; take it out of `set`, or deploy with `fedids provision`"
+                    f"{problem}; take it out of `set`, or deploy with `fedids provision`"
                 )
-            _log.warning("%s", fault)
+            _log.warning("%s", problem)
     return settings
 
 

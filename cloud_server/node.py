@@ -1,4 +1,4 @@
-"""A deployed cloud: waits for its gateways, sees a run through every fault, and publishes."""
+"""A deployed cloud. It waits for its gateways, trains through faults, and publishes the model."""
 
 import logging
 import math
@@ -33,9 +33,9 @@ from shared_models.util.errors import InputError, RunError
 from shared_models.util.text import join_names
 
 _POLL_SECONDS = 0.5
-_LONGEST_PAUSE = 60
-_MOST_TRIES = 3
-"""Of a round that fails although its nodes are there."""
+_MAX_BACKOFF_SECONDS = 60
+_MAX_TRIES = 3
+"""How many times a round may fail with its nodes connected before the run counts as failed."""
 _Result = TypeVar("_Result")
 
 _log = logging.getLogger(__name__)
@@ -50,12 +50,13 @@ class CloudNode:
         self._manager = ChildManager(self._node, self._config, "gateway")
         self.grid = NodeGrid(self._manager.children, of_gateways=True)
         self.fleet = Fleet(self._node, self._config)
-        self._pause, self._tries = 1, 0
-        self._failure: type[Exception] = RunError
-        """What kind the last one was, for the exit status."""
+        self._backoff, self._tries = 1, 0
+        self._failure_type: type[Exception] = RunError
+        """The type of the last run's error, which decides the exit status."""
 
     @contextmanager
     def open(self) -> Iterator[Self]:
+        """Start the node and listen for gateways, for the length of the block."""
         config, node = self._config, self._node
         admission = Admission(node.name, self._manager.children, config.features)
         credentials = node.folder.credentials()
@@ -63,56 +64,66 @@ class CloudNode:
             yield self
 
     def run(self, factory: NetworkFactory | None, *, new_run: bool, exit_when_done: bool) -> None:
-        """Stays after a run, to give the model to nodes that were away, and to begin the next."""
+        """Complete the current run, then keep delivering its model and start further runs."""
         self._node.update_status(rounds=self._config.training.rounds)
-        run = self._retry(partial(self._first_run, new=new_run), gives_up=exit_when_done)
+        run = self._retry(partial(self._first_run, new=new_run), raise_input_errors=exit_when_done)
         while True:
-            decision = self._retry(partial(self._finish, run, factory), gives_up=exit_when_done)
+            decision = self._retry(
+                partial(self._complete_run, run, factory), raise_input_errors=exit_when_done
+            )
             if exit_when_done:
                 if decision.failed:
-                    raise self._failure(decision.status_text(run))
-                while not self._all_have_the_model():
+                    raise self._failure_type(decision.status_text(run))
+                while not self._check_delivery():
                     time.sleep(_POLL_SECONDS)
                 return
             self._wait_for_next_run(run, decision)
-            run = self._retry(partial(self._run_after, run, decision))
+            run = self._retry(partial(self._start_next_run, run, decision))
 
     def publish(self, run: Path) -> None:
         self._node.install(ModelFiles.read(run))
 
-    def _retry(self, attempt: Callable[[], _Result], *, gives_up: bool = False) -> _Result:
-        """With ``gives_up``, bad input ends it."""
+    def _retry(
+        self, attempt: Callable[[], _Result], *, raise_input_errors: bool = False
+    ) -> _Result:
+        """Call ``attempt`` until it succeeds, with a growing pause after each failure."""
         while True:
             try:
                 result = attempt()
             except (RunError, OSError, InputError) as error:
-                if gives_up and isinstance(error, InputError):
+                if raise_input_errors and isinstance(error, InputError):
                     raise
                 notice = f"the run is held up, and will try again: {with_remedy(error)}"
                 self._node.set_problem("run", notice)
-                time.sleep(self._pause)
-                self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+                time.sleep(self._backoff)
+                self._backoff = min(2 * self._backoff, _MAX_BACKOFF_SECONDS)
             else:
                 self._node.set_problem("run", None)
-                self._pause, self._tries = 1, 0
+                self._backoff, self._tries = 1, 0
                 return result
 
     def _first_run(self, *, new: bool) -> Path:
+        """Return the run to resume, or a new one if the last ended without a usable model."""
         run = runs.current_run(self._runs, self._config.training, new=new)
         decision, has_model = runs.intact_decision(run), self._node.status().model is not None
         if decision and (decision.failed or not (decision.published or has_model)):
-            return self._run_after(run, decision)
+            return self._start_next_run(run, decision)
         return run
 
-    def _run_after(self, run: Path, decision: PublishDecision) -> Path:
-        """After a start from the model in use has gone wrong, the same start would do so again."""
+    def _start_next_run(self, run: Path, decision: PublishDecision) -> Path:
+        """Create the next run, which starts from the model in use.
+
+        If ``run`` itself started from a model and went wrong, the same start would go wrong again,
+        so the next run starts from scratch.
+        """
         went_wrong = decision.failed or not (decision.published or decision.lacked)
-        afresh = went_wrong and (run / runs.START_FOLDER).exists()
-        start = None if afresh else self._node.models.newest_intact()
+        from_scratch = went_wrong and (run / runs.START_FOLDER).exists()
+        start = None if from_scratch else self._node.models.newest_intact()
         self._node.update_status(round=0)
         return runs.current_run(self._runs, self._config.training, new=True, start_from=start)
 
-    def _finish(self, run: Path, factory: NetworkFactory | None) -> PublishDecision:
+    def _complete_run(self, run: Path, factory: NetworkFactory | None) -> PublishDecision:
+        """Do whatever the run still lacks of training, checking and publishing."""
         runs.quarantine_damaged_files(run)
         decision = PublishDecision.load(run)
         if decision is None or not (decision.failed or (run / MODEL_FOLDER).exists()):
@@ -120,7 +131,7 @@ class CloudNode:
             decision.save(run)
         if not decision.failed:
             decision = self._publish_if_allowed(run, decision)
-            self._mark_nodes(run)
+            self._mark_outliers(run)
             _log.info("the run in %s is finished", run)
         self._node.set_problem("verdict", decision.status_text(run), once=True)
         self._node.update_status(round=0 if decision.failed else self._config.training.rounds)
@@ -130,7 +141,7 @@ class CloudNode:
     def _train_and_check(
         self, run: Path, factory: NetworkFactory | None, decision: PublishDecision | None
     ) -> PublishDecision:
-        """A run that has a ``decision`` already only has its model made again."""
+        """Train and check the model. A run that has a ``decision`` only rebuilds its model."""
         start = None
         if not (run / CHECKPOINT_FILE).exists():
             self.fleet.wait_for_start()
@@ -146,13 +157,13 @@ class CloudNode:
         try:
             cloud.server_app()(self.grid, new_context())
             return decision or self._check_model(cloud, ModelFiles.read(run), factory)
-        except Exception as error:  # whatever it is, a restart must not run into it again
+        except Exception as error:  # record any failure, or a restart would only repeat it
             self._tries = 0 if may_pass(error, self.fleet) else self._tries + 1
-            if isinstance(error, RunError | OSError) and self._tries < _MOST_TRIES:
+            if isinstance(error, RunError | OSError) and self._tries < _MAX_TRIES:
                 raise
             if not isinstance(error, RunError | InputError):
                 _log.exception("run %s failed", run.name)
-            self._failure = InputError if isinstance(error, InputError) else RunError
+            self._failure_type = InputError if isinstance(error, InputError) else RunError
             last = runs.last_decision(self._runs)
             return PublishDecision(
                 published=False,
@@ -167,17 +178,19 @@ class CloudNode:
     ) -> PublishDecision:
         assert cloud.progress is not None
         self._node.refresh_model(force=True)
-        is_settled = self._config.publish == "always" or self._node.status().model == new.version
+        skips_comparison = (
+            self._config.publish == "always" or self._node.status().model == new.version
+        )
         check = PublishCheck(
             cloud.progress,
-            InUse() if is_settled else self._in_use(),
+            InUse() if skips_comparison else self._model_in_use(),
             lambda phase, request: cloud.ask(self.grid, phase, request).reply,
             factory,
             self.fleet.edges_by_gateway,
         )
         return check.decide(Model.of(new))
 
-    def _in_use(self) -> InUse:
+    def _model_in_use(self) -> InUse:
         models, last = self._node.models, runs.last_decision(self._runs)
         intact, version = models.newest_intact(), models.current_version()
         # Release 0.1 could publish a model of attacks alone, whose recall means nothing.
@@ -191,8 +204,8 @@ class CloudNode:
     def _publish_if_allowed(self, run: Path, decision: PublishDecision) -> PublishDecision:
         model = ModelFiles.read(run)
         if not model.card.spec.classes.has_benign_rows:  # from a run of release 0.1
-            ended = {"failed": True, "reasons": (NO_BENIGN,), "lacked": holdings_fingerprint({})}
-            return decision.replace(published=False, **ended)
+            failure = {"failed": True, "reasons": (NO_BENIGN,), "lacked": holdings_fingerprint({})}
+            return decision.replace(published=False, **failure)
         if not decision.published and self._config.publish == "always":
             decision = decision.replace(published=True, reasons=(), attacks=None, lacked=None)
             decision.save(run)
@@ -201,6 +214,7 @@ class CloudNode:
         return decision
 
     def _wait_for_next_run(self, run: Path, decision: PublishDecision) -> None:
+        """Wait until retraining is due, or until the edges have data that the last run lacked."""
         hours, watch = self._config.retrain_hours, None
         due = min(decision.finished, time.time()) + 3600 * hours if hours else math.inf
         if decision.lacked and not (hours and self._node.models.current()):
@@ -208,18 +222,19 @@ class CloudNode:
             watch = ChangeWatch(decision.lacked, self.fleet, partial(cloud.holdings_now, self.grid))
         is_delivered = False
         while (left := due - time.time()) > 0:
-            is_delivered = is_delivered or self._all_have_the_model()
+            is_delivered = is_delivered or self._check_delivery()
             try:
                 if watch and watch.has_changed():
                     break
-            except InputError as error:  # labels may have come, and still not the right ones
+            except InputError as error:  # the data may have changed and still allow no run
                 if decision.failed:
                     notice = decision.replace(reasons=(str(error),)).status_text(run)
                     self._node.set_problem("verdict", notice, once=True)
             time.sleep(min(left, _POLL_SECONDS))
         self._node.set_problem("model", None)
 
-    def _all_have_the_model(self) -> bool:
+    def _check_delivery(self) -> bool:
+        """Return whether every node has the model, and name those that lack it in the status."""
         lacking = self.fleet.nodes_without_model()
         notice = f"the model has yet to reach {join_names(lacking)}" if lacking else None
         self._node.set_problem("model", notice, once=True)
@@ -227,7 +242,7 @@ class CloudNode:
             _log.info("every edge has the model")
         return not lacking
 
-    def _mark_nodes(self, run: Path) -> None:
+    def _mark_outliers(self, run: Path) -> None:
         with suppress(FileNotFoundError):  # a damaged checkpoint has been set aside
             progress = Checkpoint.load(run / CHECKPOINT_FILE).progress
             history = History(run / HISTORY_FILE)
@@ -236,9 +251,9 @@ class CloudNode:
 
     def _on_round(self, run: Path, record: RoundRecord) -> None:
         if standing_out([record]) or self._manager.outliers or record.round == 1:
-            self._mark_nodes(run)
+            self._mark_outliers(run)
         node, rounds = self._node, self._config.training.rounds
-        self._pause, self._tries = 1, 0
+        self._backoff, self._tries = 1, 0
         node.set_problem("run", None)
         node.update_status(round=min(record.round, rounds - 1))  # the last one shows as "finished"
         node.gauges["round_seconds"] = ("How long the last round took.", record.seconds)

@@ -1,6 +1,7 @@
-"""Whether a new model is much worse than the old, from their confusions on the same rows.
+"""Tests whether a new model is much worse than the old, by their confusion matrices.
 
-A difference must be both large and unlikely to be chance, so that noise holds nothing back.
+Both matrices come from the same rows. A difference must be both large and statistically
+significant, so that noise does not hold a model back.
 """
 
 from collections.abc import Collection, Mapping
@@ -13,42 +14,47 @@ from shared_models.model.metrics import Confusion
 
 LEARNED_RECALL = 0.5
 """The recall from which an attack counts as learned."""
-_MOST_RECALL_LOST, _MOST_MISNAMED = 0.1, 0.25
-_MOST_GROWTH, _SPARE_ALARMS, _ALARMS_FOR_A_NEW_ATTACK = 0.02, 0.005, 0.03
-"""Shares of the benign rows."""
-_CHANCE = 0.05
+_MAX_RECALL_DROP = 0.1
+_MAX_MISCLASSIFIED_RISE = 0.25
+_MAX_RATE_RISE, _RATE_MARGIN, _RATE_MARGIN_WITH_NEW_ATTACK = 0.02, 0.005, 0.03
+"""Limits on the rise of the false-positive rate, as shares of the benign rows."""
+_SIGNIFICANCE_LEVEL = 0.05
 
 
 def alarm_counts(confusion: Confusion, classes: ClassList) -> dict[str, tuple[int, int]]:
-    """For each class, its rows that were given any attack class, and all its rows."""
+    """For each class, count the rows that were predicted as any attack, and all its rows."""
     alarms, rows = confusion[:, ~classes.benign].sum(axis=1), confusion.sum(axis=1)
     return {name: (int(alarms[at]), int(rows[at])) for at, name in enumerate(classes.names)}
 
 
 def attack_recalls(confusion: Confusion, classes: ClassList) -> dict[str, float]:
-    """Of the attacks that have rows. An alarm counts under whichever attack's name."""
+    """Return the recall of each attack that has rows. Any attack class counts as a detection."""
     counts = zip(alarm_counts(confusion, classes).items(), classes.benign, strict=True)
     return {name: found / rows for (name, (found, rows)), benign in counts if rows and not benign}
 
 
 def lost_attacks(new: Confusion, classes: ClassList, before: Mapping[str, float]) -> list[str]:
-    """``before`` has the recalls to keep."""
+    """Describe each attack whose recall has fallen well below its value in ``before``."""
     reasons = []
     for name, (found, rows) in alarm_counts(new, classes).items():
         earlier = round(before.get(name, 0) * rows)
-        # A handful of rows proves little, but an attack must not be lost for want of proof.
+        # A rare attack has too few rows for significance, so losing half of them is enough.
         is_halved = earlier >= LEARNED_RECALL * rows and 2 * found <= earlier
-        if earlier - found > _MOST_RECALL_LOST * rows and (
-            is_halved or _is_surely_fewer(found, earlier, rows)
+        if earlier - found > _MAX_RECALL_DROP * rows and (
+            is_halved or _is_significantly_fewer(found, earlier, rows)
         ):
             reasons.append(f"it finds {found} of {rows} flows of {name}, down from {earlier}")
     return reasons
 
 
 def more_false_alarms(
-    old: Confusion, new: Confusion, classes: ClassList, asked_rate: float | None
+    old: Confusion, new: Confusion, classes: ClassList, target_rate: float | None
 ) -> list[str]:
-    """The rate may grow by half, and a little. A newly learned attack is worth more than that."""
+    """Describe a significant rise of the false-positive rate beyond what is allowed.
+
+    The rate may grow by half, up to a cap, plus a margin. The margin is wider if the new model has
+    learned another attack. A rate up to ``target_rate`` is always allowed.
+    """
     benign = classes.benign
     rows = int(old[benign].sum())
     before, after = (int(confusion[benign][:, ~benign].sum()) for confusion in (old, new))
@@ -56,10 +62,10 @@ def more_false_alarms(
         attack_recalls(old, classes).values(), attack_recalls(new, classes).values(), strict=True
     )
     has_learned = any(then < LEARNED_RECALL <= now for then, now in recalls)
-    spare = _ALARMS_FOR_A_NEW_ATTACK if has_learned else _SPARE_ALARMS
+    margin = _RATE_MARGIN_WITH_NEW_ATTACK if has_learned else _RATE_MARGIN
     rate = before / max(rows, 1)
-    allowed = min(max(rate + min(rate / 2, _MOST_GROWTH) + spare, asked_rate or 0), 1)
-    if after > before and binom.sf(after - 1, rows, allowed) < _CHANCE:
+    allowed = min(max(rate + min(rate / 2, _MAX_RATE_RISE) + margin, target_rate or 0), 1)
+    if after > before and binom.sf(after - 1, rows, allowed) < _SIGNIFICANCE_LEVEL:
         return [f"its false alarms jump from {before} to {after} of {rows} benign flows"]
     return []
 
@@ -67,15 +73,22 @@ def more_false_alarms(
 def more_misclassified(
     old: Confusion, new: Confusion, classes: ClassList, known: Collection[str]
 ) -> list[str]:
-    """Among the ``known`` attacks, all together: two that look alike may trade rows freely."""
-    among = np.isin(classes.names, list(known))
-    rows = int(old[among].sum())
-    before, after = (int(c[among][:, among].sum() - np.diag(c)[among].sum()) for c in (old, new))
-    if after - before > _MOST_MISNAMED * rows and _is_surely_fewer(before, after, rows):
+    """Describe a large rise in how often the ``known`` attacks are taken for each other.
+
+    The attacks are counted together, because two that look alike often trade rows.
+    """
+    is_known = np.isin(classes.names, list(known))
+    rows = int(old[is_known].sum())
+    before, after = (
+        int(c[is_known][:, is_known].sum() - np.diag(c)[is_known].sum()) for c in (old, new)
+    )
+    if after - before > _MAX_MISCLASSIFIED_RISE * rows and _is_significantly_fewer(
+        before, after, rows
+    ):
         return [f"it takes {after} of {rows} attack flows for another attack, up from {before}"]
     return []
 
 
-def _is_surely_fewer(fewer: int, more: int, rows: int) -> bool:
-    """Fisher's exact test, one-sided, of two counts that are each out of ``rows``."""
-    return bool(hypergeom.cdf(fewer, 2 * rows, fewer + more, rows) < _CHANCE)
+def _is_significantly_fewer(fewer: int, more: int, rows: int) -> bool:
+    """Apply Fisher's one-sided exact test to two counts that are each out of ``rows``."""
+    return bool(hypergeom.cdf(fewer, 2 * rows, fewer + more, rows) < _SIGNIFICANCE_LEVEL)

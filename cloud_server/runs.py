@@ -1,4 +1,4 @@
-"""A deployed cloud's runs: numbered folders, of which the last goes on until it has ended."""
+"""A deployed cloud's numbered run folders. The newest run is resumed until it has ended."""
 
 import shutil
 from collections.abc import Callable, Collection
@@ -19,27 +19,27 @@ from shared_models.util.versioned_json import DamagedError
 
 START_FOLDER = "started-from"
 _TEMPORARY_FILE = "temporary"
-"""Only a run that has it is ever deleted, so those of release 0.1 stay."""
-_SIGNS_OF_A_RUN = (RUN_CONFIG_FILE, CHECKPOINT_FILE, DECISION_FILE)
+"""Marks a run that may be deleted. The runs of release 0.1 lack it, so they are kept."""
+_RUN_FILES = (RUN_CONFIG_FILE, CHECKPOINT_FILE, DECISION_FILE)
 _RUNS_KEPT = 10
 
 
-def newest_first(runs: Path) -> list[Path]:
-    begun = {path.parent for name in _SIGNS_OF_A_RUN for path in runs.glob(f"*/{name}")}
-    return sorted((run for run in begun if run.name.isdecimal()), key=lambda run: -int(run.name))
+def _newest_first(runs: Path) -> list[Path]:
+    folders = {path.parent for name in _RUN_FILES for path in runs.glob(f"*/{name}")}
+    return sorted((run for run in folders if run.name.isdecimal()), key=lambda run: -int(run.name))
 
 
 def current_run(
     runs: Path, settings: Settings, *, new: bool = False, start_from: ModelFiles | None = None
 ) -> Path:
-    """The last run's folder, or a new one if asked for or if the settings have changed."""
-    last = next(iter(newest_first(runs)), None)
+    """Return the last run's folder, or a new one if ``new`` is set or the settings have changed."""
+    last = next(iter(_newest_first(runs)), None)
     if last is not None and not new and _has_settings(last, settings):
         return last
     number = 1 if last is None else int(last.name) + 1
     while (runs / str(number)).exists():
         number += 1
-    # It gets its number once it is whole, so that a full disk leaves no row of half-made runs.
+    # The folder gets its number once it is complete, so a full disk leaves no half-made runs.
     draft = runs / ".draft"
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
@@ -54,8 +54,9 @@ def _has_settings(run: Path, settings: Settings) -> bool:
     path = run / RUN_CONFIG_FILE
     with suppress(InputError):
         stored = validate_config(Settings, read_yaml(path))
-        text, whole = path.read_text(errors="replace"), as_yaml(settings)
-        if text == whole or not whole.startswith(text):  # half of the file is valid YAML too
+        text, expected = path.read_text(errors="replace"), as_yaml(settings)
+        # A truncated file can still be valid YAML.
+        if text == expected or not expected.startswith(text):
             free = CHANGEABLE_ON_RESUME
             return stored.model_dump(exclude=free) == settings.model_dump(exclude=free)
     LOSSES.warning("run %s has a damaged %s, so a new run begins", run.name, RUN_CONFIG_FILE)
@@ -63,37 +64,39 @@ def _has_settings(run: Path, settings: Settings) -> bool:
 
 
 def quarantine_damaged_files(run: Path) -> None:
-    """Leaves the files that the run can go on from. It makes the others again."""
+    """Set a run's damaged files aside, so that it resumes from the intact ones."""
     has_ended = _is_intact(
-        run / DECISION_FILE, lambda: PublishDecision.load(run), "its model is judged again"
+        run / DECISION_FILE, lambda: PublishDecision.load(run), "its model is checked again"
     )
     model = run / MODEL_FOLDER
     was_saved = has_ended or (model / CARD_FILE).exists()  # the card is written last
     has_model = was_saved and _is_intact(model, lambda: ModelFiles.read(run), "it is made again")
-    is_whole = has_ended and has_model
+    is_complete = has_ended and has_model
     path = run / CHECKPOINT_FILE
-    then = "its model is intact" if is_whole else "the run starts again"
-    if not _is_intact(path, lambda: Checkpoint.load(path), then) and not is_whole:
+    consequence = "its model is intact" if is_complete else "the run starts again"
+    if not _is_intact(path, lambda: Checkpoint.load(path), consequence) and not is_complete:
         shutil.rmtree(model, ignore_errors=True)
         if (decision := PublishDecision.load(run)) and not decision.failed:
             (run / DECISION_FILE).unlink()
 
 
-def _is_intact(path: Path, read: Callable[[], object], then: str) -> bool:
+def _is_intact(path: Path, read: Callable[[], object], consequence: str) -> bool:
+    """Return whether ``path`` exists and can be read. If it is damaged, log that and rename it."""
     if not path.exists():
         return False
     try:
         read()
     except DamagedError:
-        LOSSES.warning("run %s had a damaged %s; %s", path.parent.name, path.name, then)
-        aside = path.with_name(f"{path.name}.damaged")
-        shutil.rmtree(aside, ignore_errors=True)
-        path.replace(aside)
+        LOSSES.warning("run %s had a damaged %s; %s", path.parent.name, path.name, consequence)
+        quarantined = path.with_name(f"{path.name}.damaged")
+        shutil.rmtree(quarantined, ignore_errors=True)
+        path.replace(quarantined)
         return False
     return True
 
 
 def starting_model(run: Path, in_use: ModelFiles | None) -> Model | None:
+    """Return the model that a run retrains, if any. ``in_use`` replaces a damaged one."""
     if not (folder := run / START_FOLDER).exists():
         return None
     if (start := intact_model(folder)) is None:
@@ -103,24 +106,28 @@ def starting_model(run: Path, in_use: ModelFiles | None) -> Model | None:
 
 
 def intact_decision(run: Path) -> PublishDecision | None:
+    """Return a run's decision, or None if it is missing or damaged."""
     with suppress(DamagedError):
         return PublishDecision.load(run)
     return None
 
 
 def last_decision(runs: Path) -> PublishDecision | None:
-    return next(filter(None, map(intact_decision, newest_first(runs))), None)
+    return next(filter(None, map(intact_decision, _newest_first(runs))), None)
 
 
 def find_model_copy(runs: Path, version: str) -> ModelFiles | None:
-    folders = (run / name for run in newest_first(runs) for name in (MODEL_FOLDER, START_FOLDER))
+    folders = (run / name for run in _newest_first(runs) for name in (MODEL_FOLDER, START_FOLDER))
     return next((m for m in map(intact_model, folders) if m and m.version == version), None)
 
 
 def delete_old_runs(runs: Path, in_use: Collection[str]) -> None:
-    """Keeps the latest, and those of the models ``in_use``. Of failed runs, only the very last."""
+    """Delete all but the latest runs and those whose model version is ``in_use``.
+
+    A failed run is kept only while it is the newest.
+    """
     trash, kept = runs / ".deleted", 1
-    for run in newest_first(runs)[1:]:
+    for run in _newest_first(runs)[1:]:
         with suppress(OSError, InputError):  # the next run tries again
             if not (run / _TEMPORARY_FILE).exists():
                 continue

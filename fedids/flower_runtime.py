@@ -1,9 +1,8 @@
-"""Keeps Flower's own programs running for the nodes of a site with `runtime: flower`."""
+"""Runs and restarts Flower's own programs for the nodes of a site with `runtime: flower`."""
 
 import json
 import logging
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -20,15 +19,16 @@ from shared_models.federation.flower import QUIET_ENVIRONMENT
 from shared_models.util.addresses import split_address
 from shared_models.util.atomic import folder_lock, write_atomically
 from shared_models.util.errors import InputError, RunError
-from shared_models.util.processes import child_process, free_ports
+from shared_models.util.processes import child_process, free_ports, is_port_open
 
-_PAUSE_SECONDS = 5
+_RESTART_SECONDS = 5
 _START_SECONDS = 120
 
 _log = logging.getLogger(__name__)
 
 
 def run_supernode(folder: NodeFolder, config: EdgeConfig) -> None:
+    """Run an edge as a stock SuperNode, until interrupted."""
     if not config.data:
         raise InputError("this edge has no flows: give --data, or `data` in federation.yaml")
     options, node_config = folder.state / "edge.yaml", folder.state / "node-config.toml"
@@ -39,7 +39,7 @@ def run_supernode(folder: NodeFolder, config: EdgeConfig) -> None:
         "options": options,
     }
 
-    def once() -> None:
+    def run_once() -> None:
         command = [
             *("flower-supernode", "--superlink", config.parent.address),
             *("--root-certificates", str(folder.path / flower_site.SUPERLINK_CERTIFICATE)),
@@ -52,19 +52,23 @@ def run_supernode(folder: NodeFolder, config: EdgeConfig) -> None:
     with folder.lock():
         write_atomically(key, as_openssh(folder.credentials().key), private=True)
         write_atomically(options, as_yaml(config))
-        write_atomically(node_config, _toml(values))
-        _keep_running(once)
+        write_atomically(node_config, _to_toml(values))
+        _keep_running(run_once)
 
 
 def run_superlink(folder: NodeFolder, config: GatewayConfig) -> None:
-    """The SuperLink keeps its state in memory, so each start registers just the current edges."""
+    """Run a gateway as a ServerApp on a stock SuperLink, until interrupted.
+
+    The SuperLink keeps its state in memory, so each start registers only the current edges. It is
+    restarted whenever they change.
+    """
     folder.credentials()
     if folder.is_running():
-        raise InputError(f"{folder.identity.name} is already running from {folder.path}")
+        raise folder.already_running_error()
     host, port = split_address(config.listen)
     certificate = folder.path / flower_site.SUPERLINK_CERTIFICATE
     environment = _environment(folder) | {flower_site.FOLDER_VARIABLE: str(folder.path)}
-    connection = _toml({"address": config.listen, "root-certificates": certificate})
+    connection = _to_toml({"address": config.listen, "root-certificates": certificate})
     home = Path(environment["FLWR_HOME"])
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     write_atomically(home / "config.toml", f"[superlink.site]\n{connection}")
@@ -75,16 +79,16 @@ def run_superlink(folder: NodeFolder, config: GatewayConfig) -> None:
         "--disable-runtime-dependency-installation",
     ]
 
-    def once() -> None:
+    def run_once() -> None:
         edges = folder.config(GatewayConfig).children
-        if _is_open(host, port):
+        if is_port_open(host, port):
             raise RunError(f"{config.listen} is taken; change `superlink_port`")
         with folder_lock(home, wait=True), child_process(command, environment) as superlink:
-            _wait_until(lambda: _is_open(host, port), superlink, "the SuperLink")
+            _wait_until(lambda: is_port_open(host, port), superlink, "the SuperLink")
             for name in edges:
                 key = folder.path / flower_site.SUPERNODE_KEYS / f"{name}.pub"
-                _flwr(environment, "supernode", "register", str(key), "site", "--name", name)
-            _flwr(environment, "run", str(folder.path / flower_site.APP_FOLDER), "site")
+                _run_flwr(environment, "supernode", "register", str(key), "site", "--name", name)
+            _run_flwr(environment, "run", str(folder.path / flower_site.APP_FOLDER), "site")
             _wait_until(folder.is_running, superlink, "the gateway's ServerApp")
             while superlink.poll() is None and folder.is_running():
                 with suppress(InputError):  # the ServerApp reports a bad `node.yaml`
@@ -93,25 +97,25 @@ def run_superlink(folder: NodeFolder, config: GatewayConfig) -> None:
                 time.sleep(1)
             raise RunError("the SuperLink or the gateway's ServerApp ended")
 
-    _keep_running(once)
+    _keep_running(run_once)
 
 
-def _keep_running(once: Callable[[], None]) -> None:
+def _keep_running(run_once: Callable[[], None]) -> None:
     while True:
         try:
-            once()
+            run_once()
         except RunError as error:
-            _log.warning("%s; starting again in %d s", error, _PAUSE_SECONDS)
-        time.sleep(_PAUSE_SECONDS)
+            _log.warning("%s; starting again in %d s", error, _RESTART_SECONDS)
+        time.sleep(_RESTART_SECONDS)
 
 
 def _environment(folder: NodeFolder) -> dict[str, str]:
-    """Flower's programs find each other on the PATH."""
+    """Return the environment for Flower's programs, which find each other on the PATH."""
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     return QUIET_ENVIRONMENT | {"PATH": path, "FLWR_HOME": str(folder.path / flower_site.HOME)}
 
 
-def _flwr(environment: dict[str, str], *arguments: str) -> None:
+def _run_flwr(environment: dict[str, str], *arguments: str) -> None:
     done = subprocess.run(
         ["flwr", *arguments], env=os.environ | environment, capture_output=True, text=True
     )
@@ -120,18 +124,13 @@ def _flwr(environment: dict[str, str], *arguments: str) -> None:
 
 
 def _wait_until(is_up: Callable[[], bool], process: subprocess.Popen[bytes], what: str) -> None:
-    latest = time.monotonic() + _START_SECONDS
+    deadline = time.monotonic() + _START_SECONDS
     while not is_up():
-        if process.poll() is not None or time.monotonic() > latest:
+        if process.poll() is not None or time.monotonic() > deadline:
             raise RunError(f"{what} did not start")
         time.sleep(0.2)
 
 
-def _is_open(host: str, port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((host, port)) == 0
-
-
-def _toml(values: dict[str, object]) -> str:
-    """A JSON string is also a TOML string."""
+def _to_toml(values: dict[str, object]) -> str:
+    """Write each value as a string. A JSON string is also a valid TOML string."""
     return "".join(f"{k} = {json.dumps(str(v), ensure_ascii=False)}\n" for k, v in values.items())

@@ -1,4 +1,4 @@
-"""The program that the deployed engine starts for a hostile edge: FOLDER ATTACK STRENGTH."""
+"""Runs a Byzantine edge for the deployed engine. Its arguments are FOLDER ATTACK STRENGTH."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What the operator's commands show in the terminal."""
+"""Prints the results of `fedids provision` and `fedids status`."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -7,12 +7,14 @@ from pathlib import Path
 
 from rich.table import Table
 
+from fedids.provisioning.authority import REVOKED_FOLDER
+from fedids.provisioning.federation_file import AUTHORITY
 from fedids.provisioning.provision import Change
 from fedids.terminal import plain_console
 from shared_models.deployment.status import NodeStatus
 from shared_models.util.text import printable
 
-_WHAT_TO_DO = {
+_NEXT_STEPS = {
     "added": "copy it to its box, and start the node",
     "re-keyed": "copy it to its box, and restart the node",
     "renewed": "copy it to its box, and restart the node",
@@ -24,22 +26,22 @@ def show_changes(changes: Sequence[Change], out: Path) -> None:
     for change in changes:
         if change.action == "revoked":
             print(
-                f"revoked   {change.node}: in force once its parent has the updated folder;"
-                f" its own is now in {out / 'authority' / 'revoked'}"
+                f"revoked   {change.node}: takes effect once its parent has the updated folder;"
+                f" its own folder is now in {out / AUTHORITY / REVOKED_FOLDER}"
             )
         elif change.action != "unchanged":
             keyless = "" if change.has_key else " (it has no key here; the box keeps its own)"
-            print(f"{change.action:9} {out / change.node}: {_WHAT_TO_DO[change.action]}{keyless}")
+            print(f"{change.action:9} {out / change.node}: {_NEXT_STEPS[change.action]}{keyless}")
     if unchanged := sum(change.action == "unchanged" for change in changes):
         print(f"unchanged {unchanged} node{'s' if unchanged > 1 else ''}")
-    print(f"Keep {out / 'authority'} safe and off the boxes: it holds the CA's key.")
+    print(f"Keep {out / AUTHORITY} safe and off the boxes: it holds the CA's key.")
 
 
 def show_status(status: NodeStatus) -> None:
     table = Table(box=None, pad_edge=False)
     for title in ("Node", "State", "Round", "Last seen", "Rows", "Device", "Model"):
         table.add_column(title, justify="right" if title == "Rows" else "left", overflow="fold")
-    for branch, node in _tree(status, "", ""):
+    for branch, node in _tree_rows(status, "", ""):
         states = ("stopped", "running") if node is status else ("away", "connected")
         if node.model and node.round == node.rounds:
             states = ("stopped", "finished")
@@ -65,11 +67,12 @@ def show_status(status: NodeStatus) -> None:
             print(printable(line))
 
 
-def _tree(node: NodeStatus, branch: str, indent: str) -> Iterator[tuple[str, NodeStatus]]:
+def _tree_rows(node: NodeStatus, branch: str, indent: str) -> Iterator[tuple[str, NodeStatus]]:
+    """Yield each node with the box-drawing characters that go before its name."""
     yield branch, node
     for child in node.children:
         fork, below = ("└ ", "  ") if child is node.children[-1] else ("├ ", "│ ")
-        yield from _tree(child, indent + fork, indent + below)
+        yield from _tree_rows(child, indent + fork, indent + below)
 
 
 def _last_seen(node: NodeStatus) -> str:

@@ -1,4 +1,4 @@
-"""The gateway as a ServerApp on its site's own SuperLink. It dials the cloud like any other."""
+"""The gateway as a ServerApp on its site's own SuperLink. It reaches the cloud over the link."""
 
 import os
 import threading
@@ -20,11 +20,11 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     log_to_standard_error(with_times=True)
     folder = NodeFolder(Path(os.environ[FOLDER_VARIABLE]), "gateway")
-    threading.Thread(target=_end_with_superlink, args=(folder,), daemon=True).start()
+    threading.Thread(target=_exit_with_superlink, args=(folder,), daemon=True).start()
     run_gateway(folder, partial(accept_supernodes, grid))
 
 
-def _end_with_superlink(folder: NodeFolder) -> None:
-    """Flower would leave this process retrying for ever, and holding the node's folder."""
+def _exit_with_superlink(folder: NodeFolder) -> None:
+    """Exit when the SuperLink ends. Flower would retry for ever, and keep the folder locked."""
     with folder_lock(folder.path / HOME, wait=True):
         os._exit(0)

@@ -1,4 +1,4 @@
-"""A deployed gateway: a parent to its edges, and a child of the cloud. It never loads torch."""
+"""A deployed gateway: the parent of its edges and a child of the cloud. It never loads torch."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -23,11 +23,11 @@ from shared_models.model.folder import ModelFiles
 from shared_models.model.spec import ModelSpec
 
 EdgeListener = Callable[[Admission], AbstractContextManager[None]]
-"""Accepts edges until its context ends."""
+"""Gives a context manager that accepts edges until it exits."""
 
 
 def run_gateway(folder: NodeFolder, listener: EdgeListener | None = None) -> None:
-    """Edges come through the link, unless another ``listener`` is given."""
+    """Run until interrupted. Edges connect over the link, unless a ``listener`` is given."""
     config, credentials = folder.config(GatewayConfig), folder.credentials()
     node = NodeRuntime(folder)
     manager = ChildManager(node, config, "edge")
@@ -40,7 +40,7 @@ def run_gateway(folder: NodeFolder, listener: EdgeListener | None = None) -> Non
         plan = request.plan
         admission.schema = plan.encoder.source_schema if isinstance(plan, ModelSpec) else None
         reply = gateway.answer(phase, request)
-        earlier = manager.outliers if isinstance(plan, ModelSpec) else {}  # of this run
+        earlier = manager.outliers if isinstance(plan, ModelSpec) else {}  # a survey resets it
         when = f"in round {request.cloud_round}" if request.cloud_round else "in the survey"
         manager.outliers = earlier | {
             edge: f"{how} ({when})" for edge, how in reply.stats.stand_out.items()
@@ -50,14 +50,14 @@ def run_gateway(folder: NodeFolder, listener: EdgeListener | None = None) -> Non
     def forget_run() -> None:
         admission.schema = None
 
-    def pass_on(model: ModelFiles) -> None:
+    def install_and_forward(model: ModelFiles) -> None:
         forget_run()
         if model.version != node.models.declined_version():
             manager.publisher.model = model  # the edges get it even if this disk is full
         node.install(model)
 
     app = client_app(answer, state)
-    accept_models(app, pass_on)
+    accept_models(app, install_and_forward)
     edges = (
         listener(admission)
         if listener

@@ -20,15 +20,16 @@ TREE = {"north": ["edge-1", "edge-2"], "south": ["edge-3", "edge-4"]}
 
 
 def wait_for(condition, seconds=120):
-    latest = time.monotonic() + seconds
+    """Poll until the condition gives a true value, and return that value."""
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
-        assert time.monotonic() < latest, f"timed out on line {condition.__code__.co_firstlineno}"
+        assert time.monotonic() < deadline, f"timed out on line {condition.__code__.co_firstlineno}"
         time.sleep(0.02)
     return result
 
 
 def describe(tree=TREE, **changes):
-    """A `federation.yaml` on free loopback ports."""
+    """Return the contents of a `federation.yaml` whose nodes use free loopback ports."""
     ports = iter(free_ports(1 + len(tree)))
 
     def server():
@@ -47,6 +48,8 @@ def provision(folder, federation, **options):
 
 
 class Deployment(ExitStack):
+    """Starts, stops and inspects the nodes of a federation. Each edge gets synthetic flows."""
+
     def __init__(self, folder, federation, namespaces=None):
         super().__init__()
         self.folder, self.federation, self.namespaces = folder, federation, namespaces or {}
@@ -130,7 +133,7 @@ def as_root(*command):
 
 @contextmanager
 def namespace():
-    """A new network namespace with just loopback."""
+    """Yield a new network namespace that has only loopback."""
     name = f"fedids-{uuid.uuid4().hex[:8]}"
     try:
         as_root("ip", "netns", "add", name)
@@ -145,7 +148,7 @@ def namespace():
 
 @contextmanager
 def small_disk(folder):
-    """Mounts one on the folder, and gives a function that fills it and returns the filler."""
+    """Mount a small disk on the folder. Yield a function that fills it and returns the file."""
     try:
         as_root("mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder)
     except (OSError, subprocess.CalledProcessError):

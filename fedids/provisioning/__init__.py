@@ -1,1 +1,1 @@
-"""From one `federation.yaml` to a CA and a folder for each node."""
+"""Creates a CA and a folder for each node from one `federation.yaml`."""

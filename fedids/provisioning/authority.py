@@ -1,6 +1,7 @@
-"""The folder `authority/`: the CA, and the certificate in force for each node. It goes to no box.
+"""The folder `authority/`, which holds the CA and each node's current certificate.
 
-A node's key is written only to the node's folder. Renewal needs just the public half.
+It is never copied to a box. It holds no node's private key, since renewing a certificate needs only
+the public key.
 """
 
 from dataclasses import dataclass
@@ -22,17 +23,19 @@ from shared_models.deployment.identity import Identity, Role
 from shared_models.util.atomic import write_atomically
 from shared_models.util.errors import InputError
 
-_RENEW_IN_LAST = 1 / 3
-"""Of a certificate's life."""
+REVOKED_FOLDER = "revoked"
+_RENEWAL_SHARE = 1 / 3
+"""A certificate is renewed once no more than this share of its lifetime is left."""
 _KEY, _CERTIFICATE = "ca.key", "ca.crt"
 
 
 @dataclass(frozen=True)
-class Issued:
+class IssuedCertificate:
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey | None = None
-    """Only if it is new."""
+    """The private key, if it has just been made."""
     action: str | None = None
+    """`added`, `re-keyed` or `renewed`, or None if the certificate is unchanged."""
 
     @property
     def identity(self) -> Identity:
@@ -40,6 +43,8 @@ class Issued:
 
 
 class Authority:
+    """Opens the CA in a folder, and creates it if the folder is new."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._issued = folder / "issued"
@@ -53,7 +58,7 @@ class Authority:
             key = load_pem_private_key((folder / _KEY).read_bytes(), None)
         except (OSError, ValueError, TypeError) as error:
             raise InputError(f"cannot read the CA's key {folder / _KEY}; restore it") from error
-        self.certificate = _read(folder / _CERTIFICATE)
+        self.certificate = _read_certificate(folder / _CERTIFICATE)
         if key.public_key() != self.certificate.public_key():
             raise InputError(f"{folder / _KEY} is not the key of {_CERTIFICATE}; restore both")
         assert isinstance(key, ec.EllipticCurvePrivateKey)
@@ -62,47 +67,50 @@ class Authority:
     def names(self) -> set[str]:
         return {path.stem for path in self._issued.glob("*.crt")}
 
-    def certify(self, name: str, role: Role, days: int, *, renew: bool, rekey: bool) -> Issued:
-        """The node's certificate: the one that it has, unless there is a reason for another."""
+    def certify(
+        self, name: str, role: Role, days: int, *, renew: bool, rekey: bool
+    ) -> IssuedCertificate:
+        """Return the node's certificate, which is new if the node needs or asks for one."""
         path = self._issued / f"{name}.crt"
-        old = _read(path) if path.exists() else None
+        old = _read_certificate(path) if path.exists() else None
         if old is None or rekey or Identity.of(old).role != role:
             key = new_key()
             certificate = self._signer.issue(name, role, key.public_key(), days)
-            return Issued(certificate, key, "added" if old is None else "re-keyed")
+            return IssuedCertificate(certificate, key, "added" if old is None else "re-keyed")
         left = old.not_valid_after_utc - datetime.now(UTC)
-        if not renew and left > timedelta(days) * _RENEW_IN_LAST:
-            return Issued(old)
+        if not renew and left > timedelta(days) * _RENEWAL_SHARE:
+            return IssuedCertificate(old)
         public = old.public_key()
         assert isinstance(public, ec.EllipticCurvePublicKey)
-        return Issued(self._signer.issue(name, role, public, days), action="renewed")
+        return IssuedCertificate(self._signer.issue(name, role, public, days), action="renewed")
 
-    def certify_superlink(self, gateway: str, host: str, *, rekey: bool) -> Issued:
+    def certify_superlink(self, gateway: str, host: str, *, rekey: bool) -> IssuedCertificate:
         path = self._issued / f"{gateway}.superlink"
-        if path.exists() and not rekey and is_valid_for(old := _read(path), host):
-            return Issued(old)
+        if path.exists() and not rekey and is_valid_for(old := _read_certificate(path), host):
+            return IssuedCertificate(old)
         new = Signer.new_superlink(gateway, host)
-        return Issued(new.certificate, new.key, "added")
+        return IssuedCertificate(new.certificate, new.key, "added")
 
-    def record(self, issued: Issued) -> None:
-        """After the node's folder is written, so that a stop in between loses no key."""
+    def record(self, issued: IssuedCertificate) -> None:
+        """Store a certificate. Write the node's folder first, so that a crash loses no key."""
         if issued.action:
             suffix = "superlink" if issued.identity.role == "superlink" else "crt"
             path = self._issued / f"{issued.identity.name}.{suffix}"
             write_atomically(path, certificate_pem(issued.certificate))
 
     def revoke(self, name: str, node_folder: Path) -> None:
-        """The node's folder is put aside, as it may hold models."""
+        """Forget a node's certificate. Its folder is archived, as it may hold models."""
         path = self._issued / f"{name}.crt"
         if node_folder.exists():
-            aside = self._folder / "revoked" / f"{name}-{Identity.of(_read(path)).key[:8]}"
-            aside.parent.mkdir(exist_ok=True)
-            node_folder.rename(aside)
+            key = Identity.of(_read_certificate(path)).key
+            archive = self._folder / REVOKED_FOLDER / f"{name}-{key[:8]}"
+            archive.parent.mkdir(exist_ok=True)
+            node_folder.rename(archive)
         (self._issued / f"{name}.superlink").unlink(missing_ok=True)
         path.unlink()
 
 
-def _read(path: Path) -> x509.Certificate:
+def _read_certificate(path: Path) -> x509.Certificate:
     try:
         return x509.load_pem_x509_certificate(path.read_bytes())
     except (OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""Keys and X.509 certificates."""
+"""Creates and encodes keys and X.509 certificates."""
 
 import ipaddress
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from shared_models.deployment.identity import Role, key_id, tls_name
 
 _AUTHORITY_DAYS = 30 * 365
 _CLOCK_SLACK = timedelta(days=1)
-_USES = {
+_KEY_USAGES = {
     "cloud": [ExtendedKeyUsageOID.SERVER_AUTH],
     "gateway": [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH],
     "edge": [ExtendedKeyUsageOID.CLIENT_AUTH],
@@ -28,13 +28,14 @@ def new_key() -> ec.EllipticCurvePrivateKey:
 
 
 def key_pem(
-    key: PrivateKeyTypes, form: serialization.PrivateFormat = serialization.PrivateFormat.PKCS8
+    key: PrivateKeyTypes,
+    key_format: serialization.PrivateFormat = serialization.PrivateFormat.PKCS8,
 ) -> bytes:
-    return key.private_bytes(serialization.Encoding.PEM, form, serialization.NoEncryption())
+    return key.private_bytes(serialization.Encoding.PEM, key_format, serialization.NoEncryption())
 
 
 def as_openssh(pem: bytes) -> bytes:
-    """A private key in the only form that a SuperNode reads."""
+    """Convert a private key to OpenSSH's format, the only one that a SuperNode reads."""
     key = serialization.load_pem_private_key(pem, None)
     return key_pem(key, serialization.PrivateFormat.OpenSSH)
 
@@ -51,6 +52,8 @@ def openssh_public_key(certificate: x509.Certificate) -> bytes:
 
 @dataclass(frozen=True)
 class Signer:
+    """A private key with its certificate: the federation's CA, or a SuperLink's own."""
+
     key: ec.EllipticCurvePrivateKey
     certificate: x509.Certificate
 
@@ -58,24 +61,36 @@ class Signer:
     def new_authority(cls) -> Self:
         key = new_key()
         name = _subject(f"fedids CA {key_id(key.public_key())[:8]}", "authority")
-        builder = _builder(name, name, key.public_key(), key.public_key(), _AUTHORITY_DAYS, ca=True)
+        builder = _certificate_builder(
+            name, name, key.public_key(), key.public_key(), _AUTHORITY_DAYS, ca=True
+        )
         return cls(key, builder.sign(key, hashes.SHA256()))
 
     @classmethod
     def new_superlink(cls, gateway: str, host: str) -> Self:
-        """Signed by itself. SuperNodes run code from whoever they trust, so they trust only it."""
+        """Create a self-signed certificate for a gateway's SuperLink.
+
+        SuperNodes run code from any server that they trust, so they trust this certificate and not
+        the federation's CA.
+        """
         key, name = new_key(), _subject(gateway, "superlink")
         hosts = map(_host_name, dict.fromkeys([host, "127.0.0.1"]))
-        builder = _builder(name, name, key.public_key(), key.public_key(), _AUTHORITY_DAYS)
-        return cls(key, _for_tls(builder, list(hosts), "cloud").sign(key, hashes.SHA256()))
+        builder = _certificate_builder(
+            name, name, key.public_key(), key.public_key(), _AUTHORITY_DAYS
+        )
+        return cls(
+            key, _add_tls_extensions(builder, list(hosts), "cloud").sign(key, hashes.SHA256())
+        )
 
     def issue(
         self, name: str, role: Role, key: ec.EllipticCurvePublicKey, days: float
     ) -> x509.Certificate:
         issuer = self.certificate.subject
-        builder = _builder(_subject(name, role), issuer, key, self.key.public_key(), days)
+        builder = _certificate_builder(
+            _subject(name, role), issuer, key, self.key.public_key(), days
+        )
         hosts = [x509.DNSName(tls_name(key_id(key)))]
-        return _for_tls(builder, hosts, role).sign(self.key, hashes.SHA256())
+        return _add_tls_extensions(builder, hosts, role).sign(self.key, hashes.SHA256())
 
 
 def is_valid_for(certificate: x509.Certificate, host: str) -> bool:
@@ -99,7 +114,7 @@ def _subject(name: str, role: str) -> x509.Name:
     )
 
 
-def _builder(
+def _certificate_builder(
     subject: x509.Name,
     issuer: x509.Name,
     key: ec.EllipticCurvePublicKey,
@@ -135,8 +150,8 @@ def _builder(
     )
 
 
-def _for_tls(
+def _add_tls_extensions(
     builder: x509.CertificateBuilder, hosts: Sequence[x509.GeneralName], role: Role
 ) -> x509.CertificateBuilder:
     builder = builder.add_extension(x509.SubjectAlternativeName(hosts), critical=False)
-    return builder.add_extension(x509.ExtendedKeyUsage(_USES[role]), critical=False)
+    return builder.add_extension(x509.ExtendedKeyUsage(_KEY_USAGES[role]), critical=False)

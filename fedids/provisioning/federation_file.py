@@ -1,4 +1,4 @@
-"""`federation.yaml`: the one file that an operator writes."""
+"""The contents of `federation.yaml`, in which an operator describes a deployment."""
 
 import re
 from collections import Counter
@@ -9,10 +9,10 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from shared_models.config.settings import Duration, Section, Settings
 from shared_models.deployment.node_config import (
     DEFAULT_DEADLINE,
-    FOLLOW_NEEDS_THE_LINK,
+    FOLLOW_NEEDS_LINK,
     EdgeOptions,
     Hours,
-    Publishing,
+    PublishPolicy,
     Runtime,
 )
 from shared_models.federation.aggregation.limits import refuse_unfit_rules
@@ -22,20 +22,22 @@ CLOUD = "cloud"
 AUTHORITY = "authority"
 
 
-def _checked_name(name: str) -> str:
+def _validate_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
-        raise ValueError(f"{name!r:.80} is no name: use up to 63 letters, digits, '.', '_' and '-'")
+        raise ValueError(
+            f"{name!r:.80} is not a valid name: use up to 63 letters, digits, '.', '_' and '-'"
+        )
     return name
 
 
-def _checked_path(path: str) -> str:
+def _validate_path(path: str) -> str:
     if not re.fullmatch(r"/[\w./+-]*", path):
         raise ValueError(f"{path!r:.80} must be an absolute path without spaces or quotes")
     return path
 
 
-Name = Annotated[str, AfterValidator(_checked_name)]
-UnitPath = Annotated[str, AfterValidator(_checked_path)]
+NodeName = Annotated[str, AfterValidator(_validate_name)]
+UnitPath = Annotated[str, AfterValidator(_validate_path)]
 
 
 class Server(Section):
@@ -46,7 +48,7 @@ class Server(Section):
     only on loopback if `address` is a loopback address."""
 
     @property
-    def bound(self) -> str:
+    def listen_address(self) -> str:
         host, port = split_address(self.address)
         is_loopback = host in ("localhost", "::1") or host.startswith("127.")
         return self.listen or (self.address if is_loopback else f"[::]:{port}")
@@ -64,14 +66,14 @@ class EdgeEntry(EdgeOptions):
     """The metrics address of the detector's systemd unit, which an edge with `follow` gets."""
 
     @model_validator(mode="after")
-    def _shares_the_features(self) -> Self:
+    def _check_no_features(self) -> Self:
         if "features" in self.model_fields_set:
             raise ValueError("`features` is the same for all edges, and goes under `training`")
         return self
 
 
 class GatewayEntry(Server):
-    edges: Annotated[dict[Name, EdgeEntry], Field(min_length=1, max_length=10_000)]
+    edges: Annotated[dict[NodeName, EdgeEntry], Field(min_length=1, max_length=10_000)]
     """The gateway's edges, as a list of names or as a mapping from each name to its options."""
     metrics: Address | None = "127.0.0.1:9471"
     """The address at which the gateway serves Prometheus metrics, or null for none."""
@@ -82,7 +84,7 @@ class GatewayEntry(Server):
 
     @field_validator("edges", mode="before")
     @classmethod
-    def _as_mapping(cls, edges: Any) -> Any:
+    def _parse_edges(cls, edges: Any) -> Any:
         if isinstance(edges, dict):
             edges = [edges]
         if not isinstance(edges, list):
@@ -92,7 +94,7 @@ class GatewayEntry(Server):
             for edge in edges
             for name, options in (edge.items() if isinstance(edge, dict) else [(edge, None)])
         ]
-        _refuse_repeats([name for name, _ in pairs])
+        _check_unique_names([name for name, _ in pairs])
         return dict(pairs)
 
 
@@ -101,13 +103,13 @@ class Install(Section):
     """The path of the `fedids` command on the boxes, for the systemd units."""
     folder: UnitPath = "/var/lib/fedids"
     """The folder on the boxes into which each node's folder is copied."""
-    user: Name = "fedids"
+    user: NodeName = "fedids"
     """The account that runs the nodes."""
 
 
 class Federation(Section):
     cloud: CloudEntry
-    gateways: Annotated[dict[Name, GatewayEntry], Field(min_length=1)]
+    gateways: Annotated[dict[NodeName, GatewayEntry], Field(min_length=1)]
     """A mapping from each gateway's name to its options."""
     edge_defaults: EdgeEntry = EdgeEntry()
     """The default options of every edge. An edge's own options override them."""
@@ -119,7 +121,7 @@ class Federation(Section):
     """The seconds that a run waits for the remaining edges, once enough for a quorum are there."""
     retrain_hours: Hours | None = None
     """Retrain this many hours after each run ends, starting from the model in use."""
-    publish: Publishing = "if-no-worse"
+    publish: PublishPolicy = "if-no-worse"
     """`if-no-worse` holds back a model that fails the publish check, and `always` does not."""
     certificate_days: Annotated[int, Field(ge=1, le=3650)] = 730
     """The number of days for which a node's certificate is valid."""
@@ -127,36 +129,37 @@ class Federation(Section):
 
     @field_validator("training", mode="before")
     @classmethod
-    def _with_a_deadline(cls, given: Any) -> Any:
-        """A deployment never waits without one."""
+    def _add_default_deadline(cls, given: Any) -> Any:
+        """Give a deployment a deadline, so that a round never waits for ever."""
         given = given or {}
         if isinstance(given, dict) and given.get("deadline") is None:
             return given | {"deadline": DEFAULT_DEADLINE}
         return given
 
     @model_validator(mode="after")
-    def _names_each_node_once(self) -> Self:
+    def _check_nodes(self) -> Self:
         edges = [name for gateway in self.gateways.values() for name in gateway.edges]
         names = [*self.gateways, *edges]
-        if kept := {name.lower() for name in names} & {CLOUD, AUTHORITY}:
-            raise ValueError(f"the name {kept.pop()!r} is taken by fedids; choose another")
-        _refuse_repeats(names)
+        if reserved := {name.lower() for name in names} & {CLOUD, AUTHORITY}:
+            raise ValueError(f"the name {reserved.pop()!r} is taken by fedids; choose another")
+        _check_unique_names(names)
         for gateway in self.gateways.values():
-            follows = any(self.options_of(edge)["follow"] for edge in gateway.edges.values())
+            follows = any(self.edge_options(edge)["follow"] for edge in gateway.edges.values())
             if follows and gateway.runtime == "flower":
-                raise ValueError(FOLLOW_NEEDS_THE_LINK)
+                raise ValueError(FOLLOW_NEEDS_LINK)
         addresses = Counter(server.address for server in (self.cloud, *self.gateways.values()))
         if (most := addresses.most_common(1)[0])[1] > 1:
             raise ValueError(f"two nodes have the address {most[0]}")
         return self
 
     @model_validator(mode="after")
-    def _has_children_for_its_rules(self) -> Self:
+    def _check_aggregation_rules(self) -> Self:
         edges = {name: len(gateway.edges) for name, gateway in self.gateways.items()}
         refuse_unfit_rules(self.training, edges, len(edges))
         return self
 
-    def options_of(self, edge: EdgeEntry) -> dict[str, Any]:
+    def edge_options(self, edge: EdgeEntry) -> dict[str, Any]:
+        """Merge an edge's own options over the defaults and what the training settings imply."""
         own_model = {"model": self.training.model} if ":" in self.training.model else {}
         return (
             self.edge_defaults.model_dump()
@@ -167,8 +170,8 @@ class Federation(Section):
         )
 
 
-def _refuse_repeats(names: list[str]) -> None:
-    """Letter case aside, since each name is a folder."""
+def _check_unique_names(names: list[str]) -> None:
+    """Refuse names that differ only in case, since each name is also a folder's name."""
     for name, count in Counter(map(str.lower, names)).items():
         if count > 1:
             raise ValueError(f"two nodes are named {name!r}")

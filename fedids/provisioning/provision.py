@@ -1,4 +1,4 @@
-"""Brings a folder of node folders into line with `federation.yaml`, touching only what differs."""
+"""Updates the nodes' folders to match `federation.yaml`, and writes only the files that differ."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -17,16 +17,19 @@ from shared_models.util.errors import InputError
 
 @dataclass(frozen=True)
 class Change:
+    """What provisioning did to one node's folder."""
+
     node: str
     action: str
     """`added`, `re-keyed`, `renewed`, `updated`, `revoked`, or `unchanged`."""
     has_key: bool = True
-    """False for a folder that was deleted here: the box keeps the only copy of its key."""
+    """False if the folder had been deleted here, so that only the box has the node's key."""
 
 
 def provision_folders(
     federation: Federation, out: Path, *, renew: Collection[str] = (), rekey: Collection[str] = ()
 ) -> list[Change]:
+    """Create or update the CA and every node's folder under ``out``, and say what changed."""
     roles = _roles(federation)
     if unknown := {*renew, *rekey} - roles.keys():
         raise InputError(f"the federation has no node named {min(unknown)!r}")
@@ -47,9 +50,9 @@ def provision_folders(
     for name in sorted(authority.names() - roles.keys()):
         authority.revoke(name, out / name)
         changes.append(Change(name, "revoked"))
-    folders = NodeFiles(federation, authority.certificate, issued, superlinks).of_all()
+    folders = NodeFiles(federation, authority.certificate, issued, superlinks).by_node()
     for name, files in folders.items():
-        written = _write(out / name, files)
+        written = _write_changed_files(out / name, files)
         authority.record(issued[name])
         if name in superlinks:
             authority.record(superlinks[name])
@@ -78,8 +81,8 @@ def _open_authority(out: Path, names: Collection[str]) -> Authority:
     return Authority(out / AUTHORITY)
 
 
-def _write(folder: Path, files: Files) -> bool:
-    """Whether anything differed."""
+def _write_changed_files(folder: Path, files: Files) -> bool:
+    """Write the files that differ from those in the folder, and return whether any did."""
     folder.mkdir(mode=0o700, exist_ok=True)
     (folder / STATE_FOLDER).mkdir(mode=0o700, exist_ok=True)
     written = False

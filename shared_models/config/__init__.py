@@ -1,1 +1,1 @@
-"""The settings of a run, and reading them from YAML."""
+"""The settings of a run, their presets, and the code that reads them from YAML."""

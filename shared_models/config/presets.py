@@ -1,4 +1,4 @@
-"""Named sets of settings, laid beneath whatever the user gives."""
+"""Presets: the defaults that depend on the chosen preset, model and strategy."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -38,20 +38,21 @@ _BY_MODEL: Mapping[str, Values] = {
     },
 }
 
-# A baseline is prepared and trained as the paper that compares with it has it.
-_OF_STWGA_PAPER: Values = {"encoding": {"scaling": "min-max"}, **_SINGLE_FLOWS}
-_OF_OGG_PAPER: Values = {
+# Each baseline is preprocessed and trained as in the paper that uses it for comparison.
+_STWGA_PAPER: Values = {"encoding": {"scaling": "min-max"}, **_SINGLE_FLOWS}
+_OGG_PAPER: Values = {
     "encoding": {"scaling": "z-score"},
     "train": {"learning_rate": 1e-4, "imbalance": "smote"},
 }
 _PAPER_BY_MODEL: Mapping[str, Values] = {
-    **dict.fromkeys(("stwga", "cnn-softmax", "cnn-lstm", "alexnet", "s-ndae"), _OF_STWGA_PAPER),
-    "cwgan-cssae": {**_OF_STWGA_PAPER, "train": {"imbalance": "class-weights"}},
-    **dict.fromkeys(("ogg", "ann", "cnn", "lstm", "bilstm", "gru", "bigru", "gcn"), _OF_OGG_PAPER),
-    "cnn-gru": _OF_OGG_PAPER,
+    **dict.fromkeys(("stwga", "cnn-softmax", "cnn-lstm", "alexnet", "s-ndae"), _STWGA_PAPER),
+    "cwgan-cssae": {**_STWGA_PAPER, "train": {"imbalance": "class-weights"}},
+    **dict.fromkeys(
+        ("ogg", "ann", "cnn", "lstm", "bilstm", "gru", "bigru", "gcn", "cnn-gru"), _OGG_PAPER
+    ),
 }
 
-_STRATEGIES: Mapping[str, Values] = {
+_BY_STRATEGY: Mapping[str, Values] = {
     "fedprox": {"train": {"proximal_mu": 0.01}},
     "fedavgm": {"server": {"momentum": 0.5}},
     "fedadam": {"server": {"optimiser": "adam", "learning_rate": 0.02, "momentum": 0.9}},
@@ -64,16 +65,17 @@ def overlay(*layers: Values) -> dict[str, Any]:
     for layer in layers:
         for key, value in layer.items():
             below = merged.get(key)
-            both_nest = isinstance(value, Mapping) and isinstance(below, Mapping)
-            merged[key] = overlay(merged[key], value) if both_nest else value
+            both_are_mappings = isinstance(value, Mapping) and isinstance(below, Mapping)
+            merged[key] = overlay(merged[key], value) if both_are_mappings else value
     return merged
 
 
 def apply_presets(given: Values) -> dict[str, Any]:
+    """Fill in the defaults that the given preset, model and strategy imply. Given values win."""
     preset, model = str(given.get("preset", "default")), str(given.get("model", "stwga"))
     return overlay(
         _BY_MODEL.get(model, {}),
         *([_PAPER, _PAPER_BY_MODEL.get(model, {})] if preset == "paper" else []),
-        _STRATEGIES.get(str(given.get("strategy")), {}),
+        _BY_STRATEGY.get(str(given.get("strategy")), {}),
         given,
     )

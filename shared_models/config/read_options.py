@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, PositiveInt, field_validator
 
 DateOrder = Literal["day-first", "month-first"]
+FeatureSet = Literal["native", "portable"]
 
 
 class ReadOptions(BaseModel):
@@ -14,7 +15,7 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
-    features: Literal["native", "portable"] = "native"
+    features: FeatureSet = "native"
     """`native` uses the data set's own columns, and `portable` one schema for every sensor."""
     label: str | None = None
     """The label column. `@file` and `@folder` take the class from the file's path instead."""
@@ -33,13 +34,15 @@ class ReadOptions(BaseModel):
 
     @field_validator("alerts", mode="before")
     @classmethod
-    def _as_paths(cls, value: object) -> object:
-        values = value if isinstance(value, list | tuple) else [value]
-        return tuple(os.fspath(one) if isinstance(one, os.PathLike) else one for one in values)
+    def _parse_paths(cls, value: object) -> object:
+        return tuple(os.fspath(v) if isinstance(v, os.PathLike) else v for v in _as_list(value))
 
     @field_validator("benign", mode="before")
     @classmethod
-    def _as_texts(cls, value: object) -> object:
-        """YAML gives ``benign: 0`` as one number, where a list of texts is meant."""
-        values = value if isinstance(value, list | tuple) else [value]
-        return tuple(str(one) if isinstance(one, int | float) else one for one in values)
+    def _parse_labels(cls, value: object) -> object:
+        """YAML reads ``benign: 0`` as a number, but labels are strings."""
+        return tuple(str(v) if isinstance(v, int | float) else v for v in _as_list(value))
+
+
+def _as_list(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [value]

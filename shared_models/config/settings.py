@@ -1,6 +1,6 @@
-"""What a federation agrees on. The cloud sends these to every node, so they hold no path.
+"""The settings of a training run. The cloud sends them to every node, so they hold no paths.
 
-Field defaults are the ``default`` preset; ``presets.py`` lists the departures from them.
+The fields' defaults are the ``default`` preset. ``presets.py`` lists what other choices change.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from shared_models.config.presets import apply_presets
+from shared_models.config.read_options import FeatureSet
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Width = Annotated[int, Field(ge=1, le=2048)]
@@ -26,7 +27,7 @@ BUILT_IN_MODELS = (
     *("cnn-softmax", "cnn-lstm", "alexnet", "s-ndae", "cwgan-cssae"),
 )
 CLASSICAL_MODELS = ("svm", "knn", "lr", "rf", "nb", "mlp", "gbt")
-"""These cannot federate."""
+"""Models that can only be trained on pooled data, for comparison."""
 CHANGEABLE_ON_RESUME = {"deadline", "quorum"}
 """Settings that may change in the middle of a run."""
 GATEWAY_SETTINGS = ("aggregation.gateways", "compress.to_gateways", "compress.to_edges")
@@ -34,6 +35,8 @@ GATEWAY_SETTINGS = ("aggregation.gateways", "compress.to_gateways", "compress.to
 
 
 class Section(BaseModel):
+    """The base of all settings and stored records: immutable, and strict about unknown keys."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -74,7 +77,7 @@ class WindowSettings(Section):
     """The seconds from one window's start to the next, in mode `seconds`."""
 
     @model_validator(mode="after")
-    def _leave_no_gaps(self) -> Self:
+    def _check_strides(self) -> Self:
         if self.stride > self.flows or self.stride_seconds > self.seconds:
             raise ValueError("a stride longer than its window would skip flows")
         return self
@@ -84,6 +87,7 @@ class WindowSettings(Section):
         return self.mode in ("flows", "seconds")
 
     def resolve_mode(self, *, ordered: bool) -> Self:
+        """Replace mode `auto`, given whether the rows are in capture order."""
         if self.mode != "auto":
             return self
         return self.model_copy(update={"mode": "flows" if ordered else "single"})
@@ -108,7 +112,7 @@ class StwgaSettings(Section):
     """Add a residual connection around the attention."""
 
     @model_validator(mode="after")
-    def _heads_share_channels(self) -> Self:
+    def _check_heads(self) -> Self:
         if self.channels[1] % self.heads:
             raise ValueError("heads must divide the second number of channels")
         return self
@@ -151,7 +155,7 @@ class TrainSettings(Section):
     STWGA on a CPU, if the hardware supports it."""
 
     def rate_at(self, progress: float) -> float:
-        """``progress`` is the share of the run that is behind."""
+        """Return the learning rate once the share ``progress`` of the run is done."""
         if self.schedule == "constant":
             return self.learning_rate
         return self.learning_rate * (1 + math.cos(math.pi * progress)) / 2
@@ -194,10 +198,10 @@ class CompressSettings(Section):
 
 
 class Tier(NamedTuple):
-    """What holds between a parent and its children."""
+    """The aggregation rule and the compression between a parent and its children."""
 
     of_edges: bool
-    """True of a gateway, and of a cloud that has no gateways."""
+    """Whether the children are edges, as they are for a gateway or a cloud without gateways."""
     at_cloud: bool
     rule: Rule
     up: Codec
@@ -235,7 +239,7 @@ class Settings(Section):
     """The set of defaults to start from. `paper` runs each method as its paper published it."""
     task: Literal["multiclass", "binary"] = "multiclass"
     """What to predict. `binary` merges the classes into benign and attack."""
-    features: Literal["native", "portable"] = "native"
+    features: FeatureSet = "native"
     """`native` uses the data set's own columns, and `portable` one schema for every sensor."""
     classes: tuple[str, ...] | None = None
     """Train only on rows of these classes. By default, all classes are used."""
@@ -281,12 +285,12 @@ class Settings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_from_presets(cls, given: Any) -> Any:
+    def _apply_presets(cls, given: Any) -> Any:
         return apply_presets(given) if isinstance(given, dict) else given
 
     @field_validator("model")
     @classmethod
-    def _names_a_network(cls, model: str) -> str:
+    def _check_model_name(cls, model: str) -> str:
         if model in CLASSICAL_MODELS:
             raise ValueError(
                 f"{model} cannot federate; try it with `fedids compare --models {model}`"
@@ -304,13 +308,13 @@ class Settings(Section):
             if of_edges
             else (rules.cloud, hops.to_cloud, hops.from_cloud)
         )
-        usual_down: Codec = "int8" if self.compression == "top-k" else self.compression
-        rule, up, down = rule or self.aggregator, up or self.compression, down or usual_down
+        default_down: Codec = "int8" if self.compression == "top-k" else self.compression
+        rule, up, down = rule or self.aggregator, up or self.compression, down or default_down
         return Tier(of_edges, not of_edges, rule, up, down)
 
     @property
     def flat_tier(self) -> Tier:
-        """That of a cloud whose children are edges."""
+        """The tier of a cloud whose children are edges."""
         return self.tier(of_edges=False)._replace(of_edges=True)
 
     @property
@@ -318,13 +322,13 @@ class Settings(Section):
         return self.tier(of_edges=True), self.tier(of_edges=False)
 
     def sample_size(self, edges: int) -> int:
-        """How many of its edges a parent asks to train."""
+        """Return how many of its edges a parent asks to train."""
         return max(round(self.edge_share * edges), 1)
 
     def quorum_size(self, children: int) -> int:
-        """How many valid answers make a quorum."""
+        """Return how many valid replies make a quorum."""
         return max(math.ceil(round(self.quorum * children, 9)), 1)
 
     def base_settings(self) -> "Settings":
-        """Only these fields, whatever a subclass adds."""
+        """Return a plain `Settings`, without the fields that a subclass adds."""
         return Settings.model_validate(self.model_dump(include=set(Settings.model_fields)))

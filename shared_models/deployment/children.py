@@ -1,8 +1,8 @@
-"""A parent's children, whether connected or not, and the messages that wait for them.
+"""Tracks a parent's children, connected or not, and the messages that await their replies.
 
-A message waits for a child that has been away for less than the grace time, and is sent again if
-the child goes away before it answers. Requests are complete in themselves, so a node that restarts
-in time changes nothing in the run.
+A message waits for a child that has been disconnected for less than the grace time. It is sent
+again if the child disconnects before it replies. Each request is self-contained, so a node that
+restarts in time changes nothing in the run.
 """
 
 import logging
@@ -16,33 +16,35 @@ from functools import partial
 from typing import Protocol
 
 from shared_models.deployment.identity import Role
-from shared_models.deployment.status import NodeStatus
+from shared_models.deployment.status import NodeStatus, truncate
 from shared_models.federation.flower import Message, error_reply
 from shared_models.federation.grid import NOT_CONNECTED, Deliver
 
-_MOST_SENDS = 3
-"""Of one message. A child that dies of it each time must not hold the round up."""
+_MAX_SENDS = 3
+"""The limit on sends of one message, so that a child that crashes on it cannot stall a round."""
 
 _log = logging.getLogger(__name__)
 
 
 class Connection(Protocol):
-    """The way to one child. No method may block."""
+    """The transport to one child. No method may block."""
 
     def send(self, message: Message) -> None: ...
 
-    def withdraw(self, message_id: str) -> None: ...
+    def cancel(self, message_id: str) -> None: ...
 
     def close(self, reason: str) -> None: ...
 
 
 @dataclass
 class _Pending:
+    """A message that has not been answered yet."""
+
     message: Message
     reply: Future[Message] = field(default_factory=Future)
     sends: int = 0
 
-    def settle(self, reply: Message) -> None:
+    def resolve(self, reply: Message) -> None:
         with suppress(InvalidStateError):  # the round has ended without it
             self.reply.set_result(reply)
 
@@ -51,13 +53,13 @@ class _Pending:
 class _Child:
     key: str
     status: NodeStatus
-    away_since: float = field(default_factory=time.monotonic)
+    disconnected_at: float = field(default_factory=time.monotonic)
     connection: Connection | None = None
-    letters: dict[str, _Pending] = field(default_factory=dict)
+    pending: dict[str, _Pending] = field(default_factory=dict)
 
 
 class Children(Mapping[str, Deliver]):
-    """Safe to use from any thread."""
+    """Maps each child's name to a function that sends it a message. It is thread-safe."""
 
     def __init__(self, role: Role, grace: float, last_known: tuple[NodeStatus, ...] = ()) -> None:
         self.role = role
@@ -67,7 +69,7 @@ class Children(Mapping[str, Deliver]):
         self._lock = threading.RLock()
 
     def __getitem__(self, name: str) -> Deliver:
-        return partial(self._post, self._children[name])
+        return partial(self._submit, self._children[name])
 
     def __iter__(self) -> Iterator[str]:
         with self._lock:
@@ -87,12 +89,12 @@ class Children(Mapping[str, Deliver]):
             return tuple(child.status for _, child in sorted(self._children.items()))
 
     def away(self) -> set[str]:
-        """Those whose grace has run out."""
+        """Return the children that have been disconnected for longer than the grace time."""
         with self._lock:
-            return {name for name, child in self._children.items() if self._is_lost(child)}
+            return {name for name, child in self._children.items() if self._is_past_grace(child)}
 
     def enrol(self, keys: Mapping[str, str]) -> None:
-        """Make these the children. Any other is cut off at once."""
+        """Set the children, by name and key id. Any other child is revoked and disconnected."""
         with self._lock:
             for name, child in list(self._children.items()):
                 if keys.get(name) != child.key:
@@ -100,33 +102,34 @@ class Children(Mapping[str, Deliver]):
                     del self._children[name]
                     if child.connection is not None:
                         child.connection.close(f"{name} has been revoked")
-                    self._give_up(child, "revoked")
+                    self._fail_pending(child, "revoked")
             for name in keys.keys() - self._children.keys():
                 status = self._last_known.pop(name, NodeStatus(name=name, role=self.role))
                 self._children[name] = _Child(keys[name], status)
 
     def attach(self, name: str, connection: Connection, status: NodeStatus) -> None:
+        """Record that a child has connected, and send it the messages that were waiting."""
         with self._lock:
             child = self._children[name]
             child.connection = connection
-            self.report(name, connection, status)
+            self.set_status(name, connection, status)
             _log.info("%s has joined", name)
-            for letter in list(child.letters.values()):
-                self._send(child, letter)
+            for request in list(child.pending.values()):
+                self._send(child, request)
 
     def detach(self, name: str, connection: Connection) -> None:
         with self._lock:
-            if child := self._behind(name, connection):
-                child.connection, child.away_since = None, time.monotonic()
+            if child := self._child_on(name, connection):
+                child.connection, child.disconnected_at = None, time.monotonic()
                 child.status = child.status.as_disconnected(time.time())
                 _log.info("%s has left", name)
 
-    def report(self, name: str, connection: Connection, status: NodeStatus) -> None:
-        """A child speaks for itself, and a gateway for its edges, but not about who they are."""
-        beneath = status.children if self.role == "gateway" else ()
-        edges = tuple(edge.replace(role="edge", children=()) for edge in beneath)
+    def set_status(self, name: str, connection: Connection, status: NodeStatus) -> None:
+        """Store the status that a child reports, without trusting the name or roles in it."""
+        reported = status.children if self.role == "gateway" else ()
+        edges = tuple(edge.replace(role="edge", children=()) for edge in reported)
         with self._lock:
-            if child := self._behind(name, connection):
+            if child := self._child_on(name, connection):
                 child.status = status.replace(
                     name=name,
                     role=self.role,
@@ -136,58 +139,62 @@ class Children(Mapping[str, Deliver]):
                     children=edges,
                 )
 
-    def update_status(self, name: str, **facts: object) -> None:
+    def update_status(self, name: str, **fields: object) -> None:
         with self._lock:
             if child := self._children.get(name):
-                child.status = child.status.replace(**facts)
+                child.status = child.status.replace(**fields)
+
+    def set_problem(self, name: str, text: str) -> None:
+        self.update_status(name, problem=truncate(text))
 
     def receive_reply(self, name: str, connection: Connection, reply: Message) -> None:
-        """A reply counts only for a message that this child has and that is still awaited."""
+        """Accept a reply only if its message was sent to this child and is still awaited."""
         with self._lock:
-            child = self._behind(name, connection)
-            if child and (letter := child.letters.get(reply.metadata.reply_to_message_id)):
-                letter.settle(reply)
+            child = self._child_on(name, connection)
+            if child and (request := child.pending.get(reply.metadata.reply_to_message_id)):
+                request.resolve(reply)
 
     def expire(self) -> None:
         """Stop waiting for children whose grace has run out."""
         with self._lock:
             for child in self._children.values():
-                if child.letters and self._is_lost(child):
-                    self._give_up(child, NOT_CONNECTED)
+                if child.pending and self._is_past_grace(child):
+                    self._fail_pending(child, NOT_CONNECTED)
 
-    def _behind(self, name: str, connection: Connection) -> _Child | None:
+    def _child_on(self, name: str, connection: Connection) -> _Child | None:
+        """Return the child, unless it has been revoked or has a newer connection."""
         child = self._children.get(name)
         return child if child and child.connection is connection else None
 
-    def _is_lost(self, child: _Child) -> bool:
-        return child.connection is None and time.monotonic() - child.away_since >= self.grace
+    def _is_past_grace(self, child: _Child) -> bool:
+        return child.connection is None and time.monotonic() - child.disconnected_at >= self.grace
 
-    def _post(self, child: _Child, message: Message) -> Future[Message]:
-        letter, message_id = _Pending(message), message.metadata.message_id
+    def _submit(self, child: _Child, message: Message) -> Future[Message]:
+        request, message_id = _Pending(message), message.metadata.message_id
         with self._lock:
-            child.letters[message_id] = letter
-            letter.reply.add_done_callback(partial(self._forget, child, message_id))
-            if self._is_lost(child):
-                self._give_up(child, NOT_CONNECTED)
+            child.pending[message_id] = request
+            request.reply.add_done_callback(partial(self._remove_pending, child, message_id))
+            if self._is_past_grace(child):
+                self._fail_pending(child, NOT_CONNECTED)
             else:
-                self._send(child, letter)
-        return letter.reply
+                self._send(child, request)
+        return request.reply
 
-    def _send(self, child: _Child, letter: _Pending) -> None:
+    def _send(self, child: _Child, request: _Pending) -> None:
         if child.connection is None:
             return
-        letter.sends += 1
-        if letter.sends > _MOST_SENDS:
-            letter.settle(error_reply(letter.message, "left each time before it answered"))
+        request.sends += 1
+        if request.sends > _MAX_SENDS:
+            request.resolve(error_reply(request.message, "left each time before it answered"))
         else:
-            child.connection.send(letter.message)
+            child.connection.send(request.message)
 
-    def _forget(self, child: _Child, message_id: str, reply: Future[Message]) -> None:
+    def _remove_pending(self, child: _Child, message_id: str, reply: Future[Message]) -> None:
         with self._lock:
-            del child.letters[message_id]
+            del child.pending[message_id]
             if reply.cancelled() and child.connection is not None:
-                child.connection.withdraw(message_id)
+                child.connection.cancel(message_id)
 
-    def _give_up(self, child: _Child, reason: str) -> None:
-        for letter in list(child.letters.values()):
-            letter.settle(error_reply(letter.message, reason))
+    def _fail_pending(self, child: _Child, reason: str) -> None:
+        for request in list(child.pending.values()):
+            request.resolve(error_reply(request.message, reason))

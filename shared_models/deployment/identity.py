@@ -1,4 +1,4 @@
-"""Who a node is. Its certificate says so, and nothing else does."""
+"""A node's identity, which comes from its certificate and from nowhere else."""
 
 import hashlib
 from dataclasses import dataclass
@@ -32,8 +32,8 @@ class Identity:
             valid_until=certificate.not_valid_after_utc,
         )
 
-    def time_fault(self) -> str | None:
-        """Why the certificate is not valid now, with the fix."""
+    def validity_problem(self) -> str | None:
+        """Return why the certificate is not valid now and how to fix it, or None if it is valid."""
         now = datetime.now(UTC)
         if now > self.valid_until:
             return (
@@ -49,11 +49,17 @@ class Identity:
 
 
 def key_id(key: PublicKeyTypes) -> str:
-    """Parents and children list each other by this, so a renewed certificate disturbs nobody."""
+    """Return a public key's fingerprint.
+
+    Parents and children list each other by it, so renewing a certificate affects no other node.
+    """
     encoded = key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
     return hashlib.sha256(encoded).hexdigest()[:32]
 
 
 def tls_name(key: str) -> str:
-    """The host name in a parent's certificate. Asking TLS for it pins the key, at any address."""
+    """Return the host name in the certificate of the parent with this key id.
+
+    A child that asks TLS to verify this name pins the parent's key, whatever its address is.
+    """
     return f"{key}.fedids.invalid"

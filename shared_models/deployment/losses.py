@@ -1,4 +1,7 @@
-"""What a node has lost or had to repair. It recovers by itself, so the status must tell of it."""
+"""Records the data that a node has lost or repaired.
+
+The node recovers without help, so an operator would not notice unless the status showed it.
+"""
 
 import logging
 import time
@@ -14,17 +17,17 @@ from shared_models.util.logs import LOSSES
 
 _FOLDER, _FILE = "losses", "losses.json"
 _SHOWN_SECONDS = 7 * 86_400
-_MOST_KEPT = 20
+_MAX_KEPT = 20
 
 
 class _Losses(Section):
     format_version: int = 1
     times: dict[str, float] = {}
-    """When each was last reported, the latest first."""
+    """When each message was last logged, the latest first."""
 
 
 def recent_losses(state: Path) -> dict[str, float]:
-    """Those of the last week, the latest first, with their times."""
+    """Return the messages of the last week with their times, the latest first."""
     with suppress(OSError, ValidationError):  # they are in the log too
         times = _Losses.model_validate_json((state / _FOLDER / _FILE).read_bytes()).times
         return {text: at for text, at in times.items() if time.time() - at < _SHOWN_SECONDS}
@@ -42,13 +45,13 @@ class _Recorder(logging.Handler):
             folder.mkdir(exist_ok=True)
             with folder_lock(folder, wait=True):  # an edge and its detector share the file
                 older = [item for item in recent_losses(self._state).items() if item[0] != text]
-                times = dict([(text, record.created), *older][:_MOST_KEPT])
+                times = dict([(text, record.created), *older][:_MAX_KEPT])
                 write_atomically(folder / _FILE, _Losses(times=times).model_dump_json())
 
 
 @contextmanager
 def record_losses(state: Path) -> Iterator[None]:
-    """Keeps what this process reports to `LOSSES` in a node's state."""
+    """Within this block, save what is logged to `LOSSES` in a node's state folder."""
     LOSSES.addHandler(recorder := _Recorder(state))
     try:
         yield

@@ -1,22 +1,24 @@
-"""`node.yaml`, for each kind of node. Provisioning writes it."""
+"""The contents of `node.yaml` for each kind of node. Provisioning writes the file."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from shared_models.config.read_options import ReadOptions
+from shared_models.config.read_options import FeatureSet, ReadOptions
 from shared_models.config.settings import Count, Duration, Positive, Section, Settings
 from shared_models.util.addresses import Address
 
 DEFAULT_DEADLINE = 600
 DEFAULT_ALERTS_PER_DAY = 10
-FOLLOW_NEEDS_THE_LINK = "`follow` needs a resident edge, and so the runtime `link`"
+FOLLOW_NEEDS_LINK = "`follow` needs an edge that keeps running, so it needs `runtime: link`"
 Runtime = Literal["link", "flower"]
-Publishing = Literal["if-no-worse", "always"]
+PublishPolicy = Literal["if-no-worse", "always"]
 Hours = Annotated[float, Field(gt=0, le=1e5)]
 
 
 class Parent(Section):
+    """The node that a child connects to, with the id of the key that it must have."""
+
     name: str
     address: Address
     key: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
@@ -28,6 +30,8 @@ class NodeConfig(Section):
 
 
 class ParentConfig(NodeConfig):
+    """The settings of a node that has children."""
+
     listen: Address
     grace: Duration
     children: dict[str, str]
@@ -37,7 +41,7 @@ class ParentConfig(NodeConfig):
 class CloudConfig(ParentConfig):
     start_wait: Duration
     retrain_hours: Hours | None = None
-    publish: Publishing = "if-no-worse"
+    publish: PublishPolicy = "if-no-worse"
     training: Settings
 
     @property
@@ -47,7 +51,7 @@ class CloudConfig(ParentConfig):
 
 class GatewayConfig(ParentConfig):
     parent: Parent
-    features: Literal["native", "portable"]
+    features: FeatureSet
     runtime: Runtime = "link"
 
 
@@ -74,7 +78,7 @@ class EdgeOptions(ReadOptions):
 
     @field_validator("data", "follow", mode="before")
     @classmethod
-    def _as_list(cls, paths: Any) -> Any:
+    def _parse_path_list(cls, paths: Any) -> Any:
         return [paths] if isinstance(paths, str) else paths
 
     @property
@@ -87,7 +91,7 @@ class EdgeConfig(NodeConfig, EdgeOptions):
     runtime: Runtime = "link"
 
     @model_validator(mode="after")
-    def _can_follow(self) -> Self:
+    def _check_follow(self) -> Self:
         if self.follow and self.runtime == "flower":
-            raise ValueError(FOLLOW_NEEDS_THE_LINK)
+            raise ValueError(FOLLOW_NEEDS_LINK)
         return self

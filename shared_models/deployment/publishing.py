@@ -1,4 +1,4 @@
-"""Carries the finished model down: to every child that has another, whenever it is connected."""
+"""Sends the finished model to each connected child that lacks it, and installs it there."""
 
 import logging
 import math
@@ -29,6 +29,8 @@ _log = logging.getLogger(__name__)
 
 
 def accept_models(app: ClientApp, install: Callable[[ModelFiles], None]) -> None:
+    """Make a child's app verify each model that its parent sends, and pass it to ``install``."""
+
     def accept(message: Message, context: Context) -> Message:
         try:
             sent = message.content.config_records["model"]
@@ -44,6 +46,8 @@ def accept_models(app: ClientApp, install: Callable[[ModelFiles], None]) -> None
 
 
 class ModelPublisher:
+    """Sends ``model`` to the children that need it, and backs off from one that fails."""
+
     def __init__(self, children: Children, model: ModelFiles | None) -> None:
         self.model = model
         self._children = children
@@ -51,24 +55,26 @@ class ModelPublisher:
         self._failures: dict[str, int] = {}
 
     def deliver(self) -> None:
-        """Call this now and then. It does not block."""
+        """Start the sends that are due. Call it regularly; it does not block."""
         if (model := self.model) is None:
             return
         now = time.monotonic()
         for child in self._children.statuses():
-            due = child.connected and child.needs_model(model.version)
-            if due and now >= self._not_before.get(child.name, 0):
+            is_due = child.connected and child.needs_model(model.version)
+            if is_due and now >= self._not_before.get(child.name, 0):
                 content = RecordDict({"model": ConfigRecord(dict(model.contents))})
                 message = new_message(content, PUBLISH, node_id(child.name), "", None)
                 if send := self._children.get(child.name):
                     self._not_before[child.name] = math.inf
-                    send(message).add_done_callback(partial(self._done, child.name, model.version))
+                    send(message).add_done_callback(
+                        partial(self._on_reply, child.name, model.version)
+                    )
 
-    def _done(self, name: str, version: str, future: Future[Message]) -> None:
+    def _on_reply(self, name: str, version: str, future: Future[Message]) -> None:
         if (reply := future.result()).has_error():
             failures = self._failures[name] = self._failures.get(name, 0) + 1
             _log.warning("%s did not take the model: %.200s", name, reply.error.reason)
-            # Each try costs a whole model on what may be a metered link.
+            # Each attempt sends the whole model, over what may be a metered link.
             self._not_before[name] = time.monotonic() + _RETRY_SECONDS * min(failures**2, 200)
         else:
             self._children.update_status(name, model=version)

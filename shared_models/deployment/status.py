@@ -1,4 +1,4 @@
-"""What a node knows of itself and of the nodes beneath it."""
+"""A node's status, which includes the status of its descendants."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,58 +10,64 @@ from shared_models.config.settings import Section
 from shared_models.deployment.node_folder import NodeFolder
 
 STATUS_FILE = "status.json"
-MAX_PROBLEM_LENGTH = 2000
-LARGEST_NUMBER = 1 << 53
+_MAX_TEXT_LENGTH = 2000
+MAX_NUMBER = 1 << 53
 
-Word = Annotated[str, Field(max_length=100)]
-Number = Annotated[int, Field(ge=0, le=LARGEST_NUMBER)]
+ShortText = Annotated[str, Field(max_length=100)]
+_Number = Annotated[int, Field(ge=0, le=MAX_NUMBER)]
 
 
 class NodeStatus(Section):
-    name: Word
-    role: Word
+    name: ShortText
+    role: ShortText
     connected: bool = False
-    """To its parent. For the node that was asked: whether it runs."""
+    """Whether the node is connected to its parent. At the root, whether the node is running."""
     last_seen: Annotated[float, Field(ge=0, lt=1e11)] | None = None
-    """When a node that is not connected last was, in seconds since 1970."""
-    round: Number = 0
+    """When a disconnected node was last connected, in seconds since 1970."""
+    round: _Number = 0
     """The last cloud round that it worked on."""
-    rounds: Number | None = None
-    rows: Number | None = None
-    """The flows that it holds, or that its connected children do."""
-    device: Word | None = None
-    model: Word | None = None
+    rounds: _Number | None = None
+    rows: _Number | None = None
+    """The number of flows that it holds, or that its connected children hold."""
+    device: ShortText | None = None
+    model: ShortText | None = None
     """The version of the finished model that it has."""
-    declined: Word | None = None
+    declined: ShortText | None = None
     """The version that it was rolled back from."""
-    problem: Annotated[str, Field(max_length=MAX_PROBLEM_LENGTH)] | None = None
-    stands_out: Annotated[str, Field(max_length=MAX_PROBLEM_LENGTH)] | None = None
-    """How its replies have differed from its siblings' in this run, as a node above it says."""
+    problem: Annotated[str, Field(max_length=_MAX_TEXT_LENGTH)] | None = None
+    stands_out: Annotated[str, Field(max_length=_MAX_TEXT_LENGTH)] | None = None
+    """How its replies have differed from its siblings' in this run, according to an ancestor."""
     children: tuple["NodeStatus", ...] = ()
 
-    def replace(self, **facts: object) -> Self:
-        return self.model_copy(update=facts)
+    def replace(self, **fields: object) -> Self:
+        return self.model_copy(update=fields)
 
     def needs_model(self, version: str) -> bool:
         return self.model is None or version not in (self.model, self.declined)
 
     def as_disconnected(self, when: float | None) -> Self:
-        """Nobody can see the nodes beneath one that is not connected."""
+        """Mark the node as disconnected, and its descendants too, since they cannot be seen."""
         if not self.connected:
             return self
         children = tuple(child.as_disconnected(when) for child in self.children)
         return self.replace(connected=False, last_seen=when, children=children)
 
     def walk(self) -> Iterator["NodeStatus"]:
+        """Yield this node and all its descendants, each parent before its children."""
         yield self
         for child in self.children:
             yield from child.walk()
 
 
+def truncate(text: str) -> str | None:
+    """Cut a text to the length that a status allows. An empty text gives None."""
+    return text[:_MAX_TEXT_LENGTH] or None
+
+
 def read_status(folder: NodeFolder) -> NodeStatus:
-    """As the node last wrote it, which it does on every change."""
+    """Read the status file, which the node rewrites on every change."""
     path = folder.state / STATUS_FILE
-    # The file is only a view of the running node, so a missing or torn one loses nothing.
+    # The file is only a view of the running node, so a missing or corrupt one loses nothing.
     with suppress(FileNotFoundError, ValidationError):
         status = NodeStatus.model_validate_json(path.read_bytes())
         return status if folder.is_running() else status.as_disconnected(path.stat().st_mtime)

@@ -1,4 +1,4 @@
-"""A node's status as Prometheus metrics."""
+"""Exposes a node's status as Prometheus metrics."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -8,9 +8,9 @@ from prometheus_client.registry import Collector
 from shared_models.deployment.status import NodeStatus
 
 Gauges = Mapping[str, tuple[str, float]]
-"""Further values by name, each with its help text."""
+"""Maps the name of each further gauge to its help text and value."""
 
-_OF_EACH_NODE: dict[str, tuple[str, Callable[[NodeStatus], float | None]]] = {
+_NODE_GAUGES: dict[str, tuple[str, Callable[[NodeStatus], float | None]]] = {
     "connected": ("1 while the node is connected to its parent.", lambda node: node.connected),
     "round": ("The last cloud round that the node worked on.", lambda node: node.round),
     "rows": ("The flows that the node or its edges hold.", lambda node: node.rows),
@@ -27,7 +27,7 @@ class StatusCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         nodes = list(self._status().walk())
-        for name, (text, value_of) in _OF_EACH_NODE.items():
+        for name, (text, value_of) in _NODE_GAUGES.items():
             family = GaugeMetricFamily(f"fedids_{name}", text, labels=["node", "role"])
             for node in nodes:
                 if (value := value_of(node)) is not None:

@@ -1,4 +1,4 @@
-"""Writes that a crash, a power cut or a full disk cannot leave half done, and locks."""
+"""Atomic writes, which a crash or a full disk cannot leave half done, and folder locks."""
 
 import fcntl
 import os
@@ -10,7 +10,10 @@ from typing import IO
 
 @contextmanager
 def atomic_writer(path: Path, *, private: bool = False) -> Iterator[IO[bytes]]:
-    """Open a draft that takes the place of ``path`` once the block has ended well."""
+    """Open a temporary file that replaces ``path`` if the block ends without an error.
+
+    With ``private``, only the file's owner can read it.
+    """
     draft = path.with_name(f".{path.name}.draft")
     mode = 0o600 if private else 0o666
     try:
@@ -40,15 +43,18 @@ def sync_folder(folder: Path) -> None:
 
 @contextmanager
 def folder_lock(folder: Path, *, wait: bool = False, shared: bool = False) -> Iterator[bool]:
-    """Gives whether the lock was had. It ends with the process, however that ends."""
+    """Lock a folder, and yield whether the lock was acquired.
+
+    The system releases the lock when the process ends, even if it is killed.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
     try:
         try:
             fcntl.flock(descriptor, mode)
-            is_ours = True
+            is_acquired = True
         except BlockingIOError:
-            is_ours = False
-        yield is_ours
+            is_acquired = False
+        yield is_acquired
     finally:
         os.close(descriptor)

@@ -1,4 +1,4 @@
-"""Lets long work notice that whoever asked for it has stopped waiting."""
+"""Lets long-running work stop once its result is no longer wanted."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from threading import Event
 
 from shared_models.util.errors import RunError
 
-_signal: ContextVar[Event | None] = ContextVar("abandoned", default=None)
+_cancel_event: ContextVar[Event | None] = ContextVar("cancel_event", default=None)
 
 
 class CancelledError(RunError):
@@ -16,13 +16,14 @@ class CancelledError(RunError):
 
 @contextmanager
 def cancelled_on(event: Event) -> Iterator[None]:
-    token = _signal.set(event)
+    """Within this block, `raise_if_cancelled` raises once ``event`` is set."""
+    token = _cancel_event.set(event)
     try:
         yield
     finally:
-        _signal.reset(token)
+        _cancel_event.reset(token)
 
 
 def raise_if_cancelled() -> None:
-    if (event := _signal.get()) is not None and event.is_set():
+    if (event := _cancel_event.get()) is not None and event.is_set():
         raise CancelledError("the parent has stopped waiting for this round")

@@ -1,4 +1,4 @@
-"""The program's log, on standard error. Text from files and other nodes stays text."""
+"""Logs to standard error, without the control characters that files or other nodes may send."""
 
 import logging
 import sys
@@ -9,12 +9,12 @@ from shared_models.util.text import printable
 _PACKAGES = ("shared_models", "edge_client", "gateway", "cloud_server", "simulations", "fedids")
 
 LOSSES = logging.getLogger("shared_models.losses")
-"""For data that is lost, or state that was damaged and is rebuilt. A node's status shows these
-for a week, also to its parent, so they may name a file but never quote one."""
+"""The logger for lost data, and for damaged state that had to be rebuilt. A node's status shows its
+messages for a week, also to the node's parent, so they may name a file but must never quote one."""
 
 
-class _StandardError(logging.Handler):
-    """Looks the stream up for each record, since a progress bar replaces it while it shows."""
+class _StderrHandler(logging.Handler):
+    """Looks up `sys.stderr` for each record, because a progress bar replaces it while it shows."""
 
     def emit(self, record: logging.LogRecord) -> None:
         text = self.format(record)
@@ -24,8 +24,8 @@ class _StandardError(logging.Handler):
 
 
 def log_to_standard_error(*, with_times: bool = False) -> None:
-    """A resident node also tells what goes well, and when."""
-    handler = _StandardError()
+    """Log warnings. With ``with_times``, as for a service, add progress messages and timestamps."""
+    handler = _StderrHandler()
     if with_times:
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     for package in _PACKAGES:

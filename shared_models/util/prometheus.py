@@ -14,7 +14,10 @@ _log = logging.getLogger(__name__)
 
 @contextmanager
 def serve_metrics(address: str | None, collector: Collector) -> Iterator[None]:
-    """A program without its metrics still does its work, so a taken port is only logged."""
+    """Serve metrics at ``address``, if there is one, for the length of the block.
+
+    A program can work without its metrics, so a port that is taken only logs a warning.
+    """
     server = None
     if address is not None:
         registry = CollectorRegistry()

@@ -1,4 +1,4 @@
-"""Every random draw derives from the run's seed and a name for its purpose."""
+"""Derives the seed of every random draw from the run's seed and a name for its purpose."""
 
 import hashlib
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
-    """A 63-bit seed that is the same in every process, on every machine."""
+    """Return a 63-bit seed that is the same in every process and on every machine."""
     digest = hashlib.blake2b(repr((seed, *purpose)).encode(), digest_size=8).digest()
     return int.from_bytes(digest) >> 1
 

@@ -6,11 +6,11 @@ _MAX_NAMES = 8
 
 
 def printable(text: str) -> str:
-    """One line, with no control character that could steer the terminal."""
+    """Return the text on one line, with `?` for each control character."""
     return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
 
 
 def join_names(names: Sequence[str]) -> str:
-    """The first few names, and how many more there are."""
+    """Join the first few names with commas, and say how many more there are."""
     more = len(names) - _MAX_NAMES
     return ", ".join(names[:_MAX_NAMES]) + (f" and {more} more" if more > 0 else "")

@@ -1,4 +1,4 @@
-"""Reading the JSON of a stored format, each of which carries its version."""
+"""Parses stored JSON files, each of which records the version of its format."""
 
 from pathlib import Path
 from typing import TypeVar
@@ -7,11 +7,11 @@ from pydantic import BaseModel, ValidationError
 
 from shared_models.util.errors import InputError
 
-_Format = TypeVar("_Format", bound=BaseModel)
+_Record = TypeVar("_Record", bound=BaseModel)
 
 
 class DamagedError(InputError):
-    """A stored file is not as it was written. One from a newer fedids is not damaged."""
+    """A stored file is corrupt. A file from a newer fedids raises a plain `InputError`."""
 
 
 class _Versioned(BaseModel):
@@ -19,14 +19,17 @@ class _Versioned(BaseModel):
 
 
 def parse_stored(
-    form: type[_Format], text: str | bytes, path: Path, *, skip_unknown: bool = False
-) -> _Format:
-    """``form`` has a ``format_version`` field, whose default is the version that we write."""
+    record_type: type[_Record], text: str | bytes, path: Path, *, skip_unknown: bool = False
+) -> _Record:
+    """Parse ``text``, which came from ``path``, and refuse a newer format than this code knows.
+
+    ``record_type`` must have a ``format_version`` field whose default is the current version.
+    """
     try:
         version = _Versioned.model_validate_json(text).format_version
-        if version > form.model_fields["format_version"].default:
+        if version > record_type.model_fields["format_version"].default:
             raise InputError(f"{path} is from a newer fedids (format {version}); upgrade fedids")
-        return form.model_validate_json(text, extra="ignore" if skip_unknown else None)
+        return record_type.model_validate_json(text, extra="ignore" if skip_unknown else None)
     except ValidationError as error:
         problem = error.errors()[0]
         where = ".".join(map(str, problem["loc"]))

@@ -1,4 +1,4 @@
-"""The link: one gRPC stream for each child, under mutual TLS. It only moves messages."""
+"""The link between a parent and its children: one gRPC stream each, under mutual TLS."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The child's end of the link: dials out, keeps dialling, and hands messages to a ClientApp."""
+"""The child's end of the link. It connects, reconnects, and passes messages to a ClientApp."""
 
 import logging
 import random
@@ -14,18 +14,18 @@ from shared_models.deployment.identity import tls_name
 from shared_models.deployment.link import liveness
 from shared_models.deployment.link.diagnosis import diagnose
 from shared_models.deployment.link.frames import (
+    GRPC_OPTIONS,
     METHOD,
-    OPTIONS,
     SERVICE,
     VERSION,
     Assembler,
     Hello,
     Kind,
     frame,
-    pieces_of,
-    too_large,
+    size_problem,
+    split_frame,
 )
-from shared_models.deployment.link.resolving import grpc_target, resolve
+from shared_models.deployment.link.resolver import grpc_target, resolve
 from shared_models.deployment.node_config import Parent
 from shared_models.deployment.node_folder import Credentials
 from shared_models.deployment.runtime import NodeRuntime
@@ -41,9 +41,9 @@ from shared_models.federation.flower import (
 from shared_models.util.cancellation import cancelled_on
 from shared_models.util.errors import InputError
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
-_MOST_WAITING = 8
-"""Messages not yet answered. An honest parent has a round's and a model's at most."""
+_MIN_BACKOFF, _MAX_BACKOFF = 0.25, 5.0
+_MAX_PENDING = 8
+"""The limit on unanswered messages. An honest parent has at most one request and one model out."""
 
 _log = logging.getLogger(__name__)
 
@@ -58,16 +58,18 @@ def _open_channel(target: str, parent: Parent, credentials: Credentials) -> grpc
         ("grpc.enable_retries", 0),
         ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits the old one's back-off
     ]
-    return grpc.secure_channel(target, tls, OPTIONS + options)
+    return grpc.secure_channel(target, tls, GRPC_OPTIONS + options)
 
 
 @dataclass
 class _Session:
+    """The state of one connection to the parent. A reconnection starts a new session."""
+
     outbox: SimpleQueue[bytes | None] = field(default_factory=SimpleQueue)
-    waiting: dict[str, tuple[Message, threading.Event]] = field(default_factory=dict)
-    reported: NodeStatus | None = None
-    welcomed: bool = False
-    silence: liveness.Silence = field(default_factory=liveness.Silence)
+    pending: dict[str, tuple[Message, threading.Event]] = field(default_factory=dict)
+    sent_status: NodeStatus | None = None
+    is_admitted: bool = False
+    silence: liveness.SilenceTimer = field(default_factory=liveness.SilenceTimer)
     ended: threading.Event = field(default_factory=threading.Event)
 
     def pieces_to_send(self) -> Iterator[bytes]:
@@ -78,17 +80,17 @@ class _Session:
                 data = frame(Kind.HEARTBEAT)
             if data is None:
                 return
-            yield from pieces_of(data)
+            yield from split_frame(data)
 
-    def frames_of(self, call: grpc.Call) -> Iterator[tuple[Kind, bytes]]:
-        """Cancels the call if the parent falls silent."""
+    def receive_frames(self, call: grpc.Call) -> Iterator[tuple[Kind, bytes]]:
+        """Yield the parent's frames, and cancel the call if the parent falls silent."""
         self.silence.reset()
         threading.Thread(target=self._cancel_on_silence, args=(call,), daemon=True).start()
         assembler = Assembler()
         for piece in call:
             self.silence.reset()
-            if whole := assembler.add(piece):
-                yield whole
+            if received := assembler.add(piece):
+                yield received
 
     def _cancel_on_silence(self, call: grpc.Call) -> None:
         while left := self.silence.seconds_left():
@@ -99,15 +101,18 @@ class _Session:
     def end(self) -> None:
         self.ended.set()
         self.outbox.put(None)
-        for message_id in list(self.waiting):
-            self.abandon(message_id)
+        for message_id in list(self.pending):
+            self.cancel(message_id)
 
-    def abandon(self, message_id: str) -> None:
-        if work := self.waiting.pop(message_id, None):
-            work[1].set()
+    def cancel(self, message_id: str) -> None:
+        if work := self.pending.pop(message_id, None):
+            _, cancelled = work
+            cancelled.set()
 
 
 class Uplink:
+    """A node's connection to its parent."""
+
     def __init__(
         self,
         node: NodeRuntime,
@@ -129,8 +134,8 @@ class Uplink:
 
     def serve(self, app: ClientApp) -> None:
         """Answer messages on this thread, one at a time, until ``stop`` or an interrupt."""
-        self._node.tasks.append(self._report)
-        threading.Thread(target=self._keep_dialling, name="uplink", daemon=True).start()
+        self._node.tasks.append(self._send_status)
+        threading.Thread(target=self._keep_connected, name="uplink", daemon=True).start()
         try:
             while work := self._work.get():
                 self._answer(app, *work)
@@ -144,47 +149,47 @@ class Uplink:
             self._channel.close()
 
     def _answer(self, app: ClientApp, session: _Session, message_id: str) -> None:
-        if not (work := session.waiting.get(message_id)):
+        if not (work := session.pending.get(message_id)):
             return
-        message, abandoned = work
+        message, cancelled = work
         try:
-            with cancelled_on(abandoned):
+            with cancelled_on(cancelled):
                 reply = app(message, new_context())
         except Exception as error:  # Flower raises for a type of message that the app lacks
             reply = error_reply(message, f"cannot handle this message ({type(error).__name__})")
-        if session.waiting.pop(message_id, None):
+        if session.pending.pop(message_id, None):
             data = frame(Kind.MESSAGE, to_bytes(reply))
-            if fault := too_large(data):
-                data = frame(Kind.MESSAGE, to_bytes(error_reply(message, fault)))
+            if problem := size_problem(data):
+                data = frame(Kind.MESSAGE, to_bytes(error_reply(message, problem)))
             session.outbox.put(data)
 
-    def _report(self) -> None:
+    def _send_status(self) -> None:
         session, status = self._session, self._node.status()
-        if session.welcomed and status != session.reported and session.outbox.empty():
-            session.reported = status
+        if session.is_admitted and status != session.sent_status and session.outbox.empty():
+            session.sent_status = status
             session.outbox.put(frame(Kind.STATUS, status.model_dump_json(exclude_defaults=True)))
 
-    def _keep_dialling(self) -> None:
-        pause = _FIRST_PAUSE
+    def _keep_connected(self) -> None:
+        backoff = _MIN_BACKOFF
         while not self._stopped.is_set():
             self._session, began = _Session(), time.monotonic()
             try:
-                problem = self._dial(self._session)
+                problem = self._run_session(self._session)
             except InputError as error:
                 problem = str(error)
-            except Exception as error:  # the bytes are the parent's
-                problem = f"{self._parent.name} sent what cannot be read ({type(error).__name__})"
+            except Exception as error:  # the parent may have sent anything
+                problem = f"{self._parent.name} sent an unreadable frame ({type(error).__name__})"
             if self._stopped.is_set():
                 return
             self._node.set_problem("link", problem)
             self._on_disconnect()
-            lasted = self._session.welcomed and time.monotonic() - began > _LONGEST_PAUSE
-            pause = _FIRST_PAUSE if lasted else min(2 * pause, _LONGEST_PAUSE)
-            # Spread out, so that a restarted parent is not met by all its children at once.
-            self._stopped.wait(pause * random.uniform(0.5, 1))
+            was_stable = self._session.is_admitted and time.monotonic() - began > _MAX_BACKOFF
+            backoff = _MIN_BACKOFF if was_stable else min(2 * backoff, _MAX_BACKOFF)
+            # The jitter keeps the children of a restarted parent from all connecting at once.
+            self._stopped.wait(backoff * random.uniform(0.5, 1))
 
-    def _dial(self, session: _Session) -> str:
-        """Stay connected for as long as possible, then say why it ended."""
+    def _run_session(self, session: _Session) -> str:
+        """Connect and stay connected for as long as possible, then return why the session ended."""
         credentials = self._node.folder.credentials()
         endpoints = resolve(self._parent.address)
         hello = Hello(
@@ -197,29 +202,29 @@ class Uplink:
         try:
             with _open_channel(grpc_target(endpoints), self._parent, credentials) as self._channel:
                 join = self._channel.stream_stream(f"/{SERVICE}/{METHOD}")
-                for kind, body in session.frames_of(join(session.pieces_to_send())):
-                    self._take(session, kind, body)
+                for kind, body in session.receive_frames(join(session.pieces_to_send())):
+                    self._handle_frame(session, kind, body)
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.PERMISSION_DENIED:
                 return f"refused by {self._parent.name}: {error.details():.400}"
-            if not session.welcomed and not self._stopped.is_set():
+            if not session.is_admitted and not self._stopped.is_set():
                 return diagnose(self._node.folder, self._parent, endpoints, credentials.authority)
         finally:
             session.end()
-        return f"lost the connection to {self._parent.name}; dialling again"
+        return f"lost the connection to {self._parent.name}; reconnecting"
 
-    def _take(self, session: _Session, kind: Kind, body: bytes) -> None:
+    def _handle_frame(self, session: _Session, kind: Kind, body: bytes) -> None:
         if kind is Kind.WELCOME:
             self._node.set_problem("link", None)
-            session.welcomed = True
+            session.is_admitted = True
             _log.info("%s has joined %s", self._node.name, self._parent.name)
         elif kind is Kind.MESSAGE:
-            if len(session.waiting) >= _MOST_WAITING:
+            if len(session.pending) >= _MAX_PENDING:
                 raise ValueError("too many messages at once")
             message = from_bytes(body)
-            session.waiting[message.metadata.message_id] = (message, threading.Event())
+            session.pending[message.metadata.message_id] = (message, threading.Event())
             self._work.put((session, message.metadata.message_id))
-        elif kind is Kind.WITHDRAW:
-            session.abandon(body.decode())
-        elif kind is Kind.ROLL_CALL and session.outbox.qsize() < _MOST_WAITING:
-            session.outbox.put(frame(Kind.ROLL_CALL))
+        elif kind is Kind.CANCEL:
+            session.cancel(body.decode())
+        elif kind is Kind.PING and session.outbox.qsize() < _MAX_PENDING:
+            session.outbox.put(frame(Kind.PING))

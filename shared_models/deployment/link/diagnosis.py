@@ -1,4 +1,7 @@
-"""Why a parent cannot be reached. gRPC has one status for every cause, so this dials by hand."""
+"""Explains why a parent cannot be reached.
+
+gRPC reports the same status for every cause, so this module makes a TLS connection of its own.
+"""
 
 import socket
 import ssl
@@ -7,7 +10,7 @@ from shared_models.deployment.identity import tls_name
 from shared_models.deployment.node_config import Parent
 from shared_models.deployment.node_folder import CERTIFICATE_FILE, KEY_FILE, NodeFolder
 
-_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 # OpenSSL's X509_V_ERR codes.
 _NOT_YET_VALID, _EXPIRED, _WRONG_PURPOSE, _HOSTNAME_MISMATCH = 9, 10, 26, 62
 
@@ -15,6 +18,7 @@ _NOT_YET_VALID, _EXPIRED, _WRONG_PURPOSE, _HOSTNAME_MISMATCH = 9, 10, 26, 62
 def diagnose(
     folder: NodeFolder, parent: Parent, endpoints: list[tuple[str, int]], authority: bytes
 ) -> str:
+    """Try to connect to the parent, and return a message with the cause and the fix."""
     where = f"{parent.name} at {parent.address}"
     try:
         context = ssl.create_default_context(cadata=authority.decode())
@@ -30,7 +34,7 @@ def diagnose(
     except ConnectionRefusedError:
         return f"the port of {where} is closed; start {parent.name}, or correct its address"
     except ssl.SSLCertVerificationError as error:
-        return _certificate_fault(error.verify_code, parent.name, where)
+        return _explain_certificate_error(error.verify_code, parent.name, where)
     except ssl.SSLError:
         return (
             f"{where} broke off TLS; check the clocks of both boxes, and that the address"
@@ -45,17 +49,17 @@ def diagnose(
 
 
 def _connect(endpoints: list[tuple[str, int]]) -> socket.socket:
-    """To the first that answers. A refusal says more than another address's silence."""
+    """Connect to the first endpoint that answers. If none does, prefer a refusal to a timeout."""
     errors = []
     for endpoint in endpoints:
         try:
-            return socket.create_connection(endpoint, _SECONDS)
+            return socket.create_connection(endpoint, _TIMEOUT_SECONDS)
         except OSError as error:
             errors.append(error)
     raise max(errors, key=lambda error: isinstance(error, ConnectionRefusedError))
 
 
-def _certificate_fault(code: int, name: str, where: str) -> str:
+def _explain_certificate_error(code: int, name: str, where: str) -> str:
     if code == _EXPIRED:
         return (
             f"the certificate of {where} has expired; run `fedids provision` again,"

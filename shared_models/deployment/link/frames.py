@@ -1,6 +1,7 @@
-"""What is on the wire. A frame is one byte for its kind, then a Flower message, JSON or an id.
+"""The link's wire format.
 
-A long frame goes in pieces, so that the receiver hears from the sender all the while.
+A frame is one byte for its kind, followed by a Flower message, JSON or a message id. A long frame
+is sent in pieces, so that on a slow link the receiver can tell that the sender is alive.
 """
 
 import math
@@ -10,12 +11,12 @@ from importlib.metadata import version
 
 from pydantic import BaseModel, Field
 
-from shared_models.deployment.status import NodeStatus, Word
+from shared_models.deployment.status import NodeStatus, ShortText
 from shared_models.flows.survey import Name
 
 SERVICE, METHOD = "fedids.Link", "Join"
 LARGEST_FRAME = 64 << 20
-LARGEST_STATUS = 4 << 20
+_MAX_CONTROL_FRAME = 4 << 20
 VERSION = version("fedids")
 
 _HEADERS, _TLS_OVERHEAD = 1 + 5 + 9, 22
@@ -23,10 +24,10 @@ _HEADERS, _TLS_OVERHEAD = 1 + 5 + 9, 22
 _PIECE = (1 << 14) - _HEADERS
 """Fills one TLS record, which is the least that a receiver can read."""
 _NEVER = 2**31 - 1
-OPTIONS = [
+GRPC_OPTIONS = [
     ("grpc.max_receive_message_length", LARGEST_FRAME),
-    # gRPC's pings and settings wait behind the data on a slow link, so a late answer to one says
-    # nothing. `liveness` finds the peers that are gone.
+    # On a slow link, gRPC's own pings and settings queue behind the data, so their timeouts would
+    # end a healthy connection. `liveness` detects dead peers instead.
     ("grpc.keepalive_time_ms", _NEVER),
     ("grpc.http2.ping_timeout_ms", _NEVER),
     ("grpc.http2.settings_timeout", _NEVER),
@@ -37,32 +38,34 @@ OPTIONS = [
 
 class Kind(IntEnum):
     HELLO = 1
-    """Up, first of all: a `Hello`."""
+    """The child's first frame, which holds a `Hello`."""
     WELCOME = 2
-    """Down, if the child may join."""
+    """The parent's first frame, if the child may join."""
     MESSAGE = 3
-    WITHDRAW = 4
-    """Down: the id of a message that is no longer awaited."""
+    CANCEL = 4
+    """From the parent: the id of a message whose reply it no longer awaits."""
     STATUS = 5
-    """Up, on each change: a `NodeStatus`."""
-    ROLL_CALL = 6
-    """Down and back, when a second connection claims to be this child."""
+    """From the child: its `NodeStatus`, whenever that changes."""
+    PING = 6
+    """From the parent, when a second connection claims to be this child. The child echoes it."""
     HEARTBEAT = 7
-    """Either way, when there has been nothing else to send."""
+    """From either end, when it has had nothing else to send."""
     PART = 8
-    """Some of a long frame's body. The last piece has the frame's own kind."""
+    """A piece of a long frame. The last piece has the frame's own kind."""
 
 
-class Greeting(BaseModel):
-    """The part of a hello that every version can read."""
+class HelloVersion(BaseModel):
+    """The part of a `Hello` that every version of fedids can read."""
 
-    version: Word
+    version: ShortText
 
 
-class Hello(Greeting):
-    features: Word
+class Hello(HelloVersion):
+    """What a child tells its parent when it connects."""
+
+    features: ShortText
     columns: list[Name] = Field(default=[], max_length=10_000)
-    """An edge's features."""
+    """The names of an edge's feature columns."""
     status: NodeStatus
 
 
@@ -70,25 +73,28 @@ def frame(kind: Kind, body: bytes | str = b"") -> bytes:
     return bytes([kind]) + (body.encode() if isinstance(body, str) else body)
 
 
-def pieces_of(data: bytes) -> Iterator[bytes]:
+def split_frame(data: bytes) -> Iterator[bytes]:
     for start in range(1, max(len(data), 2), _PIECE):
         is_last = start + _PIECE >= len(data)
         yield frame(Kind(data[0]) if is_last else Kind.PART, data[start : start + _PIECE])
 
 
 class Assembler:
-    """Puts one stream's pieces together again."""
+    """Reassembles the frames of one stream from their pieces."""
 
     def __init__(self) -> None:
         self._body = bytearray()
 
     def add(self, piece: bytes) -> tuple[Kind, bytes] | None:
-        """The kind and body of the frame that this piece ends. Raises ValueError for a bad one."""
+        """Return the kind and body of the frame that this piece completes, if it completes one.
+
+        Raises ValueError if the piece is malformed or the frame is too long.
+        """
         if not piece:
             raise ValueError("an empty frame")
         kind = Kind(piece[0])
         self._body += piece[1:]
-        largest = LARGEST_FRAME if kind in (Kind.MESSAGE, Kind.PART) else LARGEST_STATUS
+        largest = LARGEST_FRAME if kind in (Kind.MESSAGE, Kind.PART) else _MAX_CONTROL_FRAME
         if len(self._body) >= largest:
             raise ValueError(f"a {kind.name} frame of over {largest} bytes")
         if kind is Kind.PART:
@@ -102,7 +108,8 @@ def on_the_wire(size: int) -> int:
     return size + (_HEADERS + _TLS_OVERHEAD) * max(math.ceil(size / _PIECE), 1)
 
 
-def too_large(data: bytes) -> str | None:
+def size_problem(data: bytes) -> str | None:
+    """Return an error message if the frame is too large to send, and otherwise None."""
     if len(data) <= LARGEST_FRAME:
         return None
     return (

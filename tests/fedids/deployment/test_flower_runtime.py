@@ -2,7 +2,6 @@
 
 import http.client
 import os
-import socket
 import ssl
 import subprocess
 import sys
@@ -15,7 +14,7 @@ import yaml
 
 from shared_models.federation.flower import QUIET_ENVIRONMENT
 from shared_models.model.folder import Model
-from shared_models.util.processes import child_process, free_ports
+from shared_models.util.processes import child_process, free_ports, is_port_open
 from tests.deployments import Deployment, describe, wait_for
 from tests.support import need, read_edges, train_federation, weights_of, write_csv
 
@@ -27,11 +26,6 @@ TRAINING = {
     "refit": {"round_trips": 0},
     "alert": {"threshold": False},
 }
-
-
-def is_open(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_flwr_run_trains_on_stock_supernodes(tmp_path):
@@ -48,7 +42,7 @@ def test_flwr_run_trains_on_stock_supernodes(tmp_path):
         stack.enter_context(
             child_process(["flower-superlink", "--insecure", f"--port={port}"], environment)
         )
-        wait_for(lambda: is_open(port))
+        wait_for(lambda: is_port_open("127.0.0.1", port))
         for (name, file), node_port in zip(data.items(), node_ports, strict=True):
             config = f'name="{name}" data="{file}" label="kind" benign="benign" device="cpu"'
             command = ["flower-supernode", "--insecure", f"--superlink=127.0.0.1:{port}"]
@@ -104,6 +98,8 @@ def test_a_flower_site_trains_under_our_cloud_and_publishes_only_its_fleet_api(t
         assert status_of("/v1/fleet/../control/list-runs") == 403
         assert status_of("/v1/fleet/pull-messages") == 401
 
-        beneath = psutil.Process(site.processes["flower"].pid).children(recursive=True)
+        descendants = psutil.Process(site.processes["flower"].pid).children(recursive=True)
         site.kill("flower")
-        wait_for(lambda: not [p for p in beneath if p.is_running() and p.status() != "zombie"], 60)
+        wait_for(
+            lambda: not [p for p in descendants if p.is_running() and p.status() != "zombie"], 60
+        )

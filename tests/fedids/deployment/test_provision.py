@@ -102,8 +102,8 @@ def test_an_edges_own_options_win_over_the_defaults(tmp_path):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ({"gateways": {"north": {"edges": ["../up"]}}}, "'../up' is no name"),
-        ({"gateways": {"north": {"edges": ["a\nExecStart=x"]}}}, "is no name"),
+        ({"gateways": {"north": {"edges": ["../up"]}}}, "'../up' is not a valid name"),
+        ({"gateways": {"north": {"edges": ["a\nExecStart=x"]}}}, "is not a valid name"),
         ({"gateways": {"north": {"edges": ["EDGE-3"]}}}, "two nodes are named 'edge-3'"),
         ({"gateways": {"north": {"edges": ["a", "a"]}}}, "two nodes are named 'a'"),
         ({"gateways": {"north": {"edges": ["authority"]}}}, "taken by fedids"),
@@ -139,7 +139,7 @@ def test_a_node_refuses_a_folder_that_is_not_right(tmp_path):
             (api.gateway, "south", "wrong CA"),
             (api.edge, "edge-2", "is not the key of"),
             (api.edge, "edge-3", "newer fedids"),
-            (api.status, "authority", "no node's folder"),
+            (api.status, "authority", "not a node's folder"),
         ]:
             with pytest.raises(api.InputError, match=complaint):
                 command(nodes / folder)

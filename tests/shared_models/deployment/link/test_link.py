@@ -47,7 +47,7 @@ def adding(step):
 
 
 class Site(ExitStack):
-    """The gateway `north`, and whichever nodes dial it."""
+    """The gateway `north`, and the nodes that connect to it."""
 
     def __init__(self, folder):
         super().__init__()
@@ -67,7 +67,7 @@ class Site(ExitStack):
             listen_for_children(config.listen, credentials or folder.credentials(), self.admission)
         )
 
-    def dial(self, name, answer=None, *, parent=None, features="native", columns=()):
+    def start_child(self, name, answer=None, *, parent=None, features="native", columns=()):
         node = NodeRuntime(NodeFolder(self.nodes / name))
         app = client_app(answer or adding(1))
         accept_models(app, node.install)
@@ -77,12 +77,12 @@ class Site(ExitStack):
         return node
 
     def join(self, name, answer=None, **options):
-        node = self.dial(name, answer, **options)
+        node = self.start_child(name, answer, **options)
         wait_for(lambda: self.children.connection_of(name), 20)
         return node
 
-    def complaint(self, name, **options):
-        node = self.dial(name, **options)
+    def problem_of(self, name, **options):
+        node = self.start_child(name, **options)
         return wait_for(lambda: node.status().problem, 20)
 
     def train(self, size=1, **settings):
@@ -111,7 +111,7 @@ def site(tmp_path):
 
 
 def test_a_child_that_starts_first_says_so_and_then_joins(site):
-    node = site.dial("edge-1", adding(1))
+    node = site.start_child("edge-1", adding(1))
     assert "port of north" in wait_for(lambda: node.status().problem, 20)
     site.listen()
     site.join("edge-2", adding(3))
@@ -121,8 +121,8 @@ def test_a_child_that_starts_first_says_so_and_then_joins(site):
 
 def test_only_its_own_edges_get_in(site):
     site.listen()
-    assert "edge-3 is revoked, or is not a child of north" in site.complaint("edge-3")
-    assert "north takes only edges" in site.complaint("south")
+    assert "edge-3 is revoked, or is not a child of north" in site.problem_of("edge-3")
+    assert "north takes only edges" in site.problem_of("south")
     assert not any(status.connected for status in site.children.statuses())
 
 
@@ -131,14 +131,14 @@ def test_an_edge_cannot_pose_as_a_gateway_to_the_cloud(site):
 
     cloud = site.enter_context(CloudNode(NodeFolder(site.nodes / "cloud")).open())
     parent = NodeFolder(site.nodes / "north").config(GatewayConfig).parent
-    assert "cloud takes only gateways" in site.complaint("edge-1", parent=parent)
+    assert "cloud takes only gateways" in site.problem_of("edge-1", parent=parent)
     assert cloud.fleet.absent_nodes() == ["north", "south"]
 
 
 @pytest.mark.parametrize("impostor", ["south", "edge-2"])
 def test_no_other_node_can_pose_as_the_parent(site, impostor):
     site.listen(NodeFolder(site.nodes / impostor).credentials())
-    assert "has another key" in site.complaint("edge-1")
+    assert "has another key" in site.problem_of("edge-1")
     assert site.children.connection_of("edge-1") is None
 
 
@@ -158,14 +158,14 @@ def test_strangers_get_no_further_than_tls(site, tmp_path):
         with channel, pytest.raises(grpc.RpcError) as refusal:
             next(channel.stream_stream("/fedids.Link/Join")(iter([b""]), timeout=20))
         assert refusal.value.code() == grpc.StatusCode.UNAVAILABLE
-    assert "wrong CA" in site.complaint("../other/nodes/edge-1")
+    assert "wrong CA" in site.problem_of("../other/nodes/edge-1")
 
 
 def test_a_revoked_or_rekeyed_edge_is_cut_off_at_once(site):
     site.listen()
     for name in ("edge-1", "edge-2"):
         shutil.copytree(site.nodes / name, site.nodes / f"stolen-{name}")
-    boxes = [site.dial("stolen-edge-1"), site.dial("stolen-edge-2")]
+    boxes = [site.start_child("stolen-edge-1"), site.start_child("stolen-edge-2")]
     wait_for(lambda: all(status.connected for status in site.children.statuses()), 20)
     del site.federation["gateways"]["north"]["edges"]["edge-2"]
     provision(site.folder, site.federation, rekey=["edge-1"])
@@ -177,7 +177,7 @@ def test_a_revoked_or_rekeyed_edge_is_cut_off_at_once(site):
 def test_a_node_connected_twice_counts_once(site):
     site.listen()
     site.join("edge-1", adding(1))
-    assert "already connected" in site.complaint("edge-1", answer=adding(5))
+    assert "already connected" in site.problem_of("edge-1", answer=adding(5))
     reply = site.train()
     assert (reply.rows, reply.arrays["parameters"].tolist()) == (10, [1])
 
@@ -186,15 +186,15 @@ def test_a_silent_old_connection_gives_way_to_a_new_one(site, monkeypatch):
     site.listen()
     site.join("edge-1")
     old = site.children.connection_of("edge-1")
-    take = child.Uplink._take
+    handle_frame = child.Uplink._handle_frame
     monkeypatch.setattr(
         child.Uplink,
-        "_take",
+        "_handle_frame",
         lambda s, session, kind, body: (
-            kind is frames.Kind.ROLL_CALL or take(s, session, kind, body)
+            kind is frames.Kind.PING or handle_frame(s, session, kind, body)
         ),
     )
-    site.dial("edge-1")
+    site.start_child("edge-1")
     wait_for(lambda: site.children.connection_of("edge-1") not in (old, None), 20)
 
 
@@ -227,7 +227,7 @@ def test_a_name_is_resolved_by_the_system_afresh_and_each_address_is_tried(site,
         return [entry for ip in known for entry in look_up(ip, *arguments, **options)]
 
     monkeypatch.setattr(socket, "getaddrinfo", with_mdns)
-    node = site.dial("edge-1", parent=site.parent_at(f"north.local:{port}"))
+    node = site.start_child("edge-1", parent=site.parent_at(f"north.local:{port}"))
     assert "north.local is not known" in wait_for(lambda: node.status().problem, 20)
     hosts += ["::1", "127.0.0.1", "127.0.0.2"]
     wait_for(lambda: "port of north at north.local" in node.status().problem, 20)
@@ -238,21 +238,21 @@ def test_a_name_is_resolved_by_the_system_afresh_and_each_address_is_tried(site,
 def test_expired_certificates_are_named_with_the_fix(site):
     own = NodeFolder(site.nodes / "north").credentials()
     site.listen(Credentials(own.identity, own.key, site.expired("north", "gateway"), own.authority))
-    assert "north at 127.0.0.1" in (problem := site.complaint("edge-1"))
+    assert "north at 127.0.0.1" in (problem := site.problem_of("edge-1"))
     assert "has expired; run `fedids provision`" in problem
     (site.nodes / "edge-2" / "node.crt").write_bytes(site.expired("edge-2", "edge"))
-    assert "certificate of edge-2 expired on" in site.complaint("edge-2")
+    assert "certificate of edge-2 expired on" in site.problem_of("edge-2")
 
 
 def test_versions_and_schemas_are_checked_on_joining(site, monkeypatch):
     site.listen()
-    assert "has portable features" in site.complaint("edge-1", features="portable")
+    assert "has portable features" in site.problem_of("edge-1", features="portable")
     site.admission.schema = Schema(("bytes", "duration"), ())
-    assert "lack features of the run under way (duration)" in site.complaint(
+    assert "lack features of the run under way (duration)" in site.problem_of(
         "edge-1", columns=["bytes"]
     )
     monkeypatch.setattr(child, "VERSION", "9.9.0")
-    assert "version mismatch: edge-2 runs fedids 9.9.0" in site.complaint("edge-2")
+    assert "version mismatch: edge-2 runs fedids 9.9.0" in site.problem_of("edge-2")
     assert "version mismatch" in site.children.statuses()[1].problem
 
 
@@ -303,7 +303,7 @@ def test_pieces_add_up_to_their_frame_and_to_no_more_than_the_limit():
     assembler = frames.Assembler()
     for size in (0, 1, *range(16_360, 16_390), 100_000):
         body = np.random.default_rng(size).bytes(size)
-        pieces = frames.pieces_of(frames.frame(frames.Kind.MESSAGE, body))
+        pieces = frames.split_frame(frames.frame(frames.Kind.MESSAGE, body))
         assert list(filter(None, map(assembler.add, pieces))) == [(frames.Kind.MESSAGE, body)]
     with pytest.raises(ValueError, match="frame of over"):
         for _ in range(frames.LARGEST_FRAME >> 20):
@@ -360,7 +360,7 @@ def test_a_parent_can_name_neither_code_nor_a_path(site, tmp_path, monkeypatch):
     torn = files | {"weights.safetensors": b"torn"}
     assert "damaged" in send(PUBLISH, RecordDict({"model": ConfigRecord(torn)})).error.reason
     assert node.models.current() is None
-    stowaways = {"../../stowaway": b"x", str(tmp_path / "stowaway"): b"x"}
-    assert not send(PUBLISH, RecordDict({"model": ConfigRecord(files | stowaways)})).has_error()
+    extra_files = {"../../stowaway": b"x", str(tmp_path / "stowaway"): b"x"}
+    assert not send(PUBLISH, RecordDict({"model": ConfigRecord(files | extra_files)})).has_error()
     assert node.models.current().contents == files
     assert not list(tmp_path.rglob("*stowaway*"))

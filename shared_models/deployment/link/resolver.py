@@ -1,14 +1,14 @@
-"""Host names, resolved as the system does. gRPC's own resolver skips NSS, and so mDNS."""
+"""Resolves host names with the system's resolver. gRPC's own skips NSS, and with it mDNS."""
 
 import socket
 from urllib.parse import quote
 
-from shared_models.util.addresses import split_address
+from shared_models.util.addresses import join_address, split_address
 from shared_models.util.errors import InputError
 
 
 def resolve(address: str) -> list[tuple[str, int]]:
-    """Every IP address of `host:port`, with the port, in the system's order of preference."""
+    """Return each IP address of `host:port` with the port, in the system's order of preference."""
     host, port = split_address(address)
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -26,11 +26,10 @@ def resolve(address: str) -> list[tuple[str, int]]:
     return [(ip, port) for ip in dict.fromkeys(hosts)]
 
 
-def as_text(ip: str, port: int) -> str:
-    return f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
-
-
 def grpc_target(endpoints: list[tuple[str, int]]) -> str:
-    """gRPC tries them all. A target has one family, so IPv4 goes in its IPv6 form."""
-    mapped = (as_text(ip if ":" in ip else f"::ffff:{ip}", port) for ip, port in endpoints)
+    """Return a gRPC target that tries every endpoint.
+
+    A target has only one address family, so IPv4 addresses are mapped to IPv6.
+    """
+    mapped = (join_address(ip if ":" in ip else f"::ffff:{ip}", port) for ip, port in endpoints)
     return "ipv6:" + quote(",".join(mapped), safe="[]:,")
