@@ -25,4 +25,4 @@ lint: setup
 	$(BIN)/lint-imports
 
 bench: setup
-	$(BIN)/python -m benchmarks.speed $(or $(FEDIDS_DATA),$(error FEDIDS_DATA must name the folder of data sets)) --out runs/bench
+	$(BIN)/python -m benchmarks.training_speed $(or $(FEDIDS_DATA),$(error FEDIDS_DATA must name the folder of data sets)) --out runs/bench

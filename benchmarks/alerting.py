@@ -1,4 +1,7 @@
-"""What the alerts are worth on real data: python -m benchmarks.alerting DATA --out DIR"""
+"""Measures false alarms on other networks, calibration, and recall on unseen attacks.
+
+python -m benchmarks.alerting DATA --out runs/detector
+"""
 
 import argparse
 import gzip
@@ -21,38 +24,38 @@ LABELLED = {
     "raw UNSW-NB15": "unsw-nb15/UNSW-NB15_1.head20000.csv.gz",
 }
 HALVES = {
-    "A random half": lambda rows: np.random.default_rng(0).integers(2, size=len(rows)),
-    "The later half": lambda rows: 2 * rows // len(rows),
-    "Every other 100 flows": lambda rows: rows // 100 % 2,
+    "At random": lambda rows: np.random.default_rng(0).integers(2, size=len(rows)),
+    "By time": lambda rows: 2 * rows // len(rows),
+    "In alternate blocks of 100 flows": lambda rows: rows // 100 % 2,
 }
 RATE, RATE_OF_SHORT_SAMPLES = 0.01, 0.02
 
 
-def trained(folder, **settings):
+def train_or_reuse(folder, **settings):
     if not (folder / "metrics.json").exists():
         fedids.simulate(out=folder, **settings)
     fedids.reset_calibration(folder)
     return folder
 
 
-def alerts_in(run, path):
+def count_alerts(run, path):
     counts = [alert["fedids"]["count"] for alert in fedids.detect(run, path)]
     return f"{sum(counts):,} in {len(counts):,}"
 
 
-def other_sites(run, data):
+def print_other_sites(run, data):
     print("| File | Flows | Flagged, in alerts | After calibration on itself |")
     for name in OTHER_SITES:
         flows = sum(1 for _ in fedids.detect(run, data / name, all=True))
-        before, after = alerts_in(run, data / name), "too short"
+        before, after = count_alerts(run, data / name), "too short"
         with suppress(fedids.InputError):
             fedids.calibrate(run, data / name, false_positive_rate=RATE_OF_SHORT_SAMPLES)
-            after = alerts_in(run, data / name)
+            after = count_alerts(run, data / name)
         fedids.reset_calibration(run)
         print(f"| `{name}` | {flows:,} | {before} | {after} |")
 
 
-def halves(path, folder, side_of):
+def write_halves(path, folder, side_of):
     lines = gzip.decompress(path.read_bytes()).splitlines(keepends=True)
     header = [line for line in lines[:10] if line.startswith(b"#")]
     rows = [line for line in lines if not line.startswith(b"#")]
@@ -63,11 +66,11 @@ def halves(path, folder, side_of):
         yield half
 
 
-def held_rates(run, data, folder):
-    print("| Source | Other rows | Benign rows | False positives | After | Recall after |")
+def print_calibrated_rates(run, data, folder):
+    print("| Data | How it is halved | Benign rows | FPR before | FPR after | Recall after |")
     for title, name in LABELLED.items():
         for which, side_of in HALVES.items():
-            sample, others = halves(data / name, folder, side_of)
+            sample, others = write_halves(data / name, folder, side_of)
             before = fedids.evaluate(run, others).with_novelty
             flows = fedids.calibrate(run, sample, false_positive_rate=RATE).flows
             after = fedids.evaluate(run, others).with_novelty
@@ -76,21 +79,21 @@ def held_rates(run, data, folder):
             print(f"| {title} | {which} | {flows:,} | {' | '.join(f'{s:.2%}' for s in shares)} |")
 
 
-def unseen_attacks(run, test):
-    """The classifier alone gets the threshold that gives it the same false positives."""
+def print_unseen_attacks(run, test):
+    """Print recall with and without the novelty score, at the same false-positive rate."""
     result = evaluate_run(run, [test], {})
     scores, flows, log_odds = result.scores, result.flows, result.verdicts.log_odds
-    labels, either = flows.table.labels, scores.with_novelty
+    labels, with_novelty = flows.table.labels, scores.with_novelty
     is_benign = np.array([label.benign for label in labels])[flows.label]
     is_unseen = np.array([label.name in scores.unseen_attacks.labels for label in labels])[
         flows.label
     ]
-    cut = np.quantile(log_odds[is_benign], 1 - either.false_positive_rate, method="lower")
+    cut = np.quantile(log_odds[is_benign], 1 - with_novelty.false_positive_rate, method="lower")
     alone = (log_odds[is_unseen] >= cut).mean()
     print(
-        f"{run.name}: at {either.false_positive_rate:.2%} false positives, recall on"
-        f" {len(scores.unseen_attacks.labels)} unseen types is {either.unseen_recall:.1%} with"
-        f" novelty and {alone:.1%} without"
+        f"{run.name}: at {with_novelty.false_positive_rate:.2%} false positives, recall on"
+        f" {len(scores.unseen_attacks.labels)} unseen types is {with_novelty.unseen_recall:.1%}"
+        f" with novelty and {alone:.1%} without"
     )
 
 
@@ -98,12 +101,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    given = parser.parse_args()
-    run = trained(given.out / "stwga", data=given.data / IOT_23, features="portable")
-    other_sites(run, given.data)
-    held_rates(run, given.data, given.out)
-    train, test = (given.data / "nsl-kdd" / f"KDD{part}+.txt.gz" for part in ("Train", "Test"))
-    unseen_attacks(trained(given.out / "nsl-kdd", data=train, test=test), test)
+    args = parser.parse_args()
+    run = train_or_reuse(args.out / "stwga", data=args.data / IOT_23, features="portable")
+    print_other_sites(run, args.data)
+    print_calibrated_rates(run, args.data, args.out)
+    train, test = (args.data / "nsl-kdd" / f"KDD{part}+.txt.gz" for part in ("Train", "Test"))
+    print_unseen_attacks(train_or_reuse(args.out / "nsl-kdd", data=train, test=test), test)
 
 
 if __name__ == "__main__":

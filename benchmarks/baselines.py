@@ -1,8 +1,8 @@
-"""What finds attacks at a site that has only benign flows: python -m benchmarks.baselines DATA
+"""Measures recall at sites that have only benign flows: python -m benchmarks.baselines DATA
 
 Six data sets stand for six sites, with portable features. A site's benign flows are split by time
-where they have times, and else at random. Its attack flows are split in turns. With --validation
-no test row is scored: choose settings with that.
+where they have times, and otherwise at random. Its attack flows alternate between training and
+testing. Choose settings with --validation, which scores no test row.
 """
 
 import argparse
@@ -32,26 +32,27 @@ SITES = {
     "RT-IoT": "rt-iot2022",
 }
 RATE = 0.01
-MOST_OF_A_CLASS, MOST_TO_TRAIN_ON = 2000, 6000
-WITHOUT = {
-    "The site's baseline, on single flows": ("device", "source_host"),
-    "The same, for each device": ("source_host",),
-    "The same, with counts: as fedids has it": (),
+MAX_TEST_ROWS_PER_CLASS, MAX_TRAINING_ROWS = 2000, 6000
+HIDDEN_COLUMNS = {
+    "Site baseline, on single flows": ("device", "source_host"),
+    "Site baseline, for each device": ("source_host",),
+    "Site baseline, for each device and with per-host counts (fedids)": (),
 }
+"""The columns of the flow table that each variant of the baseline does not see."""
 
 
 @dataclass
 class Site:
     table: FlowTable
-    fitted: np.ndarray
-    """Benign flows to learn from."""
-    taught: np.ndarray
-    """Attack flows that other sites' classifiers may learn from."""
-    scored: np.ndarray
+    benign_training: np.ndarray
+    """A mask of the benign flows that the site learns from."""
+    attack_training: np.ndarray
+    """A mask of the attack flows that other sites' classifiers may learn from."""
+    test: np.ndarray
 
     @property
     def classes(self):
-        """Empty for a benign flow."""
+        """Each flow's class name, or an empty string if it is benign."""
         names = ["" if label.benign else label.class_name for label in self.table.labels]
         return np.array(names)[self.table.label]
 
@@ -61,7 +62,7 @@ def read_site(path, validation, at_random=False):
     rng = np.random.default_rng(0)
     if table.time is None:
         order = rng.permutation(len(table))
-    else:  # a set that comes as a file for each class is put back in time order
+    else:  # A data set that has one file for each class is put back in time order.
         is_log = table.order == "capture"
         order = np.arange(len(table)) if is_log else np.argsort(table.time, kind="stable")
     arrays = {k: v[order] for k, v in vars(table).items() if isinstance(v, np.ndarray)}
@@ -71,32 +72,32 @@ def read_site(path, validation, at_random=False):
     benign, attacks = np.flatnonzero(is_benign), np.flatnonzero(~is_benign)
     benign = rng.permutation(benign) if at_random else benign
     first, last = (int(share * len(benign)) for share in ((0.45, 0.7) if validation else (0.7, 1)))
-    site.fitted[benign[:first]] = site.scored[benign[first:last]] = True
+    site.benign_training[benign[:first]] = site.test[benign[first:last]] = True
     classes, tested = site.classes, attacks[not validation :: 2]
     for name in np.unique(classes[attacks]):
-        for mask, rows, most in (
-            (site.scored, tested, MOST_OF_A_CLASS),
-            (site.taught, attacks[::2], 500),
+        for mask, rows, limit in (
+            (site.test, tested, MAX_TEST_ROWS_PER_CLASS),
+            (site.attack_training, attacks[::2], 500),
         ):
-            mask[rng.permutation(rows[classes[rows] == name])[:most]] = True
+            mask[rng.permutation(rows[classes[rows] == name])[:limit]] = True
     return site
 
 
 def mean_recall(site, flagged):
-    classes = site.classes[site.scored]
+    classes = site.classes[site.test]
     return np.mean([flagged[classes == name].mean() for name in np.unique(classes) if name])
 
 
-def at_the_rate(site, scores, rate=RATE):
-    """Recall at the lowest threshold that at most that share of the scored benign flows passes."""
-    benign = np.sort(scores[site.classes[site.scored] == ""])[::-1]
+def recall_at_rate(site, scores, rate=RATE):
+    """Return the mean recall at the lowest threshold that keeps false positives within the rate."""
+    benign = np.sort(scores[site.classes[site.test] == ""])[::-1]
     cut = benign[int(rate * len(benign))]
     return mean_recall(site, scores > cut + 1e-3 * max(abs(cut), 1))
 
 
-def write_csv(path, site, mask, most=None):
+def write_csv(path, site, mask, limit=None):
     table, rows = site.table, np.flatnonzero(mask)
-    rows = rows if most is None else np.random.default_rng(0).permutation(rows)[:most]
+    rows = rows if limit is None else np.random.default_rng(0).permutation(rows)[:limit]
     frame = pd.DataFrame(table.numeric[rows], columns=table.schema.numeric)
     for at, name in enumerate(table.schema.categorical):
         frame[name] = np.array(table.categories[at])[table.codes[rows, at]]
@@ -106,40 +107,42 @@ def write_csv(path, site, mask, most=None):
     return path
 
 
-def of_federations(name, sites, folder):
-    """Real runs of the default STWGA, with an edge for each site."""
+def federated_scores(name, sites, folder):
+    """Train the default STWGA with one edge for each site, and return each method's scores."""
     site = sites[name]
     others = [
-        write_csv(folder / f"{n}.csv", s, s.fitted | s.taught, 2 * MOST_TO_TRAIN_ON)
+        write_csv(
+            folder / f"{n}.csv", s, s.benign_training | s.attack_training, 2 * MAX_TRAINING_ROWS
+        )
         for n, s in sites.items()
         if n != name
     ]
-    own = write_csv(folder / "own.csv", site, site.fitted, MOST_TO_TRAIN_ON)
-    test = write_csv(folder / "test.csv", site, site.scored)
+    own = write_csv(folder / "own.csv", site, site.benign_training, MAX_TRAINING_ROWS)
+    test = write_csv(folder / "test.csv", site, site.test)
 
-    def scored_by(title, data):
+    def train_and_evaluate(title, data):
         out, reading = folder / title, {"label": "kind", "benign": ["benign"]}
         fedids.simulate(data=data, test=test, out=out, partition="file", **reading)
         return evaluate_run(out, [test], {})
 
-    foreign, joined, alone = map(scored_by, "abc", (others, [*others, own], [own]))
+    foreign, joined, alone = map(train_and_evaluate, "abc", (others, [*others, own], [own]))
     return {
-        "A classifier from the other sites": foreign.verdicts.log_odds,
-        "The same, trained with this site's benign flows too": joined.verdicts.log_odds,
-        "The shared novelty score, of all sites' benign flows": joined.novelty,
-        "The same score, of this site's alone": alone.novelty,
+        "Classifier trained at the other sites": foreign.verdicts.log_odds,
+        "Classifier trained on this site's benign flows too": joined.verdicts.log_odds,
+        "Shared novelty score, fitted to all sites": joined.novelty,
+        "Shared novelty score, fitted to this site alone": alone.novelty,
     }
 
 
-def of_baselines(site):
-    """With the whole baseline's own threshold."""
-    found = {}
-    for title, hidden in WITHOUT.items():
+def baseline_scores(site):
+    """Return each variant's scores, and the flows that the full baseline's threshold flags."""
+    scores = {}
+    for title, hidden in HIDDEN_COLUMNS.items():
         flows = Selection.whole(replace(site.table, **dict.fromkeys(hidden)))
-        sample = benign_sample(flows, site.fitted)
+        sample = benign_sample(flows, site.benign_training)
         fitted = fit_baseline(sample, flows.table.schema, Target(false_positive_rate=RATE))
-        found[title] = novelty_of(fitted.baseline, flows, site.scored)
-    return found, found[title] >= fitted.report.threshold
+        scores[title] = novelty_of(fitted.baseline, flows, site.test)
+    return scores, scores[title] >= fitted.report.threshold
 
 
 def main():
@@ -148,20 +151,22 @@ def main():
     parser.add_argument("--validation", action="store_true")
     parser.add_argument("--random", action="store_true", help="split all benign flows at random")
     parser.add_argument("--baselines-only", action="store_true", help="train no federation")
-    given = parser.parse_args()
+    args = parser.parse_args()
     sites = {
-        name: read_site(given.data / path, given.validation, given.random)
+        name: read_site(args.data / path, args.validation, args.random)
         for name, path in SITES.items()
     }
     columns = {}
     for name, site in sites.items():
         with tempfile.TemporaryDirectory() as folder:
-            scores = {} if given.baselines_only else of_federations(name, sites, Path(folder))
-        own, flagged = of_baselines(site)
-        columns[name] = {title: at_the_rate(site, s) for title, s in (scores | own).items()} | {
-            "The same, at 3% false positives": at_the_rate(site, [*own.values()][-1], 3 * RATE),
-            "At the threshold that it sets itself: recall": mean_recall(site, flagged),
-            "False positives there": flagged[site.classes[site.scored] == ""].mean(),
+            scores = {} if args.baselines_only else federated_scores(name, sites, Path(folder))
+        own, flagged = baseline_scores(site)
+        columns[name] = {title: recall_at_rate(site, s) for title, s in (scores | own).items()} | {
+            "Recall at a false-positive rate of 3%": recall_at_rate(
+                site, [*own.values()][-1], 3 * RATE
+            ),
+            "Recall at the threshold that it chooses for 1%": mean_recall(site, flagged),
+            "False-positive rate at that threshold": flagged[site.classes[site.test] == ""].mean(),
         }
     table = 100 * pd.DataFrame(columns)
     table["Mean"] = table.mean(axis=1)

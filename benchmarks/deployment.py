@@ -1,8 +1,8 @@
-"""What a deployment costs: a round's overhead beside Flower's stock runtime, and memory.
+"""Measures a deployed round's overhead beside Flower's stock runtime, and each node's memory.
 
-    python -m benchmarks.deployment --data KDDTrain+.txt.gz
+    python -m benchmarks.deployment --data DATA/nsl-kdd/KDDTrain+.txt.gz
 
-All nodes are real processes on loopback. Prints a Markdown table.
+All nodes are real processes on loopback. The figures are for docs/measurements/deployment.md.
 """
 
 import argparse
@@ -35,7 +35,7 @@ from shared_models.util.processes import child_process, free_ports
 from tests.deployments import TREE, Deployment, describe, provision, wait_for
 from tests.support import FEDIDS, write_csv
 
-PARAMETERS = 56_000  # about the default STWGA on NSL-KDD
+PARAMETERS = 56_000  # The default STWGA has about this many on NSL-KDD.
 
 FLOWER_APP = f"""
 import json, time
@@ -80,8 +80,8 @@ out = ""
 """
 
 
-def echo_edges(folders):
-    """Edges that send the weights straight back, so that only the overhead is left."""
+def run_echo_edges(folders):
+    """Run edges that send the weights straight back, so that a round is all overhead."""
     app = client_app(lambda phase, request: Reply(1, request.arrays))
     for folder in map(NodeFolder, map(Path, folders)):
         uplink = Uplink(NodeRuntime(folder), folder.config(EdgeConfig).parent, "native")
@@ -90,7 +90,7 @@ def echo_edges(folders):
 
 @contextmanager
 def echo_federation(folder, tree, edges_per_process):
-    """Gives a function that times one round, and the gateways' processes."""
+    """Deploy echoing edges. Yield a function that times one round, and the gateways' processes."""
     from cloud_server.node import CloudNode
 
     provision(folder, describe(tree))
@@ -111,10 +111,10 @@ def echo_federation(folder, tree, edges_per_process):
         request = Request(Settings(quorum=1), {"parameters": np.ones(PARAMETERS, np.float32)}, 1)
 
         def time_round():
-            began = time.perf_counter()
+            start = time.perf_counter()
             result = run_round(cloud.grid, child_names(cloud.grid), TRAIN, request, 300)
             assert result.reply.rows == len(edges)
-            return time.perf_counter() - began
+            return time.perf_counter() - start
 
         yield time_round, gateways
 
@@ -147,7 +147,7 @@ def megabytes(process, field="VmRSS"):
     return int(status.split(f"{field}:")[1].split()[0]) * 1024 / 1e6
 
 
-def overhead(folder):
+def overhead_rows(folder):
     with echo_federation(folder / "ours", TREE, 1) as (time_round, _):
         ours = statistics.median([time_round() for _ in range(101)][1:])
     theirs = flower_round_seconds(folder / "flower")
@@ -156,7 +156,7 @@ def overhead(folder):
     yield "Ratio", f"{theirs / ours:.0f}x"
 
 
-def many_edges(folder):
+def many_edges_rows(folder):
     tree = {"north": [f"edge-{number}" for number in range(500)]}
     with echo_federation(folder / "many", tree, 250) as (time_round, [gateway]):
         yield "Gateway with 500 edges connected", f"{megabytes(gateway):.0f} MB"
@@ -166,7 +166,7 @@ def many_edges(folder):
         yield "Its peak over 10 rounds", f"{peak:.0f} MB"
 
 
-def many_rounds(folder):
+def many_rounds_rows(folder):
     (folder / "long").mkdir()
     with Deployment(folder / "long", describe(training={"rounds": 500, "local_epochs": 1})) as site:
         for seed, path in enumerate(site.data.values()):
@@ -183,7 +183,7 @@ def many_rounds(folder):
         yield "Such a round: 4 edges train and validate on 60 flows each", f"{seconds * 1e3:.0f} ms"
 
 
-def training_edge(folder, data):
+def training_edge_rows(folder, data):
     (folder / "edge").mkdir()
     federation = describe({"north": ["edge"]}, training={"rounds": 2})
     federation["edge_defaults"] = {"metrics": None, "device": "cpu"}
@@ -200,20 +200,20 @@ def main():
     parser.add_argument("--data", type=Path, help="labelled flows for the training edge")
     parser.add_argument("--only", choices=["overhead", "edges", "rounds", "edge"])
     parser.add_argument("--echo", nargs="+", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.echo:
-        return echo_edges(arguments.echo)
+    args = parser.parse_args()
+    if args.echo:
+        return run_echo_edges(args.echo)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         parts = {
-            "overhead": overhead(folder),
-            "edges": many_edges(folder),
-            "rounds": many_rounds(folder),
-            "edge": training_edge(folder, arguments.data) if arguments.data else (),
+            "overhead": overhead_rows(folder),
+            "edges": many_edges_rows(folder),
+            "rounds": many_rounds_rows(folder),
+            "edge": training_edge_rows(folder, args.data) if args.data else (),
         }
         print("| What | Measured |\n|---|---|")
         for name, rows in parts.items():
-            for what, value in rows if arguments.only in (None, name) else ():
+            for what, value in rows if args.only in (None, name) else ():
                 print(f"| {what} | {value} |", flush=True)
     return None
 

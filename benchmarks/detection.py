@@ -1,8 +1,10 @@
-"""The detector's speed and memory on one core: python -m benchmarks.detection IOT23_LOG --out DIR
+"""Measures the detector's speed and memory on one core, beside pandas and PyTorch.
 
-The labelled Zeek log trains STWGA and OGG on portable features. Its flows are then repeated, on a
-clock that goes on and without their labels, until there are enough. Many of them have equal
-features, which the detector scores once, so a second log gives each flow a random duration.
+    python -m benchmarks.detection IOT23_LOG --out runs/detector
+
+STWGA and OGG are trained on the labelled Zeek log, with portable features. The log's flows are then
+repeated, without labels and with advancing timestamps, until there are enough. The detector scores
+identical flows only once, so a second log gives each flow a random duration.
 """
 
 import argparse
@@ -18,13 +20,14 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+from benchmarks.measuring import FEDIDS
 from shared_models.util.processes import ONE_THREAD
 
-FEDIDS = (sys.executable, "-m", "fedids")
 PEER = (sys.executable, "-m", "benchmarks.detection_peer")
 
 
-def write_log(source, path, flows, *, without_copies=False, labelled=False, changes=None):
+def write_log(source, path, flows, *, distinct=False, labelled=False, changes=None):
+    """Write a Zeek log of ``flows`` flows by repeating ``source``. ``changes`` replaces columns."""
     import numpy as np
     import polars as pl
 
@@ -42,7 +45,7 @@ def write_log(source, path, flows, *, without_copies=False, labelled=False, chan
         for turn, first in enumerate(range(0, flows, len(rows))):
             part = rows.gather_every(len(rows) // flows) if labelled and flows < len(rows) else rows
             part = part.head(flows - first).with_columns(pl.col("ts") + turn * span)
-            if without_copies:
+            if distinct:
                 part = part.with_columns(
                     duration=np.random.default_rng(turn).exponential(9, len(part))
                 )
@@ -52,10 +55,10 @@ def write_log(source, path, flows, *, without_copies=False, labelled=False, chan
     return path
 
 
-def on_one_core(*command):
-    """Seconds, peak megabytes, and the flows that were flagged."""
+def run_on_one_core(*command):
+    """Run a detector. Return its seconds, its peak megabytes and the number of flows flagged."""
     core = str(min(os.sched_getaffinity(0)))
-    began = time.monotonic()
+    start = time.monotonic()
     with subprocess.Popen(
         ["taskset", "-c", core, *map(str, command)],
         stdout=subprocess.PIPE,
@@ -64,7 +67,7 @@ def on_one_core(*command):
     ) as process:
         flagged = sum(json.loads(line)["fedids"]["count"] for line in process.stdout)
         peak = peak_megabytes(process)
-    return time.monotonic() - began, peak, flagged
+    return time.monotonic() - start, peak, flagged
 
 
 def peak_megabytes(process):
@@ -75,7 +78,7 @@ def peak_megabytes(process):
 
 
 def latency(run):
-    """Milliseconds for one flow, or for one window of OGG: ours, and eager PyTorch's."""
+    """Return the milliseconds that ONNX Runtime and eager PyTorch take for one flow or window."""
     import numpy as np
     import torch
 
@@ -99,7 +102,7 @@ def latency(run):
 
 
 def quiet_link_delays(run, log, folder):
-    """Seconds from a lone line's writing to its event."""
+    """Append single lines to a followed log, and return the seconds until each one's event."""
     lines, live = log.read_bytes().splitlines(keepends=True), folder / f"live-{time.time_ns()}.log"
     command = [*FEDIDS, "detect", run, live, "--follow", "--all", "--state", folder / "state"]
     delays = []
@@ -108,27 +111,33 @@ def quiet_link_delays(run, log, folder):
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process,
     ):
         for line in [b"".join(lines[:3]), *lines[3:13]]:
-            began = time.monotonic()
+            start = time.monotonic()
             file.write(line)
             process.stdout.readline()
-            delays.append(time.monotonic() - began)
+            delays.append(time.monotonic() - start)
             time.sleep(0.13)
         process.terminate()
     return delays[1:]
 
 
-def prepare(given):
+def run_in_new_process(function, *arguments):
+    """Keep this process small, since a child's peak memory starts from its parent's size."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(function, *arguments).result()
+
+
+def prepare(args):
     import fedids
 
     for name, rounds in (("stwga", 10), ("ogg", 2)):
-        if not (given.out / name).exists():
+        if not (args.out / name).exists():
             fedids.simulate(
-                data=given.log, features="portable", model=name, rounds=rounds, out=given.out / name
+                data=args.log, features="portable", model=name, rounds=rounds, out=args.out / name
             )
-    for flows in (100, given.flows, given.long_flows):
-        write_log(given.log, given.out / f"{flows}.log", flows)
-    write_log(given.log, given.out / "distinct.log", given.flows, without_copies=True)
-    # As pip does on installing.
+    for flows in (100, args.flows, args.long_flows):
+        write_log(args.log, args.out / f"{flows}.log", flows)
+    write_log(args.log, args.out / "distinct.log", args.flows, distinct=True)
+    # Compile the source as pip would, so that start-up times leave that out.
     for package in ("fedids", "edge_client", "shared_models"):
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
@@ -140,33 +149,31 @@ def main():
     parser.add_argument("--flows", type=int, default=500_000)
     parser.add_argument("--long-flows", type=int, default=5_000_000)
     parser.add_argument("--repeats", type=int, default=3)
-    given = parser.parse_args()
-    # In a process of its own, since a child's peak memory starts from its parent's size.
-    with ProcessPoolExecutor(1, get_context("spawn")) as apart:
-        apart.submit(prepare, given).result()
-    run = given.out / "stwga"
-    tiny, usual, long = (given.out / f"{n}.log" for n in (100, given.flows, given.long_flows))
+    args = parser.parse_args()
+    run_in_new_process(prepare, args)
+    run = args.out / "stwga"
+    tiny, usual, long = (args.out / f"{n}.log" for n in (100, args.flows, args.long_flows))
 
-    for log in (usual, given.out / "distinct.log"):
+    for log in (usual, args.out / "distinct.log"):
         turns = [
-            (on_one_core(*FEDIDS, "detect", run, log), on_one_core(*PEER, run, log))
-            for _ in range(given.repeats)
+            (run_on_one_core(*FEDIDS, "detect", run, log), run_on_one_core(*PEER, run, log))
+            for _ in range(args.repeats)
         ]
         ours, theirs = (sorted(side)[len(side) // 2] for side in zip(*turns, strict=True))
         print(f"{log.name}: {theirs[0] / ours[0]:.2f}x")
         for name, (seconds, peak, flagged) in (("fedids", ours), ("pandas and PyTorch", theirs)):
             print(
-                f"  {name}: {given.flows / seconds:,.0f} flows/s, {peak:.0f} MB, {flagged} flagged"
+                f"  {name}: {args.flows / seconds:,.0f} flows/s, {peak:.0f} MB, {flagged} flagged"
             )
-    seconds, peak, _ = on_one_core(*FEDIDS, "detect", run, long)
-    print(f"{given.long_flows:,} flows: {given.long_flows / seconds:,.0f} flows/s, {peak:.0f} MB")
-    seconds = on_one_core(*FEDIDS, "detect", given.out / "ogg", usual)[0]
-    print(f"OGG: {given.flows / seconds:,.0f} flows/s")
-    starts = [on_one_core(*FEDIDS, "detect", run, tiny)[0] for _ in range(7)]
+    seconds, peak, _ = run_on_one_core(*FEDIDS, "detect", run, long)
+    print(f"{args.long_flows:,} flows: {args.long_flows / seconds:,.0f} flows/s, {peak:.0f} MB")
+    seconds = run_on_one_core(*FEDIDS, "detect", args.out / "ogg", usual)[0]
+    print(f"OGG: {args.flows / seconds:,.0f} flows/s")
+    starts = [run_on_one_core(*FEDIDS, "detect", run, tiny)[0] for _ in range(7)]
     print(f"start to end on 100 flows: {statistics.median(starts):.2f} s")
-    print(f"longest delay on a quiet link: {max(quiet_link_delays(run, tiny, given.out)):.2f} s")
+    print(f"longest delay on a quiet link: {max(quiet_link_delays(run, tiny, args.out)):.2f} s")
     for name, what in (("stwga", "one flow"), ("ogg", "one window")):
-        ours, eager = latency(given.out / name)
+        ours, eager = latency(args.out / name)
         print(f"{name}, {what}: {ours:.3f} ms against {eager:.3f} ms, {eager / ours:.1f}x")
 
 

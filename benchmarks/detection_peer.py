@@ -1,7 +1,7 @@
-"""The detector's peer: a Zeek log to alerts with pandas and eager PyTorch, on the same model.
+"""The peer of `detection.py`, which turns a Zeek log into alerts with pandas and eager PyTorch.
 
-It works in chunks, reads only the columns that it needs, and writes one line for each chunk's
-source and class. The formulas for features and novelty are fedids's own, in NumPy.
+It uses the same model, works in chunks, reads only the columns that it needs, and writes one line
+for each source and class in a chunk. It calls fedids's NumPy code for features and novelty.
 """
 
 import json
@@ -33,7 +33,7 @@ def eager_network(model):
     return network
 
 
-def encoded(frame, encoding):
+def encode(frame, encoding):
     protocols, names = pd.factorize(frame["proto"])
     counts = {role: frame[column].to_numpy(float) for role, column in COUNTS.items()}
     is_tcp = (frame["proto"] == "tcp").to_numpy(float)
@@ -46,11 +46,11 @@ def encoded(frame, encoding):
     return Encoded(encoding.scale(numbers.astype(np.float32)), codes)
 
 
-def logits_of(network, flows, window):
+def score_windows(network, flows, window):
     count = len(flows.numeric)
     starts = np.append(np.arange(0, count - window.flows, window.stride), count - window.flows)
     logits = np.empty((count, network.output.out_features), np.float32)
-    # Backwards, so that the first window that holds a flow has the last word.
+    # Go backwards, so that each flow ends up with the logits of the first window that holds it.
     for batch in np.array_split(starts[::-1], len(starts) // BATCH_WINDOWS + 1):
         positions = batch[:, None] + np.arange(window.flows)
         logits[positions] = network(*(torch.from_numpy(part[positions]) for part in flows)).numpy()
@@ -67,8 +67,8 @@ def main(run, log):
     used = ["ts", "id.orig_h", "id.resp_h", "id.resp_p", "proto", "duration", *COUNTS.values()]
     options = {"names": names, "usecols": used, "skiprows": 2, "na_values": "-"}
     for frame in pd.read_csv(log, sep="\t", chunksize=CHUNK_FLOWS, **options):
-        flows, benign = encoded(frame, encoding), spec.classes.benign
-        logits = logits_of(network, flows, spec.settings.window)
+        flows, benign = encode(frame, encoding), spec.classes.benign
+        logits = score_windows(network, flows, spec.settings.window)
         frame["class"] = predicted = Predictions.at(logits, benign, model.cut).predicted
         is_novel = novelty_scores(model.profile, flows) >= model.novelty_threshold
         for (source, kind), count in (

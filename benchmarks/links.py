@@ -1,4 +1,4 @@
-"""The simulator's estimate of time and bytes, against real nodes on slowed links."""
+"""Checks the simulator's estimates against real nodes on slow links, for `robustness.py`."""
 
 import tempfile
 from pathlib import Path
@@ -11,7 +11,7 @@ from tests.deployments import wait_for
 from tests.slow_links import deployed_behind_relays
 
 FEDERATION = {"edges": 2, "gateways": 2, "partition": "iid", "max_rows": 30_000, "rounds": 4}
-"""No more edges than cores, so that each has one to itself."""
+"""There are no more edges than cores, so that each edge has a core to itself."""
 THIN = {
     "edge": {"mbps": 1, "down_mbps": 4, "latency_ms": 40},
     "gateway": {"mbps": 10, "latency_ms": 20},
@@ -41,10 +41,10 @@ def link_rows(data):
                 wait_for((site.run_folder() / "verdict.json").exists, 900)
                 progress = Checkpoint.load(site.run_folder() / CHECKPOINT_FILE).progress
                 stages = progress.stages(History(site.run_folder() / HISTORY_FILE).read())
-        estimate, taken = run.metrics.estimated_seconds, sum(stage.seconds for stage in stages)
+        estimate, measured = run.metrics.estimated_seconds, sum(stage.seconds for stage in stages)
         counted, carried = (
             sum(traffic[hop] for hop in ("bytes_to_gateways", "bytes_to_cloud"))
             for traffic in (dict(run.metrics.traffic), relays.carried)
         )
-        times = [f"{estimate:.1f}", f"{taken:.1f}", f"{estimate / taken - 1:+.0%}"]
+        times = [f"{estimate:.1f}", f"{measured:.1f}", f"{estimate / measured - 1:+.0%}"]
         yield [title, *times, f"{counted / 1e3:,.0f}", f"{carried / 1e3:,.0f}"]

@@ -14,12 +14,12 @@ _SAMPLE_SECONDS = 0.5
 
 
 @dataclass
-class Measured:
-    began: float
-    """In seconds since 1970. All other times count from it."""
+class Measurement:
+    start: float
+    """The Unix time at which the program started. All other times are seconds since then."""
     seconds: float = 0
     megabytes: list[tuple[float, float]] = field(default_factory=list)
-    """Times, each with the summed proportional set sizes, in which a shared page counts once."""
+    """Samples of the time and of the summed proportional set sizes of all processes."""
     lines: list[tuple[float, str]] = field(default_factory=list)
     was_stopped: bool = False
 
@@ -29,13 +29,13 @@ class Measured:
 
     @property
     def round_ends(self):
-        """Of `fedids simulate`."""
+        """The times at which `fedids simulate` printed the end of a round."""
         return [moment for moment, line in self.lines if line.startswith("Round ")]
 
 
-def measure(command, *, limit=float("inf"), until=lambda measured: False, **options):
-    """Stops the program after ``limit`` seconds, or once ``until`` is true."""
-    measured = Measured(time.time())
+def measure(command, *, limit=float("inf"), until=lambda measurement: False, **options):
+    """Run a command to its end, for ``limit`` seconds, or until ``until`` returns true."""
+    measurement = Measurement(time.time())
     process = psutil.Popen(
         list(map(str, command)),
         stdout=subprocess.PIPE,
@@ -44,36 +44,38 @@ def measure(command, *, limit=float("inf"), until=lambda measured: False, **opti
         **options,
     )
 
-    def listen():
-        measured.lines.extend((time.time() - measured.began, line) for line in process.stdout)
+    def read_output():
+        measurement.lines.extend((time.time() - measurement.start, line) for line in process.stdout)
 
-    threading.Thread(target=listen, daemon=True).start()
+    threading.Thread(target=read_output, daemon=True).start()
     ended = threading.Event()
 
     def wait():
         process.wait()
-        measured.seconds = time.time() - measured.began
+        measurement.seconds = time.time() - measurement.start
         ended.set()
 
     threading.Thread(target=wait, daemon=True).start()
-    family = {process}
+    processes = {process}
     try:
-        while not ended.wait(_SAMPLE_SECONDS if measured.megabytes else 0.1):
+        while not ended.wait(_SAMPLE_SECONDS if measurement.megabytes else 0.1):
             size = 0
             with suppress(psutil.Error):
-                family = {p for p in family if p.is_running()} | {*process.children(recursive=True)}
-            for member in family:
+                processes = {p for p in processes if p.is_running()} | {
+                    *process.children(recursive=True)
+                }
+            for member in processes:
                 with suppress(psutil.Error):
                     size += member.memory_full_info().pss
-            measured.megabytes.append((elapsed := time.time() - measured.began, size / 1e6))
-            if elapsed > limit or until(measured):
-                measured.was_stopped = True
+            measurement.megabytes.append((elapsed := time.time() - measurement.start, size / 1e6))
+            if elapsed > limit or until(measurement):
+                measurement.was_stopped = True
                 break
     finally:
-        for member in family:
+        for member in processes:
             with suppress(psutil.Error):
                 member.kill()
     ended.wait()
-    if process.returncode and not measured.was_stopped:
-        raise RuntimeError("".join(line for _, line in measured.lines[-30:]))
-    return measured
+    if process.returncode and not measurement.was_stopped:
+        raise RuntimeError("".join(line for _, line in measurement.lines[-30:]))
+    return measurement

@@ -1,7 +1,7 @@
-"""Our training step against plain eager PyTorch, edge after edge: python -m benchmarks.networks
+"""Times the training step against plain eager PyTorch: python -m benchmarks.networks
 
-It needs only torch and numpy, and takes a GPU if there is one. The rows are synthetic, in the
-shapes of NSL-KDD and raw UNSW-NB15, and both sides find them on the device.
+It needs only torch and numpy, and uses a GPU if there is one. The rows are synthetic, in the
+shapes of NSL-KDD and raw UNSW-NB15, and are on the device before the timing starts.
 """
 
 import argparse
@@ -18,15 +18,15 @@ from shared_models.networks.ogg import Ogg
 from shared_models.networks.stwga import Stwga
 from shared_models.networks.train_step import TrainStep
 
-NUMBERS, CATEGORIES, CLASSES, RATE = 52, 70, 5, 1e-3
-CASES = {  # model, flows in a window, windows in a step
+NUMBERS, CATEGORIES, CLASSES, LEARNING_RATE = 52, 70, 5, 1e-3
+CASES = {  # The model, the flows in a window, and the windows in a step.
     "paper-size STWGA, batch 128": ("stwga", 1, 128),
     "paper-size STWGA, batch 32": ("stwga", 1, 32),
     "OGG, 8 windows of 100": ("ogg", 100, 8),
 }
 
 
-def our_network(model):
+def build_fedids_network(model):
     encoder = Record(
         numeric=[Record(bin_edges=())] * NUMBERS, categorical=[Record(keys=range(CATEGORIES - 1))]
     )
@@ -40,8 +40,8 @@ def our_network(model):
     return Ogg(inputs, CLASSES, settings, pretrained=False)
 
 
-def rates(model, length, batch, given, device):
-    shape = (given.steps * batch, length)
+def flows_per_second(model, length, batch, args, device):
+    shape = (args.steps * batch, length)
     rows = [
         torch.rand(*shape, NUMBERS),
         torch.randint(CATEGORIES, (*shape, 1)),
@@ -49,14 +49,16 @@ def rates(model, length, batch, given, device):
     ]
     rows = [part.to(device) for part in rows]
     work = {"model": model, "width": NUMBERS, "sizes": [CATEGORIES], "classes": CLASSES}
-    work |= {"learning_rate": RATE, "batch_windows": batch}
-    theirs = plain.build(work).to(device)
+    work |= {"learning_rate": LEARNING_RATE, "batch_windows": batch}
+    plain_network = plain.build(work).to(device)
 
-    def ours(bfloat16):
-        step = TrainStep(our_network(model).to(device), CLASSES, weight_decay=0, bfloat16=bfloat16)
+    def fedids_trainer(bfloat16):
+        step = TrainStep(
+            build_fedids_network(model).to(device), CLASSES, weight_decay=0, bfloat16=bfloat16
+        )
 
         def train():
-            step.begin(RATE)
+            step.begin(LEARNING_RATE)
             order = torch.randperm(shape[0], device=device)
             for tensors in zip(*(part[order].split(batch) for part in rows), strict=True):
                 step(*tensors)
@@ -64,16 +66,19 @@ def rates(model, length, batch, given, device):
 
         return train
 
-    sides = {"plain": lambda: plain.train(theirs, rows, work), "float32": ours(False)}
-    sides |= {"bfloat16": ours(True)} if has_bfloat16(device) else {}
+    sides = {
+        "plain": lambda: plain.train(plain_network, rows, work),
+        "float32": fedids_trainer(False),
+    }
+    sides |= {"bfloat16": fedids_trainer(True)} if has_bfloat16(device) else {}
     seconds = {name: [] for name in sides}
-    for _ in range(given.edges + 1):
+    for _ in range(args.edges + 1):
         for name, train in sides.items():
-            began = time.perf_counter()
+            start = time.perf_counter()
             train()
             if device.type == "cuda":
                 torch.cuda.synchronize()
-            seconds[name].append(time.perf_counter() - began)
+            seconds[name].append(time.perf_counter() - start)
     return {
         name: shape[0] * length / statistics.median(times[1:]) for name, times in seconds.items()
     }
@@ -82,16 +87,16 @@ def rates(model, length, batch, given, device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--edges", type=int, default=5, help="after one that warms up")
-    parser.add_argument("--steps", type=int, default=20, help="of each edge")
-    given = parser.parse_args()
+    parser.add_argument("--edges", type=int, default=5, help="the edges to time, after one warm-up")
+    parser.add_argument("--steps", type=int, default=20, help="the steps on each edge")
+    args = parser.parse_args()
     torch.set_num_threads(1)
-    device = choose_device(given.device)
+    device = choose_device(args.device)
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else "one CPU core")
     for title, case in CASES.items():
-        found = rates(*case, given, device)
+        rates = flows_per_second(*case, args, device)
         shown = (
-            f"{name} {rate:,.0f} ({rate / found['plain']:.2f}x)" for name, rate in found.items()
+            f"{name} {rate:,.0f} ({rate / rates['plain']:.2f}x)" for name, rate in rates.items()
         )
         print(f"{title}, flows/s: {', '.join(shown)}")
 

@@ -1,8 +1,8 @@
-"""CICIDS2017 rows from CSV to encoded arrays: fedids against pandas and scikit-learn.
+"""Times reading and encoding CICIDS2017 rows, beside pandas and scikit-learn.
 
-    python benchmarks/reading.py MachineLearningCVE/Friday.csv [--rows N] [--large-rows N]
+    python -m benchmarks.reading MachineLearningCVE/Friday.csv [--rows N] [--large-rows N]
 
-The rows of the given file are drawn at random until there are enough. Both sides replace NaN and
+Rows are drawn at random from the given file until there are enough. Both sides replace NaN and
 infinities, take the signed logarithm and standardise, in float32. Every timing runs in a
 fresh process, after its imports, on a file that the operating system has cached.
 """
@@ -28,7 +28,7 @@ import psutil
 BATCH_ROWS = 4_096
 CORES = len(os.sched_getaffinity(0))
 Work = Callable[[], int]
-"""Encodes a file, and gives the number of rows."""
+"""Encodes a file, and returns the number of rows."""
 
 
 class Run(NamedTuple):
@@ -52,8 +52,8 @@ def with_pandas(path: Path) -> Work:
 
 
 def with_fedids(path: Path) -> Work:
-    """As in a run: an edge on each core surveys its rows, then encodes them a batch at a time."""
-    import edge_client.ingest.building  # noqa: F401 (loaded on demand, which is not the work)
+    """Work as a run does: an edge on each core surveys its rows, then encodes them in batches."""
+    import edge_client.ingest.building  # noqa: F401 (keeps a lazy import out of the timing)
     from edge_client.ingest.reading import read_flows
     from shared_models.config.settings import EncodingSettings
     from shared_models.flows.encoder import Encoder
@@ -95,8 +95,8 @@ def write_rows(sample: Path, path: Path, count: int) -> None:
 
 
 def measure(arm: str, path: Path, rows: int, cache: Path) -> Run:
-    """Private memory is the resident pages that no file backs."""
-    command = [sys.executable, __file__, str(path), "--arm", arm]
+    """Run one side in a fresh process. Private memory is the resident pages that no file backs."""
+    command = [sys.executable, "-m", __spec__.name, str(path), "--arm", arm]
     environment = os.environ | {"FEDIDS_CACHE": str(cache)}
     child = psutil.Popen(command, env=environment, stdout=subprocess.PIPE)
     peak = 0
@@ -140,7 +140,7 @@ def compare(sample: Path, rows: int, repeats: int) -> None:
     print(f"fedids is {theirs / ours:.2f}x as fast")
 
 
-def one_pass(sample: Path, rows: int) -> None:
+def time_large_file(sample: Path, rows: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "flows.csv"
         write_rows(sample, path, rows)
@@ -151,21 +151,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Time the reading of CICIDS2017 rows, on Linux.")
     parser.add_argument("sample", type=Path, help="a CICIDS2017 file of 79 columns, or its .gz")
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--large-rows", type=int, default=10_000_000, help="0 leaves this out")
+    parser.add_argument("--large-rows", type=int, default=10_000_000, help="0 skips the large file")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--arm", choices=ARMS, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.arm:
-        work = ARMS[options.arm](options.sample)
+    args = parser.parse_args()
+    if args.arm:
+        work = ARMS[args.arm](args.sample)
         start, cpu_start = time.perf_counter(), time.process_time()
         rows = work()
         seconds, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
         print(json.dumps({"rows": rows, "seconds": seconds, "cpu_seconds": cpu_seconds}))
         return
     print(f"{platform.machine()}, {CORES} cores, Python {platform.python_version()}")
-    compare(options.sample, options.rows, options.repeats)
-    if options.large_rows:
-        one_pass(options.sample, options.large_rows)
+    compare(args.sample, args.rows, args.repeats)
+    if args.large_rows:
+        time_large_file(args.sample, args.large_rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""An environment for each peer, from PyPI, and a network namespace with only loopback to run in."""
+"""Installs each peer in its own virtual environment, and isolates it from the network."""
 
 import os
 import re
@@ -14,7 +14,7 @@ REQUIREMENTS = {
     "pfl": "pfl==0.6.0",
     "flare": "nvflare==2.9.0",
 }
-ISOLATED = (
+LOOPBACK_ONLY = (
     "unshare",
     "--net",
     "--map-root-user",
@@ -23,28 +23,35 @@ ISOLATED = (
     'ip link set lo up && exec "$@"',
     "-",
 )
+"""A prefix that runs a command in a network namespace that has only loopback."""
 
 
-def python_of(peer, root):
-    """All share one install of our own PyTorch release, so that only the framework differs."""
+def install_peer(peer, root):
+    """Install a peer if need be, and return its Python.
+
+    All peers share one installation of the PyTorch release that fedids uses, so that only the
+    framework differs.
+    """
     torch = f"torch=={re.sub(r'[+].*', '', version('torch'))}"
-    base = _installed(root / "torch", [torch, "numpy"])
-    return _installed(root / peer, [REQUIREMENTS[peer], torch], beside=base)
+    base = _create_venv(root / "torch", [torch, "numpy"])
+    return _create_venv(root / peer, [REQUIREMENTS[peer], torch], shared_with=base)
 
 
-def _installed(folder, requirements, beside=None):
+def _create_venv(folder, requirements, shared_with=None):
     python, done = folder / "bin" / "python", folder / "installed"
     if not done.exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        if beside:
-            [theirs], [ours] = (e.glob("lib/*/site-packages") for e in (beside.parents[1], folder))
-            (ours / "torch.pth").write_text(str(theirs))
+        if shared_with:
+            [shared], [own] = (
+                e.glob("lib/*/site-packages") for e in (shared_with.parents[1], folder)
+            )
+            (own / "torch.pth").write_text(str(shared))
         subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
         done.touch()
     return python
 
 
-def environment_of(python, scratch):
+def peer_environment(python, scratch):
     return (
         os.environ
         | QUIET_ENVIRONMENT

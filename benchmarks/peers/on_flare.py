@@ -1,4 +1,4 @@
-"""NVIDIA FLARE's simulator, with its Client API."""
+"""Trains the workload with NVIDIA FLARE's simulator and its Client API."""
 
 import os
 import sys
@@ -14,8 +14,8 @@ from nvflare.job_config.script_runner import ScriptRunner
 
 from benchmarks.peers import plain
 
-MOST_PROCESSES = 16
-"""A client without a process of its own gets a new one for each task."""
+MAX_PROCESSES = 16
+"""With more clients than this, FLARE gets one process for each core and restarts it per task."""
 
 
 class SavingFedAvg(BaseFedAvg):
@@ -34,14 +34,15 @@ class SavingFedAvg(BaseFedAvg):
 
 
 def main(path):
-    from benchmarks.peers.on_flare import SavingFedAvg  # by a name that the server can import
+    # The server cannot import a class from `__main__`.
+    from benchmarks.peers.on_flare import SavingFedAvg
 
     work, job = plain.read_work(path), FedJob("peer")
     job.to_server(SavingFedAvg(path))
     job.to_clients(ScriptRunner(str(Path(__file__).with_name("on_flare_client.py")), path))
-    threads = work["edges"] if work["edges"] <= MOST_PROCESSES else len(os.sched_getaffinity(0))
+    threads = work["edges"] if work["edges"] <= MAX_PROCESSES else len(os.sched_getaffinity(0))
     scratch, clients = work["scratch"], work["edges"]
-    job.export_job(scratch)  # its `simulator_run` takes at most 100 clients
+    job.export_job(scratch)  # `job.simulator_run` would take at most 100 clients.
     sizes = {"n_clients": clients, "max_clients": clients, "threads": threads}
     SimulatorRunner(f"{scratch}/peer", f"{scratch}/workspace", **sizes).run()
 

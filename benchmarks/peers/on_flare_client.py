@@ -1,4 +1,4 @@
-"""A client of `on_flare.py`."""
+"""The script that each client of `on_flare.py` runs."""
 
 import sys
 

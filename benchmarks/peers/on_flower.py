@@ -1,4 +1,4 @@
-"""Flower's Ray simulation: its own FedAvg, and one single-threaded actor for each core."""
+"""Trains the workload with Flower's FedAvg on Ray, with one single-threaded actor for each core."""
 
 import os
 import sys
@@ -17,17 +17,18 @@ client, server = ClientApp(), ServerApp()
 
 
 @cache
-def rows_of(path, edge):
+def load_rows(path, edge):
     return plain.load(plain.read_work(path), f"edge-{edge}")
 
 
 @client.train()
 def train(message, context):
-    from benchmarks.peers.on_flower import rows_of  # by name, so that an actor keeps its cache
+    # Imported rather than pickled with this function, so that an actor keeps its cache.
+    from benchmarks.peers.on_flower import load_rows
 
     torch.set_num_threads(1)
     path = message.content["config"]["work"]
-    work, rows = plain.read_work(path), rows_of(path, context.node_config["partition-id"])
+    work, rows = plain.read_work(path), load_rows(path, context.node_config["partition-id"])
     network = plain.build(work)
     network.load_state_dict(message.content["arrays"].to_torch_state_dict())
     plain.train(network, rows, work)
@@ -39,7 +40,7 @@ def train(message, context):
 
 
 @server.main()
-def lead(grid, context):
+def run_server(grid, context):
     work = plain.read_work(sys.argv[1])
     FedAvg(
         fraction_evaluate=0, min_train_nodes=work["edges"], min_available_nodes=work["edges"]

@@ -1,4 +1,4 @@
-"""pfl's FedAvg, under torchrun with one single-threaded worker for each core."""
+"""Trains the workload with pfl's FedAvg, with one single-threaded torchrun worker for each core."""
 
 import os
 import sys
@@ -23,12 +23,12 @@ network.loss, network.metrics = partial(plain.loss_of, network), lambda *rows: {
 edges = [plain.load(work, f"edge-{edge}") for edge in range(work["edges"])]
 
 
-def shuffled(edge):
+def shuffled_dataset(edge):
     order = torch.randperm(len(edges[edge][0]))
     return Dataset([part[order] for part in edges[edge]], user_id=edge)
 
 
-class Saver(TrainingProcessCallback):
+class SaveEachRound(TrainingProcessCallback):
     def after_central_iteration(self, aggregate_metrics, model, *, central_iteration):
         if os.environ["RANK"] == "0":
             plain.save_round(work, central_iteration + 1, network.state_dict())
@@ -38,14 +38,14 @@ class Saver(TrainingProcessCallback):
 model = PyTorchModel(
     network, partial(torch.optim.Adam, fused=True), torch.optim.SGD(network.parameters(), 1)
 )
-sizes = {edge: len(rows[0]) for edge, rows in enumerate(edges)}  # for it to balance the workers by
-data = FederatedDataset(shuffled, get_user_sampler("minimize_reuse", list(sizes)), sizes)
+sizes = {edge: len(rows[0]) for edge, rows in enumerate(edges)}  # pfl balances workers by these.
+data = FederatedDataset(shuffled_dataset, get_user_sampler("minimize_reuse", list(sizes)), sizes)
 FederatedAveraging().run(
     NNAlgorithmParams(work["rounds"], work["rounds"] + 1, len(edges), None),
     SimulatedBackend(data, None, postprocessors=[WeightByDatapoints()]),
     model,
     NNTrainHyperParams(work["batch_windows"], 1, work["learning_rate"]),
     NNEvalHyperParams(None),
-    callbacks=[Saver()],
+    callbacks=[SaveEachRound()],
     send_metrics_to_platform=False,
 )

@@ -12,7 +12,7 @@ from torch import nn
 
 
 class Inputs(nn.Module):
-    """Numbers and one-hot codes come ready. Features of many categories get an embedding."""
+    """Appends an embedding of each large categorical feature to the already encoded values."""
 
     def __init__(self, width, sizes):
         super().__init__()
@@ -106,7 +106,7 @@ def build(work):
 
 
 def load(work, name):
-    """Values, codes and targets, each windows by flows."""
+    """Load values, codes and targets. The first two axes of each are windows and flows."""
     with np.load(f"{work['folder']}/{name}.npz") as arrays:
         return [torch.from_numpy(arrays[key]) for key in ("values", "codes", "targets")]
 
@@ -116,7 +116,7 @@ def loss_of(network, values, codes, targets):
 
 
 def train(network, rows, work):
-    """One pass, in as many steps as fedids takes."""
+    """Train for one epoch, in as many steps as fedids takes."""
     optimiser = torch.optim.Adam(network.train().parameters(), work["learning_rate"], fused=True)
     order = torch.randperm(len(rows[0]), device=rows[0].device)
     for batch in order.tensor_split(-(-len(order) // work["batch_windows"])):
@@ -142,5 +142,5 @@ def read_work(path):
 
 
 def save_round(work, number, state):
-    """The file's time tells when the round ended. It is scored later, off the peer's clock."""
+    """Save weights to be scored after the run. The file's time records when the round ended."""
     torch.save(dict(state), f"{work['scratch']}/round-{number}.pt")

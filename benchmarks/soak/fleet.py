@@ -1,4 +1,4 @@
-"""A real deployment on loopback, whose processes are started as systemd would."""
+"""The soak test's deployment: real nodes and detectors, on loopback."""
 
 import json
 import re
@@ -16,7 +16,7 @@ GATEWAYS = ("north", "south")
 
 class Fleet(ExitStack):
     def __init__(self, folder, sites, pause):
-        """The cloud retrains ``pause`` seconds after each run."""
+        """Provision the nodes. The cloud will retrain ``pause`` seconds after each run."""
         super().__init__()
         self._folder, self.processes = folder, {}
         ports = iter(free_ports(1 + len(GATEWAYS)))
@@ -32,7 +32,7 @@ class Fleet(ExitStack):
             "gateways": {
                 name: server() | {"edges": edges(sites[at::2])} for at, name in enumerate(GATEWAYS)
             },
-            # Only the times and sizes are not the defaults.
+            # Only times and sizes differ from the defaults.
             "edge_defaults": {"metrics": None, "keep_megabytes": 2},
             "retrain_hours": pause / 3600,
             "start_wait": 3,
@@ -73,19 +73,19 @@ class Fleet(ExitStack):
             (process := self.processes.pop(name)).terminate()
             process.wait()
 
-    def ended_by_themselves(self):
+    def exited(self):
         return [name for name, process in self.processes.items() if process.poll() is not None]
 
     def verdicts(self):
-        """By the run's number, of those that the cloud still keeps."""
+        """Return the publish decision of each run that the cloud still keeps, by run number."""
         paths = self.node("cloud").glob("state/runs/[0-9]*/verdict.json")
         try:
             return {int(path.parent.name): json.loads(path.read_text()) for path in paths}
-        except FileNotFoundError:  # an old run was deleted meanwhile
+        except FileNotFoundError:  # The cloud has just deleted an old run.
             return self.verdicts()
 
     def megabytes(self):
-        """Each process's largest resident set so far, and each node's state on disk."""
+        """Return each process's peak resident set so far, and the size of each node's state."""
         memory = {name: _peak_megabytes(p.pid) for name, p in self.processes.items()}
         disk = {}
         for state in self._folder.glob("nodes/*/state"):
@@ -93,7 +93,7 @@ class Fleet(ExitStack):
                 try:
                     files = [path.lstat().st_size for path in state.rglob("*")]
                     break
-                except FileNotFoundError:  # a draft took its place meanwhile
+                except FileNotFoundError:  # The node has just replaced or deleted a file.
                     continue
             disk[state.parent.name] = sum(files) / 1e6
         return memory, disk

@@ -1,4 +1,4 @@
-"""What a soak shows, from its `soak.json`."""
+"""Summarises the results of a soak test, as stored in `soak.json`, in Markdown."""
 
 from itertools import groupby
 
@@ -7,7 +7,7 @@ import numpy as np
 from shared_models.deployment.node_config import DEFAULT_ALERTS_PER_DAY
 
 
-def summary(result):
+def summarise(result):
     weeks = result["weeks"]
     held = [
         f"{at}: {'; '.join(week['reasons'])}"
@@ -46,13 +46,13 @@ def _false_alarms(result):
 def _attacks(result):
     yield (
         "Attack",
-        "Found before it was marked",
-        "Found after",
-        "Named after",
-        "Recall of the models that know it",
+        "Detected before labelling",
+        "Detected after labelling",
+        "Correctly classified after labelling",
+        "Classifier's recall at other sites",
     )
     for attack in dict.fromkeys(episode["attack"] for episode in result["episodes"]):
-        known_from = result["marked_in"].get(attack, np.inf) + 2
+        known_from = result["labelled_in"].get(attack, np.inf) + 2
         episodes = [episode for episode in result["episodes"] if episode["attack"] == attack]
         before, after = (
             [e["alerts"] for e in episodes if (e["week"] >= known_from) == is_after]
@@ -72,7 +72,7 @@ def _attacks(result):
 
 
 def _sizes(result):
-    """The largest node of each kind, in each quarter."""
+    """Yield the memory and disk use of the largest node of each kind, in each quarter."""
     yield "Megabytes", *(f"Quarter {number}" for number in range(1, 5))
     quarters = np.array_split(np.array(result["weeks"]), 4)
     for what in ("memory", "disk"):

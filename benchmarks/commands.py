@@ -1,4 +1,4 @@
-"""Every command on a small and a large input, and a short timing of every network."""
+"""Times each command on a small and a large input, and each network, for `training_speed.py`."""
 
 import os
 import shutil
@@ -25,11 +25,11 @@ from shared_models.networks.training import train_locally
 from simulations.report.page import render_report
 
 SMALL, LARGE = 1000, 2_000_000
-ONE_PASS = {"rounds": 1, "local_epochs": 1, "features": "portable"}
-ONE_COMPARISON = ONE_PASS | {"models": "ann", "arms": "centralised,flat", "seeds": 1}
+ONE_EPOCH = {"rounds": 1, "local_epochs": 1, "features": "portable"}
+ONE_COMPARISON = ONE_EPOCH | {"models": "ann", "arms": "centralised,flat", "seeds": 1}
 
 
-def federation(folder, edges):
+def write_federation(folder, edges):
     gateways = {
         f"site-{site}": {
             "address": f"127.0.0.1:{7000 + site}",
@@ -43,8 +43,8 @@ def federation(folder, edges):
 
 
 def calls(folder, log, edges):
-    """Titles, each with a command, its arguments and its options."""
-    simulate = ONE_PASS | {"data": log}
+    """Map each row's title to a command, its arguments and its options."""
+    simulate = ONE_EPOCH | {"data": log}
     return {
         "`inspect`, nothing cached": ("inspect", [log], {"features": "portable"}),
         "`simulate`, STWGA": ("simulate", [], simulate | {"out": folder / "stwga"}),
@@ -58,27 +58,27 @@ def calls(folder, log, edges):
         "`detect`, STWGA": ("detect", [folder / "stwga", log], {}),
         "`provision`, 10 and 1,000 edges": (
             "provision",
-            [federation(folder, edges)],
+            [write_federation(folder, edges)],
             {"out": folder / "nodes"},
         ),
     }
 
 
-def timed(work):
-    began = time.monotonic()
+def time_function(work):
+    start = time.monotonic()
     result = work()
     result = list(result) if isinstance(result, Iterator) else result
-    return f"{time.monotonic() - began:.2f} s", result
+    return f"{time.monotonic() - start:.2f} s", result
 
 
-def by_command(name, arguments, options):
+def time_command(name, arguments, options):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
     run = measure([*FEDIDS, name, *arguments, *flags])
     return f"{run.seconds:.1f} s, {run.peak:,.0f} MB"
 
 
 def command_rows(data, root):
-    root, columns = root / "wide", []
+    root, columns = root / "commands", []
     shutil.rmtree(root, ignore_errors=True)
     for name, flows, edges in (("small", SMALL, 10), ("large", LARGE, 1000), ("python", SMALL, 10)):
         (folder := root / name).mkdir(parents=True)
@@ -87,28 +87,35 @@ def command_rows(data, root):
         column = {}
         for title, (command, arguments, options) in calls(folder, log, edges).items():
             if name != "python":
-                column[title] = by_command(command, arguments, options)
+                column[title] = time_command(command, arguments, options)
                 continue
-            column[title], result = timed(partial(getattr(fedids, command), *arguments, **options))
+            column[title], result = time_function(
+                partial(getattr(fedids, command), *arguments, **options)
+            )
             if command == "simulate":
                 spec = Checkpoint.load(result.folder / "checkpoint.safetensors").progress.spec
-                report = timed(partial(render_report, result, spec))[0]
+                report = time_function(partial(render_report, result, spec))[0]
         columns.append(column)
     os.environ["FEDIDS_CACHE"] = str(root.parent / "cache")
     yield from ([title, *(column[title] for column in columns)] for title in columns[0])
-    yield ["The report, which holds no row", "", "", report]
-    yield ["`demo`, on its own flows", by_command("demo", [], {"out": root / "demo"}), "", ""]
+    yield ["Rendering the report", "", "", report]
+    yield [
+        "`demo`, on its synthetic flows",
+        time_command("demo", [], {"out": root / "demo"}),
+        "",
+        "",
+    ]
 
 
-def model_rates(path):
-    """Flows trained a second on one core, in each network's default windows."""
+def network_rows(path):
+    """Yield each network's training throughput on one core, with its default windows."""
     torch.set_num_threads(1)
     flows = Selection.whole(read_flows([path]))
-    flows, rates = flows.where(flows.rows < 4000), []
+    flows = flows.where(flows.rows < 4000)
     for model in BUILT_IN_MODELS:
         spec = ModelSpec.from_survey(
             Survey.of(flows, "edge"), Settings(model=model, task="binary", local_epochs=1)
         )
         train = partial(train_locally, build_network(spec), spec, flows, progress=0, seed=0)
-        rates.append(f"`{model}` {len(flows) / min(timeit.repeat(train, number=1, repeat=2)):,.0f}")
-    return ", ".join(rates)
+        seconds = min(timeit.repeat(train, number=1, repeat=2))
+        yield [f"`{model}`", f"{len(flows) / seconds:,.0f}"]

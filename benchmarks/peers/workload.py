@@ -1,7 +1,6 @@
-"""fedids and its peers in turn, on the same rows, network, batch size and number of steps."""
+"""Runs fedids and its peers on the same rows, network, batch size and number of steps."""
 
 import json
-import os
 import shutil
 import tempfile
 from dataclasses import dataclass, field
@@ -14,8 +13,9 @@ import torch
 import yaml
 
 from benchmarks.measuring import FEDIDS, measure
+from benchmarks.pages import CORES
 from benchmarks.peers import plain
-from benchmarks.peers.environments import ISOLATED, environment_of, python_of
+from benchmarks.peers.environments import LOOPBACK_ONLY, install_peer, peer_environment
 from shared_models.flows.windows import cut_windows
 from shared_models.model.metrics import Scores
 from shared_models.networks.blocks import encode_windows
@@ -25,23 +25,24 @@ from simulations.comparison.arms import Trial
 from simulations.comparison.plan import Job
 from simulations.config import merge_config
 
-CORES = len(os.sched_getaffinity(0))
 TORCHRUN = ("-m", "torch.distributed.run", f"--nproc-per-node={CORES}", "--master-addr=127.0.0.1")
 
 
 @dataclass
-class Lap:
+class RunResult:
+    """The times, peak memory and scores of one system on one workload."""
+
     round_ends: list[float]
-    """Seconds from the start of the process."""
+    """When each round ended, in seconds from the start of the process."""
     megabytes: float
     accuracy: float | None
     seconds: float
     validation: list[float] = field(default_factory=list)
-    """Our macro-F1 after each round, and at the end."""
+    """The validation macro-F1 after each round and at the end. Only fedids reports it."""
 
     @property
     def round_seconds(self):
-        """In steady state; None if it was stopped before its second round had ended."""
+        """The median time of the rounds after the first, or None if no second round ended."""
         steady = [later - earlier for earlier, later in pairwise(self.round_ends)]
         return median(steady) if steady else None
 
@@ -50,9 +51,9 @@ class Lap:
         return self.round_ends[0] - self.round_seconds
 
 
-class Race:
+class Workload:
     def __init__(self, folder, settings):
-        """Writes each edge's rows for the peers, ready encoded, as fedids deals them."""
+        """Partition and encode the rows as fedids does, and write them to files for the peers."""
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         self.folder, self.settings = folder, settings
@@ -64,9 +65,9 @@ class Race:
         self._inputs = inputs = network.inputs
         shares = [edge.shares(trial.config).training for edge in trial.edges]
         for number, flows in enumerate(shares):
-            self._write(f"edge-{number}", flows)
-        self._write("test", trial.scenario.holdout.test)
-        self._write("validation", trial.pooled.shares(trial.config).validation)
+            self._write_rows(f"edge-{number}", flows)
+        self._write_rows("test", trial.scenario.holdout.test)
+        self._write_rows("validation", trial.pooled.shares(trial.config).validation)
         self.flows = sum(map(len, shares))
         self.work = {
             "model": config.model,
@@ -82,7 +83,7 @@ class Race:
         sizes = [sum(p.numel() for p in n.parameters()) for n in (network, plain.build(self.work))]
         assert sizes[0] == sizes[1], f"the networks differ in size: {sizes}"
 
-    def _write(self, name, flows):
+    def _write_rows(self, name, flows):
         spec, inputs = self._spec, self._inputs
         windows = max(cut_windows(flows, spec.settings.window), key=lambda w: len(w.starts))
         numeric, codes = encode_windows(windows, spec.encoder.bind(flows))
@@ -94,37 +95,40 @@ class Race:
             targets=spec.classes.targets(flows)[windows.positions()],
         )
 
-    def ours(self, **changes):
+    def run_fedids(self, **changes):
         out, file = Path(tempfile.mkdtemp(dir=self.folder)), self.folder / "run.yaml"
         file.write_text(yaml.safe_dump(self.settings | changes))
-        measured = measure([*ISOLATED, *FEDIDS, "simulate", file, "--out", out])
+        measurement = measure([*LOOPBACK_ONLY, *FEDIDS, "simulate", file, "--out", out])
         metrics = json.loads((out / "metrics.json").read_text())
         records = [*map(json.loads, (out / "history.jsonl").read_text().splitlines()), metrics]
         curve = [record["validation"]["macro_f1"] for record in records if record["validation"]]
         accuracy = metrics["test"]["accuracy"]
-        return Lap(measured.round_ends, measured.peak, accuracy, measured.seconds, curve)
+        return RunResult(
+            measurement.round_ends, measurement.peak, accuracy, measurement.seconds, curve
+        )
 
-    def peer(self, name, environments, limit=float("inf")):
-        """Gives its lap, and its weights after each round."""
-        python = python_of(name, environments)
-        with tempfile.TemporaryDirectory(prefix="peer") as scratch:  # short, for Ray's sockets
+    def run_peer(self, name, environments, limit=float("inf")):
+        """Return the peer's result, and its weights after each round."""
+        python = install_peer(name, environments)
+        # Ray's sockets need a short path.
+        with tempfile.TemporaryDirectory(prefix="peer") as scratch:
             work = Path(scratch, "work.json")
             work.write_text(json.dumps(self.work | {"scratch": scratch}))
             launcher = TORCHRUN if name == "pfl" else ()
-            measured = measure(
-                [*ISOLATED, python, *launcher, "-m", f"benchmarks.peers.on_{name}", work],
+            measurement = measure(
+                [*LOOPBACK_ONLY, python, *launcher, "-m", f"benchmarks.peers.on_{name}", work],
                 limit=limit,
-                env=environment_of(python, scratch) | ONE_THREAD,
+                env=peer_environment(python, scratch) | ONE_THREAD,
                 cwd=scratch,
             )
             rounds = [Path(scratch, f"round-{n + 1}.pt") for n in range(self.work["rounds"])]
             rounds = [path for path in rounds if path.exists()]
-            if len(rounds) < self.work["rounds"] and not measured.was_stopped:
-                raise RuntimeError("".join(line for _, line in measured.lines[-40:]))
-            ends = [path.stat().st_mtime - measured.began for path in rounds]
+            if len(rounds) < self.work["rounds"] and not measurement.was_stopped:
+                raise RuntimeError("".join(line for _, line in measurement.lines[-40:]))
+            ends = [path.stat().st_mtime - measurement.start for path in rounds]
             states = [torch.load(path) for path in rounds]
-        accuracy = None if measured.was_stopped else self.scores(states[-1], "test").accuracy
-        return Lap(ends, measured.peak, accuracy, measured.seconds), states
+        accuracy = None if measurement.was_stopped else self.scores(states[-1], "test").accuracy
+        return RunResult(ends, measurement.peak, accuracy, measurement.seconds), states
 
     def scores(self, state, rows):
         network, classes = plain.build(self.work), self._spec.classes
