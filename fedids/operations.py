@@ -1,4 +1,4 @@
-"""The operator's commands as functions. A node's function runs until it is interrupted."""
+"""The operator's commands as Python functions. Those that run a node block until interrupted."""
 
 from __future__ import annotations
 
@@ -17,25 +17,26 @@ if TYPE_CHECKING:
 def provision(
     federation: PathLike, out: PathLike, *, renew: Sequence[str] = (), rekey: Sequence[str] = ()
 ) -> list[Change]:
-    """Make or update a CA and a folder for each node of a `federation.yaml`.
+    """Create or update a CA and a folder for each node of a `federation.yaml`, under ``out``.
 
-    Nodes that have left the file are revoked, and certificates in the last third of their life are
-    renewed. ``renew`` names further nodes to renew, and ``rekey`` those that get a new key.
+    Nodes that are no longer in the file are revoked, and certificates in the last third of their
+    lifetime are renewed. ``renew`` names further nodes to renew, and ``rekey`` names those that get
+    a new key. Returns what changed for each node.
     """
     from fedids.provisioning.federation_file import Federation
     from fedids.provisioning.provision import provision_folders
     from shared_models.config.files import read_yaml, validate_config
 
-    described = validate_config(Federation, read_yaml(Path(federation).expanduser()))
-    return provision_folders(described, Path(out).expanduser(), renew=renew, rekey=rekey)
+    description = validate_config(Federation, read_yaml(Path(federation).expanduser()))
+    return provision_folders(description, Path(out).expanduser(), renew=renew, rekey=rekey)
 
 
 def cloud(folder: PathLike, *, new_run: bool = False, exit_when_done: bool = False) -> None:
-    """Lead the current run to its end, then give the model to every edge that turns up.
+    """Run the cloud from its folder. It completes the current run and publishes the model.
 
-    A new run begins with ``new_run``, or when the training settings have changed. With
-    ``retrain_hours`` runs follow on a schedule. With ``exit_when_done`` this returns once every
-    edge has the model.
+    A new run begins if ``new_run`` is set or the training settings have changed. The cloud then
+    keeps running, to send the model to edges that connect later and to retrain every
+    `retrain_hours`. With ``exit_when_done``, it returns once every edge has the model.
     """
     from shared_models.deployment.node_config import CloudConfig
     from shared_models.deployment.node_folder import NodeFolder
@@ -51,7 +52,7 @@ def cloud(folder: PathLike, *, new_run: bool = False, exit_when_done: bool = Fal
 
 
 def gateway(folder: PathLike) -> None:
-    """Merge the replies of this gateway's edges for the cloud."""
+    """Run a gateway from its folder. It aggregates its edges' replies for the cloud."""
     from shared_models.deployment.node_config import GatewayConfig
     from shared_models.deployment.node_folder import NodeFolder
 
@@ -69,9 +70,9 @@ def gateway(folder: PathLike) -> None:
 def edge(
     folder: PathLike, data: PathLike | Sequence[PathLike] | None = None, **options: Any
 ) -> None:
-    """Train on this box's flows whenever the gateway asks, and keep the finished model.
+    """Run an edge from its folder. It trains on this box's flows and stores the finished model.
 
-    ``data`` and ``options``, such as ``label`` and ``device``, win over those of `node.yaml`.
+    ``data`` and ``options``, such as ``label`` and ``device``, override those in `node.yaml`.
     """
     from shared_models.config.files import validate_config
     from shared_models.deployment.node_config import EdgeConfig
@@ -97,9 +98,10 @@ def edge(
 
 
 def status(folder: PathLike) -> NodeStatus:
-    """A node on this box, with the nodes beneath it. Provisioning's folder gives its cloud.
+    """Return the status of a node on this box, with that of the nodes below it.
 
-    An edge's also has its `baseline`, which it shows to no other node.
+    For the output folder of `provision`, this gives the cloud's status. An edge's status also has
+    its `baseline`, which the edge shows to no other node.
     """
     from shared_models.deployment.node_folder import NodeFolder
     from shared_models.deployment.status import read_status

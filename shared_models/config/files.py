@@ -40,7 +40,7 @@ def read_yaml(path: Path, *, example: str | None = None) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"no such config file: {path}")
     if path.stat().st_size > _MAX_FILE_BYTES:
-        raise InputError(f"{path} is over 1 MB, so it is no config file; data goes after --data")
+        raise InputError(f"{path} is over 1 MB, too large for a config; data goes after --data")
     values = _parse_yaml(path.read_bytes(), str(path))
     if not isinstance(values, dict | None):
         hint = f", such as `{example}`" if example else "; data goes after --data"
