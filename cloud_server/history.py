@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from cloud_server.stages import Stage
 from shared_models.util.atomic import write_atomically
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 
 
 class ValidationScores(BaseModel):
@@ -46,7 +46,7 @@ class History:
         lines = self._lines()
         kept = [line for line in lines if (r := _parsed(line)) and r.round <= rounds]
         if len(kept) < rounds:
-            LOSSES.warning(
+            DATA_LOSS.warning(
                 "run %s has a damaged %s, which lacks some rounds; the model is not affected",
                 self._path.parent.name,
                 self._path.name,

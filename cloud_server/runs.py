@@ -14,7 +14,7 @@ from shared_models.deployment.model_store import intact_model
 from shared_models.model.folder import CARD_FILE, MODEL_FOLDER, Model, ModelFiles
 from shared_models.util.atomic import write_atomically
 from shared_models.util.errors import InputError
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 from shared_models.util.versioned_json import DamagedError
 
 START_FOLDER = "started-from"
@@ -59,7 +59,7 @@ def _has_settings(run: Path, settings: Settings) -> bool:
         if text == expected or not expected.startswith(text):
             free = CHANGEABLE_ON_RESUME
             return stored.model_dump(exclude=free) == settings.model_dump(exclude=free)
-    LOSSES.warning("run %s has a damaged %s, so a new run begins", run.name, RUN_CONFIG_FILE)
+    DATA_LOSS.warning("run %s has a damaged %s, so a new run begins", run.name, RUN_CONFIG_FILE)
     return False
 
 
@@ -87,7 +87,7 @@ def _is_intact(path: Path, read: Callable[[], object], consequence: str) -> bool
     try:
         read()
     except DamagedError:
-        LOSSES.warning("run %s had a damaged %s; %s", path.parent.name, path.name, consequence)
+        DATA_LOSS.warning("run %s had a damaged %s; %s", path.parent.name, path.name, consequence)
         quarantined = path.with_name(f"{path.name}.damaged")
         shutil.rmtree(quarantined, ignore_errors=True)
         path.replace(quarantined)
@@ -101,7 +101,7 @@ def starting_model(run: Path, in_use: ModelFiles | None) -> Model | None:
         return None
     if (start := intact_model(folder)) is None:
         instead = "from the model in use" if (start := in_use) else "afresh"
-        LOSSES.warning("run %s has a damaged %s, and starts %s", run.name, START_FOLDER, instead)
+        DATA_LOSS.warning("run %s has a damaged %s, and starts %s", run.name, START_FOLDER, instead)
     return Model.of(start) if start else None
 
 

@@ -4,7 +4,7 @@ from edge_client.baseline.folder import BaselineFolder
 from edge_client.baseline.report import BaselineReport
 from edge_client.detection import health
 from edge_client.detection.site import ModelSite
-from shared_models.deployment.losses import recent_losses
+from shared_models.deployment.data_loss import recent_data_loss
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.status import NodeStatus, read_status
 
@@ -19,7 +19,7 @@ def edge_status(folder: NodeFolder) -> EdgeStatus:
     site, status = ModelSite(folder.path), read_status(folder)
     if not status.connected:
         detector = health.current_problem(folder.state) if site.followed_logs() else None
-        problems = filter(None, [detector, *recent_losses(folder.state)])
+        problems = filter(None, [detector, *recent_data_loss(folder.state)])
         status = status.replace(problem="; ".join(problems) or status.problem)
     fitted = BaselineFolder(site.baseline_path).read_intact_baseline()
     return EdgeStatus.model_construct(

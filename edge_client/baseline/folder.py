@@ -18,7 +18,7 @@ from edge_client.baseline.report import BaselineReport, LearnedBehaviour
 from shared_models.config.settings import Section
 from shared_models.flows.table import Schema
 from shared_models.util.atomic import folder_lock, write_atomically
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 from shared_models.util.versioned_json import DamagedError, parse_stored
 
 _BASELINE_FILE = "baseline.safetensors"
@@ -105,7 +105,7 @@ class BaselineFolder:
             try:
                 header, arrays = _read(path)
             except DamagedError:
-                LOSSES.warning("%s was damaged; the flows that only it held are lost", path)
+                DATA_LOSS.warning("%s was damaged; the flows that only it held are lost", path)
                 with suppress(OSError):
                     path.unlink()
             else:

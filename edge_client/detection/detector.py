@@ -30,7 +30,7 @@ from edge_client.ingest.live.log_reader import LogReader
 from edge_client.ingest.live.names import Log, logs_at
 from edge_client.ingest.live.parsing import ParsedBatch
 from shared_models.config.read_options import ReadOptions
-from shared_models.deployment.losses import record_losses
+from shared_models.deployment.data_loss import record_data_loss
 from shared_models.util.errors import InputError
 
 Batches = Iterator[list[Event]]
@@ -163,7 +163,7 @@ class Detector:
             root, purpose = platformdirs.user_state_path("fedids"), str(site.given.absolute())
         files = [stack.enter_context(bookmark_file(root, log, purpose)) for log in logs]
         if site.state:
-            stack.enter_context(record_losses(site.state))
+            stack.enter_context(record_data_loss(site.state))
         note = stack.enter_context(report_health(site.state))
         if not self._can_score():
             _log.warning(_WAITS)

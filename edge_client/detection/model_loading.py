@@ -13,7 +13,7 @@ from edge_client.heap import release_free_memory
 from shared_models.deployment.model_store import ModelStore
 from shared_models.model.folder import ModelFiles, model_folder_in
 from shared_models.util.errors import InputError
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 from shared_models.util.versioned_json import DamagedError
 
 _LOOK_SECONDS = 0.5
@@ -33,7 +33,7 @@ def load_model(site: ModelSite, threads: int = 1, loaded: LoadedModel | None = N
             raise DamagedError(f"{error}; copy the model again") from error
         files = ModelStore(site.state).newest_intact()
         stand_in = "the previous model" if files else "no model"
-        LOSSES.warning(
+        DATA_LOSS.warning(
             "%s; the detector goes on with %s until the parent sends it again",
             error,
             "the model that it has loaded" if loaded else stand_in,

@@ -22,7 +22,7 @@ from edge_client.detection.loaded_model import LoadedModel
 from edge_client.detection.sample_rows import format_1_scores, rescore_sample
 from edge_client.detection.site import ModelSite, StoredCalibration, Thresholds
 from shared_models.util.errors import InputError
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 from shared_models.util.versioned_json import DamagedError
 
 _log = logging.getLogger(__name__)
@@ -109,13 +109,13 @@ def _read(
         stored = StoredCalibration.of(baseline.report.chosen) if baseline else None
     for path in damaged:
         if site.node and folder.has_sample:
-            LOSSES.warning("%s was damaged, and is made again from the kept flows", path)
+            DATA_LOSS.warning("%s was damaged, and is made again from the kept flows", path)
             with suppress(OSError):
                 path.unlink()
                 if stored and path == site.calibration_file:
                     site.save_calibration(stored)
         else:
-            LOSSES.warning("%s is damaged, and is not used; run `fedids calibrate` again", path)
+            DATA_LOSS.warning("%s is damaged, and is not used; run `fedids calibrate` again", path)
     return stored, baseline, not damaged
 
 

@@ -22,7 +22,7 @@ from edge_client.recent.segments import Segments, fields_of
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import Schema
 from shared_models.util.errors import InputError
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 
 _MAX_BATCH_BYTES = 4 << 20
 
@@ -121,7 +121,7 @@ class Store(ABC):
         segments, paths = self.segments, self.segments.paths()
         for name in segments.checksums.keys() - {path.name for path in paths}:
             del segments.checksums[name]
-            LOSSES.warning("%s is missing, so the lines of %s in it are lost", name, self.log)
+            DATA_LOSS.warning("%s is missing, so the lines of %s in it are lost", name, self.log)
         for path in reversed(paths):
             text, expected = path.read_bytes(), segments.checksums.get(path.name)
             if zlib.crc32(text) == expected:
@@ -130,7 +130,7 @@ class Store(ABC):
             header, lines = self._intact_lines(whole, is_damaged=expected is not None)
             content = header + b"\n".join(lines) + b"\n" if lines else b""
             if expected is not None or content != text:
-                LOSSES.warning(
+                DATA_LOSS.warning(
                     "%s, which stores lines of %s, was damaged; %d are intact and the rest lost",
                     *(path.name, self.log, len(lines)),
                 )

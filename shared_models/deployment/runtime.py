@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
-from shared_models.deployment.losses import recent_losses, record_losses
+from shared_models.deployment.data_loss import recent_data_loss, record_data_loss
 from shared_models.deployment.model_store import ModelStore
 from shared_models.deployment.node_folder import KEY_FILE, NodeFolder
 from shared_models.deployment.problems import Problems
@@ -21,7 +21,7 @@ from shared_models.deployment.status import (
 from shared_models.deployment.status_metrics import StatusCollector
 from shared_models.model.folder import ModelFiles
 from shared_models.util.atomic import write_atomically
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 from shared_models.util.prometheus import serve_metrics
 
 _TICK_SECONDS = 0.25
@@ -44,7 +44,7 @@ class NodeRuntime:
             self._problems.log_reminders,
             self._recheck_files,
             self.refresh_model,
-            self._load_losses,
+            self._load_data_loss,
             self._write_status,
         ]
         """These run a few times a second on one thread, so none of them may block."""
@@ -58,7 +58,7 @@ class NodeRuntime:
         self._model_stamp: object = None
         self._damaged_version: str | None = None
         self._status_fields: dict[str, object] = {}
-        self._losses: list[str] = []
+        self._data_loss: list[str] = []
         self._written_status: NodeStatus | None = None
         self._rechecked_at = time.monotonic()
         self._lock = threading.RLock()
@@ -77,7 +77,7 @@ class NodeRuntime:
 
     def status(self) -> NodeStatus:
         children = self.child_statuses()
-        problem = truncate("; ".join([*self._problems.texts(), *self._losses]))
+        problem = truncate("; ".join([*self._problems.texts(), *self._data_loss]))
         rows = min(sum(child.rows or 0 for child in children if child.connected), MAX_NUMBER)
         return NodeStatus(name=self.name, role=self.folder.identity.role, connected=True).replace(
             **{"rows": rows, "problem": problem, "children": children} | self._status_fields
@@ -113,11 +113,11 @@ class NodeRuntime:
         if copy := self._model if is_in_memory else self.find_model_copy(version):
             with suppress(OSError):
                 self.models.repair(copy)
-                LOSSES.warning("model %s was damaged, and is restored from a copy", version)
+                DATA_LOSS.warning("model %s was damaged, and is restored from a copy", version)
                 return copy
         if self._damaged_version != version:
             self._damaged_version = version
-            LOSSES.warning("model %s was damaged, and this node had no copy of it", version)
+            DATA_LOSS.warning("model %s was damaged, and this node had no copy of it", version)
         return None
 
     def _set_model(self, model: ModelFiles | None) -> None:
@@ -128,10 +128,10 @@ class NodeRuntime:
         )
         self.on_model_change(model)
 
-    def _load_losses(self) -> None:
-        self._losses = [
+    def _load_data_loss(self) -> None:
+        self._data_loss = [
             f"on {datetime.fromtimestamp(at, UTC):%Y-%m-%d}: {text}"
-            for text, at in recent_losses(self.folder.state).items()
+            for text, at in recent_data_loss(self.folder.state).items()
         ]
 
     @contextmanager
@@ -142,7 +142,7 @@ class NodeRuntime:
         thread = threading.Thread(target=self._run_tasks, args=(stopped,), daemon=True)
         with (
             self.folder.lock(),
-            record_losses(self.folder.state),
+            record_data_loss(self.folder.state),
             serve_metrics(metrics, StatusCollector(self.status, self.gauges)),
         ):
             self.refresh_model()

@@ -8,7 +8,7 @@ from shared_models.util.text import printable
 
 _PACKAGES = ("shared_models", "edge_client", "gateway", "cloud_server", "simulations", "fedids")
 
-LOSSES = logging.getLogger("shared_models.losses")
+DATA_LOSS = logging.getLogger("shared_models.data_loss")
 """The logger for lost data, and for damaged state that had to be rebuilt. A node's status shows its
 messages for a week, also to the node's parent, so they may name a file but must never quote one."""
 

@@ -16,7 +16,7 @@ from edge_client.ingest.live.names import Log, plain_path
 from shared_models.config.settings import Section
 from shared_models.util.atomic import folder_lock, write_atomically
 from shared_models.util.errors import InputError
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 from shared_models.util.versioned_json import parse_stored
 
 _LATEST, _PREVIOUS = ".bookmark.json", ".bookmark.previous.json"
@@ -97,7 +97,7 @@ class BookmarkFile:
         else:
             found = Bookmark.at(LogPosition(), b"")
             outcome = "reads all its files again; any summaries of alerts that it held are lost"
-        LOSSES.warning("the bookmark of %s was damaged: it %s", self._log, outcome)
+        DATA_LOSS.warning("the bookmark of %s was damaged: it %s", self._log, outcome)
         return found
 
     def write(self, bookmark: Bookmark) -> bool:

@@ -14,7 +14,7 @@ from edge_client.ingest.live.cursor import (
 from edge_client.ingest.live.listing import Entry, Listing, history_in
 from edge_client.ingest.live.log_file import UNREADABLE, LogFile, short_hash
 from edge_client.ingest.live.names import PACKED, Log
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 
 _PACKING_SECONDS = 60
 """An unreadable file that changed less long ago may still be being packed."""
@@ -144,7 +144,7 @@ class FileTracker:
             if abs(time.time() - entry.stamp.modified / 1e9) > _PACKING_SECONDS:
                 self._unreadable.add(entry.stamp)
                 cause = getattr(error, "strerror", None) or error
-                LOSSES.warning("lost any unread lines of %s: %s", entry.path, cause)
+                DATA_LOSS.warning("lost any unread lines of %s: %s", entry.path, cause)
             return b""
 
 

@@ -8,7 +8,7 @@ from edge_client.ingest.live.cursor import STARTS_A_FILE, FileCursor, LogPositio
 from edge_client.ingest.live.file_tracker import FileTracker
 from edge_client.ingest.live.log_file import UNREADABLE
 from edge_client.ingest.live.names import Log
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 
 _FILES_REMEMBERED = 32
 _LINGER_SECONDS = 300
@@ -82,7 +82,7 @@ class Follower:
         except UNREADABLE as error:
             if not (entry and reading.file and reading.file.is_packed):
                 raise
-            LOSSES.warning(
+            DATA_LOSS.warning(
                 "lost the rest of %s after line %d: %s", entry.path, reading.place.line - 1, error
             )
             reading.give_up(entry.stamp)
@@ -132,7 +132,7 @@ class Follower:
             place = reading.place
             # A thread that has long been silent is not missed.
             if not (place.at_end and place.stamp.modified < self._finder.since):
-                LOSSES.warning(
+                DATA_LOSS.warning(
                     "lost any lines after line %d of a file of %s, which was deleted or truncated;"
                     " let rotation keep its old files beside the log, and for longer",
                     place.line - 1,

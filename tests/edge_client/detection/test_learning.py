@@ -13,7 +13,7 @@ from edge_client.detection import health
 from edge_client.detection.site import ModelSite
 from edge_client.recent.flows import RecentFlows
 from fedids.detection import make_detector
-from shared_models.deployment.losses import recent_losses
+from shared_models.deployment.data_loss import recent_data_loss
 from shared_models.deployment.model_store import ModelStore
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.model.folder import ModelFiles
@@ -254,6 +254,6 @@ def test_a_damaged_file_is_made_good_from_what_is_intact(name, box, trained):
     (damaged := box.state / name).write_bytes(damaged.read_bytes()[:40])
     events = box.sees(usual(3), scan(50, START + 3.5 * DAY))
     assert of(events, SCANNER) and len(events) < 20
-    assert [text for text in recent_losses(box.state) if damaged.name in text]
+    assert [text for text in recent_data_loss(box.state) if damaged.name in text]
     assert box.report.flows > 3 * 800
     assert json.loads((box.state / "calibration.json").read_text())["alerts_per_day"] == 7

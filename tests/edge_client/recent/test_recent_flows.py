@@ -11,7 +11,7 @@ from edge_client.ingest.reading import read_flows
 from edge_client.recent.flows import RecentFlows
 from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.node_config import EdgeOptions
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 from tests import sensors
 from tests.sensors import START, append, benign, scan, zeek_header, zeek_lines
 
@@ -226,7 +226,7 @@ def test_damaged_segments_keep_their_intact_flows(tmp_path, caplog):
     append(log, zeek_lines(flows[400:]))
     with store(tmp_path, follow=str(log), keep_megabytes=0.1) as recent:
         assert kept(recent)[0].time.tolist() == times(intact + flows[400:])
-        losses = [r.getMessage() for r in caplog.records if r.name == LOSSES.name]
+        losses = [r.getMessage() for r in caplog.records if r.name == DATA_LOSS.name]
         assert len(losses) == 5
         cut(second)  # while it runs
         assert 0 < len(intact) + 100 - len(kept(recent)[0]) < 40

@@ -20,7 +20,7 @@ from edge_client.ingest.live.following import Follower
 from edge_client.ingest.live.log_file import short_hash
 from edge_client.ingest.live.names import Log, logs_at
 from shared_models.util.errors import InputError
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 from tests.sensors import append
 
 ROTATIONS = ("rename", "rename and write on", "pack", "archive", "copy and truncate")
@@ -154,7 +154,7 @@ def numbered(name, count):
 
 
 def losses(caplog):
-    return [record.getMessage() for record in caplog.records if record.name == LOSSES.name]
+    return [record.getMessage() for record in caplog.records if record.name == DATA_LOSS.name]
 
 
 @pytest.mark.parametrize("packer", [None, "gzip", "bzip2", "xz", "zstd --rm", "lz4 -m --rm"])

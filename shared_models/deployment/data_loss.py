@@ -13,23 +13,23 @@ from pydantic import ValidationError
 
 from shared_models.config.settings import Section
 from shared_models.util.atomic import folder_lock, write_atomically
-from shared_models.util.logs import LOSSES
+from shared_models.util.logs import DATA_LOSS
 
 _FOLDER, _FILE = "losses", "losses.json"
 _SHOWN_SECONDS = 7 * 86_400
 _MAX_KEPT = 20
 
 
-class _Losses(Section):
+class _DataLossFile(Section):
     format_version: int = 1
     times: dict[str, float] = {}
     """When each message was last logged, the latest first."""
 
 
-def recent_losses(state: Path) -> dict[str, float]:
+def recent_data_loss(state: Path) -> dict[str, float]:
     """Return the messages of the last week with their times, the latest first."""
     with suppress(OSError, ValidationError):  # they are in the log too
-        times = _Losses.model_validate_json((state / _FOLDER / _FILE).read_bytes()).times
+        times = _DataLossFile.model_validate_json((state / _FOLDER / _FILE).read_bytes()).times
         return {text: at for text, at in times.items() if time.time() - at < _SHOWN_SECONDS}
     return {}
 
@@ -44,16 +44,16 @@ class _Recorder(logging.Handler):
         with suppress(OSError):
             folder.mkdir(exist_ok=True)
             with folder_lock(folder, wait=True):  # an edge and its detector share the file
-                older = [item for item in recent_losses(self._state).items() if item[0] != text]
+                older = [item for item in recent_data_loss(self._state).items() if item[0] != text]
                 times = dict([(text, record.created), *older][:_MAX_KEPT])
-                write_atomically(folder / _FILE, _Losses(times=times).model_dump_json())
+                write_atomically(folder / _FILE, _DataLossFile(times=times).model_dump_json())
 
 
 @contextmanager
-def record_losses(state: Path) -> Iterator[None]:
-    """Within this block, save what is logged to `LOSSES` in a node's state folder."""
-    LOSSES.addHandler(recorder := _Recorder(state))
+def record_data_loss(state: Path) -> Iterator[None]:
+    """Within this block, save what is logged to `DATA_LOSS` in a node's state folder."""
+    DATA_LOSS.addHandler(recorder := _Recorder(state))
     try:
         yield
     finally:
-        LOSSES.removeHandler(recorder)
+        DATA_LOSS.removeHandler(recorder)
