@@ -1,6 +1,8 @@
-# A whole federation on one host: see docs/operate/deploying.md, "Containers".
+# Runs a cloud, two gateways and four edges on one host.
+# Provision the nodes first, as docs/operate/services.md describes under "Containers".
 name: fedids
 
+# These settings are shared by all nodes.
 x-node: &node
   image: fedids
   pull_policy: never
@@ -49,6 +51,7 @@ services:
     volumes: ["./nodes/edge-4:/node", "./flows/edge-4:/flows:ro"]
     networks: [south]
 
+# Each edge can reach only its own site, and no node can reach the internet.
 networks:
   backbone: {internal: true}
   north: {internal: true}

@@ -1,4 +1,4 @@
-# An example for `fedids provision`. Its host names are those of compose.yaml.
+# An example input for `fedids provision`. Its host names are the service names in compose.yaml.
 cloud:
   address: cloud:7443
 
@@ -11,7 +11,7 @@ gateways:
     edges: [edge-3, edge-4]
 
 edge_defaults:
-  data: /flows
+  data: /flows  # compose.yaml mounts each edge's own flows here.
 
 training:
   rounds: 8
