@@ -17,7 +17,7 @@ from edge_client.ingest.extraction.layout import (
 )
 from edge_client.ingest.extraction.portable import PORTABLE
 from edge_client.ingest.formats.containers import InputFile, Member, members_of
-from edge_client.ingest.formats.opening import open_around_bad_lines, open_source
+from edge_client.ingest.formats.opening import open_source, open_text_leniently
 from edge_client.ingest.formats.source import NotATableError, Source
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.table import Schema
@@ -128,7 +128,7 @@ def make_plan(
     opened, skipped = [], []
     for member in (member for file in files for member in members_of(file)):
         try:
-            source = open_source(member, open_around_bad_lines if for_scoring else None)
+            source = open_source(member, open_text_leniently if for_scoring else None)
             opened.append((member, source, recognise(source, custom)))
         except NotATableError as error:
             if member.named:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from edge_client.ingest.datasets.description import Role
 from edge_client.ingest.extraction.cells import MISSING
 from edge_client.ingest.extraction.layout import Layout
-from edge_client.ingest.formats.source import unnamed
+from edge_client.ingest.formats.source import default_column_name
 from shared_models.flows.table import NO_PORT, Schema
 from shared_models.util.errors import InputError
 
@@ -72,7 +72,7 @@ def check_portable(file: str, layout: Layout) -> None:
         lacking += ["duration"] if "duration" not in roles else []
         lacking += ["duration_unit"] if description.duration_unit is None else []
     lacking += ["byte_layer"] if description.byte_layer is None else []
-    if lacking and unnamed(0) in layout.columns:
+    if lacking and default_column_name(0) in layout.columns:
         raise InputError(f"{file}: the header, such as Zeek's #fields line, is missing")
     if lacking:
         raise InputError(

@@ -1,1 +1,9 @@
-"""From paths to batches of cells: containers and file formats, which know no data set."""
+"""Opens files and parses them into batches of cells. Nothing here knows about a data set.
+
+- ``containers`` finds files, and unpacks gzip and zip.
+- ``opening`` detects a file's format, and returns its `Source`. A new format is added there.
+- ``source`` defines `Source` and `Batch`, which every format uses.
+- ``delimited`` (CSV, TSV, ARFF and Zeek, with ``headers``), ``json_lines``, ``parquet`` and
+  ``pcap`` are the formats.
+- ``lines`` cuts text into blocks of whole lines, and ``bad_lines`` skips those that do not parse.
+"""

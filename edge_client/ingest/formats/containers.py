@@ -1,4 +1,4 @@
-"""Finding the files behind folders and globs, and the streams inside gzip and zip."""
+"""Finds the files in folders and globs, and opens the streams inside gzip and zip files."""
 
 import codecs
 import glob
@@ -30,7 +30,7 @@ _NEVER_FLOWS = re.compile(
 
 @dataclass(frozen=True)
 class InputFile:
-    """A file as it was when it was found. What a live log gains afterwards is not read."""
+    """A file as it was when it was found. Bytes that are appended later are not read."""
 
     path: Path
     size: int
@@ -39,6 +39,7 @@ class InputFile:
     """Whether the user named this file, and not just a folder that holds it."""
 
     def digest(self) -> str:
+        """Return the SHA-256 of the first ``size`` bytes."""
         with self.path.open("rb") as file:
             stream, digest = Stream(file, self.size, file.tell), hashlib.sha256()
             while chunk := stream.read(1 << 20):
@@ -50,14 +51,14 @@ class InputFile:
 
 
 class Stream:
-    """At most ``limit`` bytes of a file. ``too_long`` makes any more an error."""
+    """Reads at most ``limit`` bytes. If ``too_long`` is given, more bytes raise that message."""
 
     def __init__(
         self, file: IO[bytes], limit: int, position: Callable[[], int], too_long: str | None = None
     ) -> None:
         self._file, self._left, self._too_long = file, limit, too_long
         self.position = position
-        """How far the file on disk has been read."""
+        """Returns how many bytes of the file on disk have been read."""
 
     def read(self, size: int = io.DEFAULT_BUFFER_SIZE, /) -> bytes:
         chunk = self._file.read(size if self._too_long else min(size, self._left))
@@ -74,6 +75,7 @@ class Member:
     file: InputFile
     entry: str | None = None
     named: bool = True
+    """Whether the user asked for exactly this stream, so that it must not be skipped."""
 
     @property
     def name(self) -> str:
@@ -81,26 +83,26 @@ class Member:
 
     @contextmanager
     def open(self) -> Iterator[Stream]:
-        """The unpacked bytes, with UTF-16 text as UTF-8."""
-        with _unpacking(self.name), ExitStack() as stack:
+        """Open the unpacked bytes. UTF-16 text is converted to UTF-8."""
+        with _translate_archive_errors(self.name), ExitStack() as stack:
             raw = stack.enter_context(self.file.path.open("rb"))
             file: IO[bytes] = raw
             if self.entry is not None:
                 archive = stack.enter_context(zipfile.ZipFile(raw))
                 file = stack.enter_context(archive.open(self.entry))
-            if _mark(file) == _GZIP:
+            if _peek_magic(file) == _GZIP:
                 file = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=file)))
-            if _mark(file) in _UTF_16:
+            if _peek_magic(file) in _UTF_16:
                 file = cast(IO[bytes], codecs.EncodedFile(file, "utf-8", "utf-16", "replace"))
             if file is raw:
                 yield Stream(raw, self.file.size, raw.tell)
             else:
                 limit = limits.max_unpacked_bytes(self.file.size)
-                yield Stream(file, limit, raw.tell, _too_large(self.name, limit))
+                yield Stream(file, limit, raw.tell, _too_large_message(self.name, limit))
 
     @contextmanager
     def as_plain_file(self) -> Iterator[Path]:
-        """For readers that need a path or random access."""
+        """Give an unpacked file on disk, for readers that need a path or random access."""
         if self.entry is None and not _starts_with(self.file.path, _GZIP):
             yield self.file.path
             return
@@ -112,7 +114,7 @@ class Member:
 
 
 def find_files(paths: Sequence[str | Path]) -> list[InputFile]:
-    """Every file once, in the order given, and in natural order within a folder or glob."""
+    """List each file once, in the order given, and in natural order within a folder or glob."""
     if not paths:
         raise InputError("no data: give a file, a folder or a glob")
     found: dict[Path, InputFile] = {}
@@ -139,15 +141,16 @@ def find_files(paths: Sequence[str | Path]) -> list[InputFile]:
 
 
 def members_of(file: InputFile) -> list[Member]:
+    """List the entries of a zip that may hold flows. Any other file is its own only member."""
     if not _starts_with(file.path, _ZIP):
         return [Member(file, named=file.named)]
-    with _unpacking(str(file.path)), zipfile.ZipFile(file.path) as archive:
+    with _translate_archive_errors(str(file.path)), zipfile.ZipFile(file.path) as archive:
         entries = [entry for entry in archive.infolist() if not entry.is_dir()]
     if len(entries) > limits.MAX_ARCHIVE_MEMBERS:
         raise InputError(f"{file.path}: more than {limits.MAX_ARCHIVE_MEMBERS:,} files in one zip")
     limit = limits.max_unpacked_bytes(file.size)
     if sum(entry.file_size for entry in entries) > limit:
-        raise InputError(_too_large(str(file.path), limit))
+        raise InputError(_too_large_message(str(file.path), limit))
     if any(entry.filename == "[Content_Types].xml" for entry in entries):
         raise InputError(f"{file.path}: an Excel or Office file; save the sheet as CSV")
     if any(entry.flag_bits & 1 for entry in entries):
@@ -170,14 +173,14 @@ def _may_hold_flows(path: PurePath) -> bool:
 
 
 def _natural_order(path: str | Path) -> str:
-    """Sorts part2 before part10."""
+    """Return a sort key that puts part2 before part10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
 
-def _mark(file: IO[bytes]) -> bytes:
-    mark = file.read(2)
+def _peek_magic(file: IO[bytes]) -> bytes:
+    magic = file.read(2)
     file.seek(0)
-    return mark
+    return magic
 
 
 def _starts_with(path: Path, magic: bytes) -> bool:
@@ -185,7 +188,7 @@ def _starts_with(path: Path, magic: bytes) -> bool:
         return file.read(len(magic)) == magic
 
 
-def _too_large(name: str, limit: int) -> str:
+def _too_large_message(name: str, limit: int) -> str:
     return (
         f"{name}: unpacks to more than {limit >> 20:,} MiB, the limit for a file of its size; "
         "unpack it yourself if you trust it"
@@ -193,7 +196,7 @@ def _too_large(name: str, limit: int) -> str:
 
 
 @contextmanager
-def _unpacking(name: str) -> Iterator[None]:
+def _translate_archive_errors(name: str) -> Iterator[None]:
     try:
         yield
     except EOFError as error:

@@ -1,4 +1,4 @@
-"""Rows of separated cells: the body of CSV, TSV, ARFF and Zeek logs."""
+"""Parses rows of separated cells, which make up CSV, TSV, ARFF and Zeek logs."""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from edge_client.ingest.formats.lines import (
     byte_positions,
     count_byte,
     outside_quotes,
-    unclosed_quote,
+    unclosed_quote_error,
 )
 from edge_client.ingest.formats.source import (
     SAMPLE_ROWS,
@@ -42,11 +42,11 @@ class Dialect:
     comment: bytes = b"#"
     missing: str = "-"
     trailing_separators: int = 0
-    """Empty cells that end every row, beyond the named columns."""
+    """The number of empty cells that end every row, after the named columns."""
     spaces_separate: bool = False
     """Whether three spaces stand for a separator, as in IoT-23."""
     zeek_fields: bytes | None = None
-    """The ``#fields`` line, which logs joined end to end must agree on."""
+    """Zeek's ``#fields`` line. Logs that were concatenated must all have the same one."""
 
 
 class DelimitedSource(TextSource):
@@ -61,7 +61,7 @@ class DelimitedSource(TextSource):
         self._integers: set[str] = set()
         rows = head[dialect.skipped_lines :][:SAMPLE_ROWS]
         text, first_line = b"".join(rows), dialect.skipped_lines + 1
-        whole = self._whole_rows(text, 0, byte_positions(text, NEWLINE), first_line)
+        whole = self._count_whole_lines(text, 0, byte_positions(text, NEWLINE), first_line)
         if whole < text.count(b"\n"):
             text = b"".join(rows[:whole])
         self.sample = self.parse(text, first_line, WantedColumns(), Repairs()).cells
@@ -76,19 +76,19 @@ class DelimitedSource(TextSource):
         if dialect.spaces_separate:
             repairs["separators written as spaces"] += block.count(b"   ")
             block = block.replace(b"   ", dialect.separator)
-        # Polars pads a short row and refuses a long one, so the total shows if all are whole.
+        # Polars refuses a long row but pads a short one, which the count of separators reveals.
         numbers = wanted.numbers if self.decimal != "," else frozenset()
-        cells = self._cells(block, numbers) if self._is_plain(block) else None
+        cells = self._parse_cells(block, numbers) if self._is_plain(block) else None
         separators = count_byte(block, dialect.separator[0])
         if cells is not None and separators == len(cells) * (self._width - 1):
             lines = numbered_rows(first_line, len(cells))
         else:
-            block, lines = self._whole_lines(block, first_line, repairs)
-            cells = self._cells(block, numbers)
+            block, lines = self._clean_lines(block, first_line, repairs)
+            cells = self._parse_cells(block, numbers)
             if cells is None:
-                cells = self._cells(block, frozenset())
+                cells = self._parse_cells(block, frozenset())
             if cells is None or len(cells) != len(lines):
-                raise self._stray_quote(block, lines)
+                raise self._stray_quote_error(block, lines)
         return self._without_filler(Batch(cells, lines, f"{self.name}, line"), repairs)
 
     def _is_plain(self, block: bytes) -> bool:
@@ -97,19 +97,19 @@ class DelimitedSource(TextSource):
         commented = comment in block and (block.startswith(comment) or b"\n" + comment in block)
         return not commented and (quote is None or quote not in block)
 
-    def _cells(self, block: bytes, numbers: frozenset[str]) -> pl.DataFrame | None:
-        """None if a row is too long, or one of ``numbers`` holds anything else."""
+    def _parse_cells(self, block: bytes, numbers: frozenset[str]) -> pl.DataFrame | None:
+        """Return None if a row is too long, or if a column in ``numbers`` holds other text."""
         if not (integers := self._integers & numbers):
-            return self._read(block, numbers, set(), self._dialect.missing)
-        # Polars is a third faster on integers, and with no mark to look for in every cell.
-        if (cells := self._read(block, numbers, integers, None)) is not None:
+            return self._read_csv(block, numbers, set(), self._dialect.missing)
+        # Polars is a third faster on integers, and without a marker for missing values.
+        if (cells := self._read_csv(block, numbers, integers, None)) is not None:
             return cells.cast({pl.Int64: pl.Float64})
-        if (cells := self._read(block, numbers, set(), self._dialect.missing)) is not None:
-            broken = {name for name in integers if (cells[name] % 1 != 0).any()}
-            self._integers = integers - broken if broken else set()
+        if (cells := self._read_csv(block, numbers, set(), self._dialect.missing)) is not None:
+            fractional = {name for name in integers if (cells[name] % 1 != 0).any()}
+            self._integers = integers - fractional if fractional else set()
         return cells
 
-    def _read(
+    def _read_csv(
         self, block: bytes, numbers: frozenset[str], integers: set[str], missing: str | None
     ) -> pl.DataFrame | None:
         dialect = self._dialect
@@ -130,8 +130,11 @@ class DelimitedSource(TextSource):
         except pl.exceptions.PolarsError:
             return None
 
-    def _whole_lines(self, block: bytes, first_line: int, repairs: Repairs) -> tuple[bytes, Rows]:
-        """Cut out blank lines and comments, and refuse rows of the wrong length."""
+    def _clean_lines(self, block: bytes, first_line: int, repairs: Repairs) -> tuple[bytes, Rows]:
+        """Remove blank lines and comments, and refuse rows of the wrong width.
+
+        Return the remaining text, and the line number of each of its rows.
+        """
         dialect = self._dialect
         unfinished = not block.endswith(b"\n")
         block += b"\n" * unfinished
@@ -146,15 +149,17 @@ class DelimitedSource(TextSource):
             ends, last_lines = ends[closed], last_lines[closed]
             separators = separators[outside_quotes(separators, quotes)]
             if not closed[-1]:
-                raise unclosed_quote(self.name, int(last_lines.max(initial=first_line - 1)) + 1)
+                raise unclosed_quote_error(
+                    self.name, int(last_lines.max(initial=first_line - 1)) + 1
+                )
         starts = np.concatenate([[0], ends[:-1] + 1])
         lines = np.concatenate([[first_line], last_lines[:-1] + 1])
         widths = np.diff(np.searchsorted(separators, ends), prepend=0) + 1
         comments = np.frombuffer(block, np.uint8)[starts] == dialect.comment[0]
-        # In a CSV, a row as wide as the others is a row, whatever it starts with.
-        odd = (widths != self._width) | (comments & (dialect.zeek_fields is not None))
+        # In a CSV, a line of the usual width is a row, even if it starts like a comment.
+        irregular = (widths != self._width) | (comments & (dialect.zeek_fields is not None))
         wrong = []
-        for row in np.flatnonzero(odd):
+        for row in np.flatnonzero(irregular):
             text = block[starts[row] : ends[row]]
             if not text.strip(b" \t\r\x1a" + dialect.separator):
                 repairs["empty rows skipped"] += bool(text) or not unfinished
@@ -164,10 +169,12 @@ class DelimitedSource(TextSource):
                 wrong.append(row)
         if wrong:
             cut = unfinished and wrong[0] == len(ends) - 1
-            raise self._wrong_width(int(widths[wrong[0]]), lines[wrong], cut=cut)
-        if odd.any():
-            block = np.frombuffer(block, np.uint8)[np.repeat(~odd, ends + 1 - starts)].tobytes()
-        return block, lines[~odd]
+            raise self._wrong_width_error(int(widths[wrong[0]]), lines[wrong], cut=cut)
+        if irregular.any():
+            block = np.frombuffer(block, np.uint8)[
+                np.repeat(~irregular, ends + 1 - starts)
+            ].tobytes()
+        return block, lines[~irregular]
 
     def _check_comment(self, text: bytes, line: int) -> None:
         fields = self._dialect.zeek_fields
@@ -177,7 +184,7 @@ class DelimitedSource(TextSource):
                 "separate files"
             )
 
-    def _wrong_width(self, width: int, lines: Rows, *, cut: bool) -> InputError:
+    def _wrong_width_error(self, width: int, lines: Rows, *, cut: bool) -> InputError:
         expected = "the header has" if self.has_header else "other rows have"
         cause = "the file is cut short: " if cut and width < self._width else ""
         return BadLinesError(
@@ -185,7 +192,7 @@ class DelimitedSource(TextSource):
             lines,
         )
 
-    def _stray_quote(self, block: bytes, lines: Rows) -> InputError:
+    def _stray_quote_error(self, block: bytes, lines: Rows) -> InputError:
         quote, separator = re.escape(self.quote or b'"'), re.escape(self._dialect.separator)
         inside = b"[^%b%b\r\n]" % (quote, separator)
         stray = re.search(inside + quote + inside, block)
@@ -221,11 +228,11 @@ class DelimitedSource(TextSource):
         batch = batch.filter(~empty)
         if numbers or not self.has_header:
             return batch
-        repeated = self._is_header(batch.cells)
+        repeated = self._repeats_header(batch.cells)
         repairs["repeated headers skipped"] += int(repeated.sum())
         return batch.filter(~repeated)
 
-    def _is_header(self, cells: pl.DataFrame) -> pl.Series:
+    def _repeats_header(self, cells: pl.DataFrame) -> pl.Series:
         last = max(at for at, name in enumerate(self._header) if name.strip() or not at)
         likely = cells.to_series(last).str.contains(self._header[last].strip(), literal=True)
         keys = [column_key(name) for name in self._header]
@@ -246,7 +253,7 @@ def _is_blank(column: pl.Expr) -> pl.Expr:
 
 
 def _decimal_mark(sample: pl.DataFrame, text: bytes, dialect: Dialect) -> Decimal:
-    """The mark that most of the unambiguous numbers use: 1,234 could be either."""
+    """Return the mark that most numbers use, ignoring ambiguous ones such as 1,234."""
     if dialect.zeek_fields or (dialect.separator == b"," and b'"' not in text):
         return "."
     cells = pl.concat([column.alias("") for column in sample]).str.strip_chars()

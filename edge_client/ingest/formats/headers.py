@@ -1,4 +1,4 @@
-"""Working out a delimited file's dialect and column names from its first lines."""
+"""Detects a delimited file's dialect and column names from its first lines."""
 
 import csv
 import re
@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from itertools import islice
 
 from edge_client.ingest.formats.delimited import DelimitedSource, Dialect
-from edge_client.ingest.formats.lines import decoded
-from edge_client.ingest.formats.source import NotATableError, unnamed
+from edge_client.ingest.formats.lines import decode_text
+from edge_client.ingest.formats.source import NotATableError, default_column_name
 from shared_models.util.errors import InputError
 
 _SEPARATORS = ",;\t|"
@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?(e[-+]?\d+)?", re.IGNORECASE)
 _ARFF_ATTRIBUTE = re.compile(r"""@attribute\s+(?:'([^']*)'|"([^"]*)"|([^\s{]+))""", re.IGNORECASE)
 
 _Row = tuple[int, list[str]]
-"""The line that a row ends on, and its cells."""
+"""The number of the line that a row ends on, and its cells."""
 
 
 def open_zeek(name: str, head: Sequence[bytes]) -> DelimitedSource:
@@ -33,13 +33,13 @@ def open_zeek(name: str, head: Sequence[bytes]) -> DelimitedSource:
         spaces_separate=b"   " in fields,
         zeek_fields=fields,
     )
-    return DelimitedSource(name, decoded(fields).split()[1:], dialect, head)
+    return DelimitedSource(name, decode_text(fields).split()[1:], dialect, head)
 
 
 def open_arff(name: str, head: Sequence[bytes]) -> DelimitedSource:
     header = []
     for at, line in enumerate(head):
-        text = decoded(line).strip()
+        text = decode_text(line).strip()
         if attribute := _ARFF_ATTRIBUTE.match(text):
             header.append(attribute[attribute.lastindex or 0])
         elif text.lower().startswith("@data") and header:
@@ -59,9 +59,10 @@ def open_arff(name: str, head: Sequence[bytes]) -> DelimitedSource:
 
 
 def open_csv(name: str, head: Sequence[bytes]) -> DelimitedSource:
-    lines = [decoded(line) for line in islice(head, 20 * _ROWS_SNIFFED)]
-    tables = {separator: _rows(lines, separator) for separator in _SEPARATORS}
-    separator = max(tables, key=lambda separator: _fit(tables[separator]))
+    """Detect the separator, any title lines above the table, and whether it has a header."""
+    lines = [decode_text(line) for line in islice(head, 20 * _ROWS_SNIFFED)]
+    tables = {separator: _split_rows(lines, separator) for separator in _SEPARATORS}
+    separator = max(tables, key=lambda separator: _separator_score(tables[separator]))
     rows = tables[separator]
     width = _usual_width(rows)
     if width < 2:
@@ -73,25 +74,27 @@ def open_csv(name: str, head: Sequence[bytes]) -> DelimitedSource:
         titles += 1
     (last_line, first), body = rows[titles], [cells for _, cells in rows[titles + 1 :]]
     # pandas writes 0, 1, 2 above a table that it read without a header.
-    counted = [cell.strip() for cell in first] == [str(at) for at in range(len(first))]
-    has_header = not counted and _is_header(first, body)
+    is_numbered = [cell.strip() for cell in first] == [str(at) for at in range(len(first))]
+    has_header = not is_numbered and _is_header(first, body)
     trailing = 0
     if has_header:
         header = list(first)
-        while not header[-1].strip() and not any(_filled(row[len(header) - 1 :]) for row in body):
+        while not header[-1].strip() and not any(
+            _count_filled(row[len(header) - 1 :]) for row in body
+        ):
             header.pop()
-        if body and not any(_filled(row[len(header) :]) for row in body):
+        if body and not any(_count_filled(row[len(header) :]) for row in body):
             trailing = max(width - len(header), 0)
     else:
         ends = (line.rstrip(b"\r\n") for line in head[last_line - 1 :] if line.strip())
         trailing = min(len(end) - len(end.rstrip(separator.encode())) for end in ends)
-        header = [unnamed(position) for position in range(width - trailing)]
+        header = [default_column_name(position) for position in range(width - trailing)]
     # A quoted cell may hold line ends, so the first row can start before the line it ends on.
     above = last_line - 1 - sum(cell.count("\n") for cell in first)
     dialect = Dialect(
         format="tsv" if separator == "\t" else "csv",
         separator=separator.encode(),
-        skipped_lines=last_line if has_header or counted else above,
+        skipped_lines=last_line if has_header or is_numbered else above,
         has_header=has_header,
         trailing_separators=trailing,
     )
@@ -100,15 +103,17 @@ def open_csv(name: str, head: Sequence[bytes]) -> DelimitedSource:
     return source
 
 
-def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
+def _split_rows(lines: Sequence[str], separator: str) -> list[_Row]:
     reader = csv.reader(lines, delimiter=separator)
     try:
-        return list(islice(((reader.line_num, r) for r in reader if _filled(r)), _ROWS_SNIFFED))
-    except csv.Error:  # A cell past the module's size limit: the parser judges the quotes.
+        return list(
+            islice(((reader.line_num, r) for r in reader if _count_filled(r)), _ROWS_SNIFFED)
+        )
+    except csv.Error:  # A cell is over csv's size limit. The parser checks the quotes later.
         return [(at + 1, line.split(separator)) for at, line in enumerate(lines) if line.strip()]
 
 
-def _filled(cells: Sequence[str]) -> int:
+def _count_filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
@@ -117,19 +122,19 @@ def _usual_width(rows: Sequence[_Row]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def _fit(rows: Sequence[_Row]) -> tuple[bool, int, int]:
-    """The right separator cuts the most rows into the same number of cells."""
+def _separator_score(rows: Sequence[_Row]) -> tuple[bool, int, int]:
+    """Score a separator. The right one cuts the most rows into the same number of cells."""
     width = _usual_width(rows)
     return width > 1, sum(len(cells) == width for _, cells in rows), width
 
 
 def _is_title(cells: Sequence[str], width: int) -> bool:
     commented = cells[0].startswith("#") and len(cells) != width
-    return commented or (width > 2 and _filled(cells) <= max(min(width // 4, 3), 1))
+    return commented or (width > 2 and _count_filled(cells) <= max(min(width // 4, 3), 1))
 
 
 def _is_header(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
-    """A header has words above the columns of numbers."""
+    """Whether ``first`` has mostly words above the columns that hold numbers."""
     numeric = [
         at
         for at in range(len(first))

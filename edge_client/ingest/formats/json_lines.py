@@ -1,4 +1,4 @@
-"""One JSON object to a line. Nested fields become columns with dotted names."""
+"""Parses files with one JSON object on each line. Nested fields become dotted column names."""
 
 import io
 import json
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from edge_client.ingest.formats.lines import TextSource, as_utf8, decoded
+from edge_client.ingest.formats.lines import TextSource, as_utf8, decode_text
 from edge_client.ingest.formats.source import (
     SAMPLE_ROWS,
     BadLinesError,
@@ -18,8 +18,8 @@ from edge_client.ingest.formats.source import (
 )
 
 _Path = tuple[str, ...]
-_DEEPEST = 2
-"""Deeper objects stay text: Suricata's statistics alone would make hundreds of columns."""
+_MAX_DEPTH = 2
+"""Deeper objects stay text, because Suricata's statistics alone would make hundreds of columns."""
 
 
 class JsonLinesSource(TextSource):
@@ -29,7 +29,7 @@ class JsonLinesSource(TextSource):
     def __init__(self, name: str, head: Sequence[bytes]) -> None:
         self.name = name
         rows = head[:SAMPLE_ROWS]
-        found = dict.fromkeys(path for row in self._objects(rows, 1) for path in _paths(row))
+        found = dict.fromkeys(path for row in self._parse_objects(rows, 1) for path in _paths(row))
         parents = {path[:-1] for path in found}
         paths = [path for path in found if path not in parents]
         super().__init__(name, [".".join(path) for path in paths])
@@ -52,25 +52,27 @@ class JsonLinesSource(TextSource):
         if not len(lines) or not paths:
             return Batch(pl.DataFrame(schema=dict.fromkeys(paths, pl.String)), lines[:0], origin)
         try:
-            # All as text, since Polars would quietly turn a quoted number into a null.
+            # Read everything as text, since Polars would quietly turn a quoted number into a null.
             frame = pl.read_ndjson(as_utf8(block, repairs), schema=_schema(list(paths.values())))
             if len(frame) != len(lines):
                 raise pl.exceptions.ComputeError("not one object to a line")
         except pl.exceptions.PolarsError:
-            # Python's parser names the line, and takes the NaN and Infinity that it writes.
-            objects = list(self._objects(rows, first_line))
-            columns = {name: [_text(row, path) for row in objects] for name, path in paths.items()}
+            # Python's parser can name the bad line, and accepts NaN and Infinity.
+            objects = list(self._parse_objects(rows, first_line))
+            columns = {
+                name: [_field_text(row, path) for row in objects] for name, path in paths.items()
+            }
             return Batch(pl.DataFrame(columns, dict.fromkeys(paths, pl.String)), lines, origin)
         cells = [_field(frame, path).alias(column) for column, path in paths.items()]
         return Batch(pl.DataFrame(cells), lines, origin)
 
-    def _objects(self, rows: Sequence[bytes], first_line: int) -> Iterator[dict[str, Any]]:
+    def _parse_objects(self, rows: Sequence[bytes], first_line: int) -> Iterator[dict[str, Any]]:
         wrong: dict[int, str] = {}
         for line, row in enumerate(rows, first_line):
             if row.isspace():
                 continue
             try:
-                value = json.loads(decoded(row))
+                value = json.loads(decode_text(row))
             except (ValueError, RecursionError):
                 value = None
             if isinstance(value, dict):
@@ -83,7 +85,7 @@ class JsonLinesSource(TextSource):
 
 def _paths(value: dict[str, Any], parent: _Path = ()) -> Iterator[_Path]:
     for key, item in value.items():
-        if isinstance(item, dict) and len(parent) + 1 < _DEEPEST:
+        if isinstance(item, dict) and len(parent) + 1 < _MAX_DEPTH:
             yield from _paths(item, (*parent, key))
         else:
             yield (*parent, key)
@@ -105,9 +107,9 @@ def _field(frame: pl.DataFrame, path: _Path) -> pl.Series:
     return column
 
 
-def _text(value: Any, path: _Path) -> str | None:
+def _field_text(value: Any, path: _Path) -> str | None:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     if isinstance(value, str):
-        return decoded(value.encode(errors="replace"))  # JSON can spell half a surrogate pair.
+        return decode_text(value.encode(errors="replace"))  # JSON allows lone surrogates.
     return None if value is None else json.dumps(value)

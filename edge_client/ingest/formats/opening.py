@@ -1,17 +1,17 @@
-"""Telling a file's format from its first bytes. Its name plays no part."""
+"""Detects a file's format from its first bytes, whatever its name."""
 
 from collections.abc import Callable
 
 from edge_client.ingest.formats import headers, pcap
-from edge_client.ingest.formats.bad_lines import around_bad_lines
+from edge_client.ingest.formats.bad_lines import retry_without_bad_lines
 from edge_client.ingest.formats.containers import Member
 from edge_client.ingest.formats.json_lines import JsonLinesSource
 from edge_client.ingest.formats.lines import (
     HEAD_BYTES,
     TOO_LONG,
     TextSource,
+    bounded_lines,
     head_lines,
-    short_lines,
 )
 from edge_client.ingest.formats.source import NotATableError, Source
 from shared_models.util.errors import InputError
@@ -22,8 +22,9 @@ _OTHER_ARCHIVES = (b"BZh9", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!", b"\x28\xb5\x2f\
 
 
 def open_source(
-    member: Member, as_text: Callable[[str, bytes], TextSource] | None = None
+    member: Member, text_opener: Callable[[str, bytes], TextSource] | None = None
 ) -> Source:
+    """Open a file of any format. ``text_opener`` replaces `open_text`, and sees no long line."""
     with member.open() as stream:
         head = stream.read(HEAD_BYTES)
     if head.startswith(b"PAR1"):
@@ -34,16 +35,16 @@ def open_source(
         return pcap.PcapSource(member.name)
     if head.startswith(_OTHER_ARCHIVES) or head[257:262] == b"ustar":
         raise InputError(f"{member.name}: only gzip and one level of zip are read; unpack it first")
-    if as_text is None:
+    if text_opener is None:
         return open_text(member.name, head)
-    return as_text(member.name, _head_without_long_lines(member) or head)
+    return text_opener(member.name, _head_without_long_lines(member) or head)
 
 
 def _head_without_long_lines(member: Member) -> bytes:
-    """Nothing if the file has no other lines."""
+    """Return the first lines that are within the length limit, or nothing if all are blank."""
     head = b""
     with member.open() as stream:
-        for lines in short_lines(stream, QUICK_HEAD_BYTES):
+        for lines in bounded_lines(stream, QUICK_HEAD_BYTES):
             head += lines.replace(TOO_LONG, b"")
             if len(head) > QUICK_HEAD_BYTES:
                 break
@@ -51,7 +52,7 @@ def _head_without_long_lines(member: Member) -> bytes:
 
 
 def open_text(name: str, head: bytes) -> TextSource:
-    """The format of a text that starts with ``head``: whole lines, or HEAD_BYTES of it."""
+    """Open a text that starts with ``head``, which is whole lines or the first HEAD_BYTES."""
     if b"\0" in head[:1024]:
         raise NotATableError(f"{name}: neither UTF-8 text, Parquet nor a packet capture")
     lines = head_lines(name, head)
@@ -64,7 +65,7 @@ def open_text(name: str, head: bytes) -> TextSource:
         return headers.open_arff(name, lines)
     if first in (b"[", b"{") or first.startswith(b"[{"):
         raise NotATableError(f"{name}: one JSON document; save it as JSON lines, a flow to a line")
-    # With a stray line on top it is still JSON, whose reader then names that line.
+    # After a stray first line it is still JSON, and that parser will report the line.
     if first.startswith(b"{") or any(line.startswith(b'{"') for line in lines[:3]):
         return JsonLinesSource(name, lines)
     if first.startswith(b"version https://git-lfs"):
@@ -74,7 +75,7 @@ def open_text(name: str, head: bytes) -> TextSource:
     return headers.open_csv(name, lines)
 
 
-def open_around_bad_lines(name: str, head: bytes) -> TextSource:
-    """From the first lines alone, since a model already says what each column is."""
+def open_text_leniently(name: str, head: bytes) -> TextSource:
+    """Like `open_text`, but skip bad lines. A model names its columns, so a short head will do."""
     head = head[: head.find(b"\n", QUICK_HEAD_BYTES) + 1 or len(head)]
-    return around_bad_lines(lambda text: open_text(name, text), head, 1)
+    return retry_without_bad_lines(lambda text: open_text(name, text), head, 1)

@@ -1,4 +1,4 @@
-"""Parquet, a batch of rows at a time."""
+"""Reads Parquet files, one batch of rows at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,7 +25,7 @@ class ParquetSource(Source):
     format = "parquet"
 
     def __init__(self, member: Member) -> None:
-        with _opened(member) as file:
+        with _open_parquet(member) as file:
             super().__init__(member.name, file.schema_arrow.names)
             for rows in file.iter_batches(SAMPLE_ROWS):
                 self.sample = self._cells(rows, frozenset())
@@ -33,7 +33,7 @@ class ParquetSource(Source):
 
     def batches(self, member: Member, wanted: WantedColumns, repairs: Repairs) -> Iterator[Batch]:
         done = 0
-        with _opened(member) as file:
+        with _open_parquet(member) as file:
             for rows in file.iter_batches(_BATCH_ROWS):
                 lines = numbered_rows(done + 1, len(rows))
                 done += len(rows)
@@ -44,11 +44,14 @@ class ParquetSource(Source):
     def _cells(self, rows: pyarrow.RecordBatch, numbers: frozenset[str]) -> pl.DataFrame:
         columns = zip(self.columns, rows.columns, strict=True)
         return pl.DataFrame(
-            [_plain(pl.Series(name, column), name in numbers) for name, column in columns]
+            [
+                _as_number_or_text(pl.Series(name, column), name in numbers)
+                for name, column in columns
+            ]
         )
 
 
-def _plain(column: pl.Series, as_number: bool) -> pl.Series:
+def _as_number_or_text(column: pl.Series, as_number: bool) -> pl.Series:
     dtype = column.dtype
     if dtype == pl.Duration:
         column = column.dt.total_microseconds() / 1e6
@@ -59,7 +62,7 @@ def _plain(column: pl.Series, as_number: bool) -> pl.Series:
 
 
 @contextmanager
-def _opened(member: Member) -> Iterator[pyarrow.parquet.ParquetFile]:
+def _open_parquet(member: Member) -> Iterator[pyarrow.parquet.ParquetFile]:
     try:
         with member.as_plain_file() as path, pyarrow.parquet.ParquetFile(path) as file:
             yield file

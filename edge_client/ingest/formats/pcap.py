@@ -1,4 +1,4 @@
-"""Packet captures, metered into flows by nfstream."""
+"""Turns packet captures into flows with nfstream."""
 
 import struct
 from collections.abc import Iterator
@@ -39,14 +39,14 @@ class PcapSource(Source):
 
     def batches(self, member: Member, wanted: WantedColumns, repairs: Repairs) -> Iterator[Batch]:
         with member.as_plain_file() as path:
-            self._check_whole(path)
-            flows = self._meter(path)
+            self._check_complete(path)
+            flows = self._meter_flows(path)
         texts = pl.exclude(wanted.numbers).cast(pl.String)
         for start in range(0, len(flows), _BATCH_ROWS):
             cells = flows.slice(start, _BATCH_ROWS).with_columns(texts)
             yield Batch(cells, numbered_rows(start + 1, len(cells)), f"{self.name}, flow")
 
-    def _meter(self, path: Path) -> pl.DataFrame:
+    def _meter_flows(self, path: Path) -> pl.DataFrame:
         try:
             from nfstream import NFStreamer
         except ImportError as error:
@@ -68,11 +68,11 @@ class PcapSource(Source):
                 frames.append(pl.DataFrame(rows, schema, orient="row"))
         except ValueError as error:
             raise InputError(f"{self.name}: nfstream cannot read the capture ({error})") from error
-        # The meter gives flows as they expire, which for most is at the end, in no order.
+        # nfstream yields flows as they expire. Most do so at the end, in no particular order.
         return pl.concat(frames).sort(_COLUMNS[:6])
 
-    def _check_whole(self, path: Path) -> None:
-        """Walk the records' lengths, because nfstream stops at a broken one without a word."""
+    def _check_complete(self, path: Path) -> None:
+        """Check the records' lengths, because nfstream stops silently at a damaged one."""
         size = path.stat().st_size
         with path.open("rb") as file:
             start = file.read(12)

@@ -1,4 +1,4 @@
-"""What every file format offers: column names, a sample, and batches of cells."""
+"""The interface of every file format: column names, a sample, and batches of cells."""
 
 import re
 from abc import ABC, abstractmethod
@@ -19,16 +19,17 @@ from shared_models.util.errors import InputError
 SAMPLE_ROWS = 5_000
 
 Repairs = Counter[str]
+"""How often each kind of fault was repaired. `fedids inspect` shows these counts."""
 Decimal = Literal[".", ","] | None
 """A file's decimal mark, or None where its first rows don't show one."""
 
 
 class NotATableError(InputError):
-    """The file is something else, so in a folder it can be skipped."""
+    """The file does not hold a table. In a folder, such a file is skipped."""
 
 
 class BadLinesError(InputError):
-    """Some lines are wrong, and a detector can go on without them. The text is of the first."""
+    """Some lines are wrong, and a detector can skip them. The message describes the first."""
 
     def __init__(self, message: str, lines: Iterable[int | np.integer]) -> None:
         super().__init__(message)
@@ -37,7 +38,7 @@ class BadLinesError(InputError):
 
 @dataclass(frozen=True)
 class WantedColumns:
-    """Columns to read. ``numbers`` come as Float64 where that is quick, and else as text."""
+    """The columns to read. ``numbers`` arrive as Float64 where that is quick, or else as text."""
 
     numbers: frozenset[str] = frozenset()
     texts: frozenset[str] = frozenset()
@@ -51,9 +52,9 @@ class Batch:
     lines: Rows
     """Each row's line in the file, or its row number where the file has no lines."""
     origin: str
-    """The words before that number in a message."""
+    """The words that precede that number in a message, such as ``flows.csv, line``."""
     open_ended: bool = False
-    """Whether the file ends in the last row, with nothing to show that the row is whole."""
+    """Whether the file ends in this batch's last row, with no sign that the row is complete."""
     position: int = 0
     """How many bytes of the file on disk have been read."""
 
@@ -67,7 +68,7 @@ class Batch:
 
 
 class Source(ABC):
-    """One file's table, as far as its first bytes show it."""
+    """The parser of one file, which is set up from the file's first bytes."""
 
     format: str
     decimal: Decimal = "."
@@ -88,16 +89,16 @@ class Source(ABC):
 
     @abstractmethod
     def batches(self, member: Member, wanted: WantedColumns, repairs: Repairs) -> Iterator[Batch]:
-        """All rows of the file, with at least the wanted columns."""
+        """Yield all rows of the file, with at least the wanted columns."""
 
 
 @lru_cache(maxsize=1 << 13)
 def column_key(name: str) -> str:
-    """What is left of a column's name when case, spaces and punctuation are ignored."""
+    """Return a key for a column's name that ignores case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def unnamed(position: int) -> str:
+def default_column_name(position: int) -> str:
     return f"column_{position + 1}"
 
 
@@ -106,7 +107,7 @@ def numbered_rows(first: int, count: int) -> Rows:
 
 
 def _distinct_names(header: Sequence[str], repairs: Repairs) -> tuple[str, ...]:
-    """Tidy names. Blank and doubled ones are named as pandas does, so re-saved copies agree."""
+    """Tidy the names. Blank and repeated ones are named as in pandas, so re-saved copies agree."""
     names: dict[str, None] = {}
     for position, given in enumerate(header):
         name = base = " ".join(given.split()) or f"Unnamed: {position}"

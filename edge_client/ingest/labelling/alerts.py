@@ -1,4 +1,4 @@
-"""Suricata's own alerts, joined to the flows that raised them."""
+"""Matches Suricata's alerts to the flows that raised them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
@@ -13,7 +13,7 @@ from edge_client.ingest.extraction.times import TimeParser
 from edge_client.ingest.formats.bad_lines import BadLines, lenient_batches
 from edge_client.ingest.formats.containers import InputFile, members_of
 from edge_client.ingest.formats.json_lines import JsonLinesSource
-from edge_client.ingest.formats.opening import open_around_bad_lines, open_source
+from edge_client.ingest.formats.opening import open_source, open_text_leniently
 from edge_client.ingest.formats.source import Batch, Repairs, WantedColumns
 from edge_client.ingest.labelling.rules import RuleSet, address_of
 from shared_models.util.errors import InputError
@@ -27,13 +27,15 @@ _FIELDS = (
 
 
 class Alerts:
-    def __init__(self, files: Sequence[InputFile], book: RuleSet) -> None:
-        nothing = Batch(
+    """The alerts in some eve.json files, without those that ``rule_set`` ignores."""
+
+    def __init__(self, files: Sequence[InputFile], rule_set: RuleSet) -> None:
+        empty = Batch(
             pl.DataFrame(schema=dict.fromkeys(_FIELDS, pl.String)), np.empty(0, np.int64), ""
         )
         parts = [
-            _alerts_in(batch, book).with_columns(file=pl.lit(number, pl.Int64))
-            for number, batch in chain([(0, nothing)], _batches(files))
+            _alerts_in(batch, rule_set).with_columns(file=pl.lit(number, pl.Int64))
+            for number, batch in chain([(0, empty)], _event_batches(files))
         ]
         self._alerts = pl.concat(parts).sort("time", maintain_order=True).with_row_index("alert")
 
@@ -43,13 +45,13 @@ class Alerts:
     def first_per_flow(
         self, flows: pl.DataFrame, starts: NDArray[np.float64], ends: NDArray[np.float64]
     ) -> pl.DataFrame:
-        """Each flow's first alert, by Suricata's flow id or else by 5-tuple and time.
+        """Find each flow's first alert, by Suricata's flow id or else by 5-tuple and time.
 
-        It has a `name`, and stands in this `file` and `line`.
+        The result has the alert's `name`, `file` and `line`, which are null for a flow without one.
         """
         keyed = pl.DataFrame(
             {
-                "key": _keys(flows),
+                "key": _connection_keys(flows),
                 "flow_id": flows["flow_id"],
                 "from": starts - _SLACK_SECONDS,
                 "end": ends,
@@ -77,55 +79,55 @@ class Alerts:
         return self._alerts.select(pl.col("name", "file", "line").gather(found.to_series()))
 
 
-def _batches(files: Sequence[InputFile]) -> Iterator[tuple[int, Batch]]:
-    """Each with the number of its file."""
+def _event_batches(files: Sequence[InputFile]) -> Iterator[tuple[int, Batch]]:
+    """Yield each batch of events with the index of its file."""
     bad = BadLines()
     members = ((n, one) for n, file in enumerate(files) if file.size for one in members_of(file))
     for number, member in members:
-        source = open_source(member, open_around_bad_lines)
+        source = open_source(member, open_text_leniently)
         if isinstance(source, JsonLinesSource) and "event_type" in source.columns:
             for batch in lenient_batches(
                 source, member, WantedColumns(texts=frozenset(_FIELDS)), bad
             ):
                 yield number, batch
         elif member.named:
-            raise InputError(f"{member.name}: --alerts takes Suricata's eve.json, and this is none")
+            raise InputError(f"{member.name}: not a Suricata eve.json, which --alerts needs")
 
 
-def _alerts_in(batch: Batch, book: RuleSet) -> pl.DataFrame:
-    """Not our own alerts, which must not teach the next model."""
+def _alerts_in(batch: Batch, rule_set: RuleSet) -> pl.DataFrame:
+    """Select the alerts that label flows. A model must not learn from fedids's own alerts."""
     kind, category, signature = (
         batch.cells[name].str.strip_chars().replace("", None)
         for name in ("event_type", "alert.category", "alert.signature")
     )
     names = category.fill_null(signature).str.head(100)
     ids = numbers_or_null(batch.cells["alert.signature_id"]).cast(pl.Int64, strict=False)
-    ignored = names.str.to_lowercase().is_in([name.lower() for name in book.ignore_categories])
-    ignored |= ids.is_in(book.ignore_signatures).fill_null(False)
+    ignored = names.str.to_lowercase().is_in([name.lower() for name in rule_set.ignore_categories])
+    ignored |= ids.is_in(rule_set.ignore_signatures).fill_null(False)
     wanted = (kind.str.to_lowercase() == "alert") & ~ignored & batch.cells["fedids.model"].is_null()
     alerts = batch.filter(wanted := wanted.fill_null(False))
-    who = endpoints_in(alerts.cells, {})
+    tuples = endpoints_in(alerts.cells, {})
     times = TimeParser(None).read(alerts, "timestamp", ".", Repairs())
-    return who.select(
+    return tuples.select(
         "flow_id",
-        key=_keys(who),
+        key=_connection_keys(tuples),
         name=names.filter(wanted),
         time=pl.Series(times),
         line=pl.Series(alerts.lines),
     )
 
 
-def _keys(flows: pl.DataFrame) -> pl.Series:
-    """The same for both directions, and however a sensor spells an address or a protocol."""
+def _connection_keys(flows: pl.DataFrame) -> pl.Series:
+    """Return keys that ignore a flow's direction, and how addresses and protocols are spelled."""
 
-    def respelled(name: str, spell: Callable[[str], object]) -> pl.Series:
+    def respell(name: str, spell: Callable[[str], object]) -> pl.Series:
         codes, texts = factorize(flows[name])
         return pl.Series(name, [str(spell(text)) for text in texts], pl.String).gather(codes)
 
-    protocol = respelled("proto", lambda text: parse_protocol(text)[0].removeprefix("IPV6-"))
+    protocol = respell("proto", lambda text: parse_protocol(text)[0].removeprefix("IPV6-"))
     has_ports = protocol.is_in(_WITH_PORTS).cast(pl.Int32)
     ends = [
-        respelled(f"{end}_ip", address_of)
+        respell(f"{end}_ip", address_of)
         + " "
         + (flows[f"{end}_port"].fill_null(0) * has_ports).cast(pl.String)
         for end in ("src", "dest")

@@ -1,4 +1,4 @@
-"""Labels the flows that their file leaves unlabelled. What nothing fits stays unlabelled."""
+"""Applies rules and alerts to unlabelled flows. A flow that matches none stays unlabelled."""
 
 import numpy as np
 import polars as pl
@@ -21,10 +21,12 @@ from shared_models.util.errors import InputError
 
 class Labeller:
     def __init__(self, options: ReadOptions) -> None:
-        self._book = RuleSet.read(options.rules)
-        self._alerts = Alerts(find_files(options.alerts), self._book) if options.alerts else None
-        self._fitted = np.zeros(len(self._book.rules), np.int64)
-        self._alerted = 0
+        self._rule_set = RuleSet.read(options.rules)
+        self._alerts = (
+            Alerts(find_files(options.alerts), self._rule_set) if options.alerts else None
+        )
+        self._flows_per_rule = np.zeros(len(self._rule_set.rules), np.int64)
+        self._flows_with_alerts = 0
 
     def fill(
         self,
@@ -34,58 +36,60 @@ class Labeller:
         extractor: Extractor,
         labels: LabelIndex,
     ) -> None:
-        """A rule for an attack wins over an alert, and an alert over a rule for benign flows."""
-        self._check(flows, layout)
-        who = endpoints(flows, layout)
-        starts = _starts(flows, layout, extractor)
+        """Fill in ``label``. Attack rules take precedence, then alerts, then benign rules."""
+        self._check_roles(flows, layout)
+        tuples = endpoints(flows, layout)
+        starts = _start_times(flows, layout, extractor)
 
-        def give(name: str, fits: NDArray[np.bool_], *, may_be_benign: bool) -> None:
+        def assign(name: str, fits: NDArray[np.bool_], *, may_be_benign: bool) -> None:
             if count := int((fits := fits & (label == UNLABELLED)).sum()):
                 label[fits] = labels.add(name, count, layout, may_be_benign=may_be_benign)
 
-        matches = self._book.matches(who, starts)
-        self._fitted += np.array([fits.sum() for fits in matches], np.int64)
-        rules = list(zip(self._book.rules, matches, strict=True))
+        matches = self._rule_set.matches(tuples, starts)
+        self._flows_per_rule += np.array([fits.sum() for fits in matches], np.int64)
+        rules = list(zip(self._rule_set.rules, matches, strict=True))
         for rule, fits in rules:
             if not labels.is_benign(rule.label, layout):
-                give(rule.label, fits, may_be_benign=False)
+                assign(rule.label, fits, may_be_benign=False)
         if self._alerts:
             found = self._alerts.first_per_flow(
-                who, starts, _ends(flows, layout, extractor, starts)
+                tuples, starts, _end_times(flows, layout, extractor, starts)
             )
             codes, names = factorize(found["name"])
             for code, name in enumerate(names):
                 if name:
-                    self._alerted += int((codes == code).sum())
-                    give(name, codes == code, may_be_benign=False)
+                    self._flows_with_alerts += int((codes == code).sum())
+                    assign(name, codes == code, may_be_benign=False)
         for rule, fits in rules:
-            give(rule.label, fits, may_be_benign=True)
+            assign(rule.label, fits, may_be_benign=True)
 
     def first_alerts(
         self, flows: Batch, layout: Layout, extractor: Extractor
     ) -> pl.DataFrame | None:
-        """The alert that labels each flow, as `Alerts.first_per_flow` gives it."""
+        """Return each flow's alert as `Alerts.first_per_flow` does, or None without alerts."""
         if not self._alerts:
             return None
-        starts = _starts(flows, layout, extractor)
-        ends = _ends(flows, layout, extractor, starts)
+        starts = _start_times(flows, layout, extractor)
+        ends = _end_times(flows, layout, extractor, starts)
         return self._alerts.first_per_flow(endpoints(flows, layout), starts, ends)
 
     def notes(self) -> list[str]:
-        notes = [f"Rule {at + 1} fits no flow." for at in np.flatnonzero(self._fitted == 0)]
+        notes = [f"Rule {at + 1} fits no flow." for at in np.flatnonzero(self._flows_per_rule == 0)]
         if self._alerts is not None:
             notes.append(
-                f"Alerts read: {len(self._alerts):,}. Flows that they fit: {self._alerted:,}."
+                f"Alerts read: {len(self._alerts):,}. "
+                f"Flows that they fit: {self._flows_with_alerts:,}."
             )
         return notes
 
-    def _check(self, flows: Batch, layout: Layout) -> None:
-        rules, joins = self._book.rules, self._alerts is not None
+    def _check_roles(self, flows: Batch, layout: Layout) -> None:
+        rules, has_alerts = self._rule_set.rules, self._alerts is not None
         needed = {
-            "source_address": joins or any(rule.hosts or rule.sources for rule in rules),
-            "destination_address": joins or any(rule.hosts or rule.destinations for rule in rules),
-            "destination_port": joins or any(rule.ports for rule in rules),
-            "time": joins or any(rule.start or rule.until for rule in rules),
+            "source_address": has_alerts or any(rule.hosts or rule.sources for rule in rules),
+            "destination_address": has_alerts
+            or any(rule.hosts or rule.destinations for rule in rules),
+            "destination_port": has_alerts or any(rule.ports for rule in rules),
+            "time": has_alerts or any(rule.start or rule.until for rule in rules),
         }
         if lacking := [
             role for role, is_needed in needed.items() if is_needed and role not in layout.roles
@@ -96,11 +100,11 @@ class Labeller:
             )
 
 
-def _starts(flows: Batch, layout: Layout, extractor: Extractor) -> NDArray[np.float64]:
+def _start_times(flows: Batch, layout: Layout, extractor: Extractor) -> NDArray[np.float64]:
     return extractor.times(flows, Repairs(), "start" if "start" in layout.roles else "time")
 
 
-def _ends(
+def _end_times(
     flows: Batch, layout: Layout, extractor: Extractor, starts: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     if "end" in layout.roles:

@@ -1,4 +1,4 @@
-"""An operator's rules: these hosts, in this period, were benign, or were this attack."""
+"""An operator's labelling rules, which give a label to the flows of some hosts in some period."""
 
 import ipaddress
 import re
@@ -20,8 +20,8 @@ from shared_models.util.errors import InputError
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
-_MOST_RULES = 1000
-_NO_ATTACKS = (
+_MAX_RULES = 1000
+_HARMLESS_CATEGORIES = (
     "Not Suspicious Traffic",
     "Unknown Traffic",
     "Generic Protocol Command Decode",
@@ -29,21 +29,21 @@ _NO_ATTACKS = (
 )
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _networks(value: Any) -> list[Network]:
+def _parse_networks(value: Any) -> list[Network]:
     try:
-        return [ipaddress.ip_network(str(one).strip(), strict=False) for one in _listed(value)]
+        return [ipaddress.ip_network(str(one).strip(), strict=False) for one in _as_list(value)]
     except ValueError as error:
         raise ValueError(f"{error}; write it as 192.0.2.7 or 192.0.2.0/24") from None
 
 
-Hosts = Annotated[tuple[Network, ...], BeforeValidator(_networks), Field(min_length=1)]
+Hosts = Annotated[tuple[Network, ...], BeforeValidator(_parse_networks), Field(min_length=1)]
 Ports = Annotated[
     tuple[Annotated[int, Field(ge=0, le=65_535)], ...],
-    BeforeValidator(_listed),
+    BeforeValidator(_as_list),
     Field(min_length=1),
 ]
 
@@ -66,7 +66,7 @@ class Rule(Section):
 
     @field_validator("start", "until", mode="before")
     @classmethod
-    def _as_moment(cls, value: Any, info: Any) -> Any:
+    def _parse_time(cls, value: Any, info: Any) -> Any:
         if isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
             value = date.fromisoformat(value)
         if type(value) is date:
@@ -80,17 +80,17 @@ class Rule(Section):
 
 
 class RuleSet(Section):
-    rules: Annotated[tuple[Rule, ...], Field(max_length=_MOST_RULES)] = ()
+    rules: Annotated[tuple[Rule, ...], Field(max_length=_MAX_RULES)] = ()
     """The list of rules. If several attack rules match a flow, the first one wins."""
     timezone: ZoneInfo | None = None
     """The zone of times that do not state their own, such as `UTC` or `Europe/Berlin`."""
     ignore_signatures: tuple[int, ...] = ()
     """Suricata alerts with these signature ids label no flow."""
-    ignore_categories: tuple[str, ...] = _NO_ATTACKS
+    ignore_categories: tuple[str, ...] = _HARMLESS_CATEGORIES
     """Suricata alerts in these categories label no flow."""
 
     @model_validator(mode="after")
-    def _has_clear_periods(self) -> Self:
+    def _check_periods(self) -> Self:
         for number, rule in enumerate(self.rules, start=1):
             moments = filter(None, (rule.start, rule.until))
             if self.timezone is None and any(moment.tzinfo is None for moment in moments):
@@ -119,6 +119,8 @@ class RuleSet(Section):
             raise InputError(f"{path}{where}: {error}") from None
 
     def period(self, rule: Rule) -> tuple[float, float]:
+        """Return the rule's start and end in seconds since the epoch, infinite where open."""
+
         def seconds(moment: datetime | None, otherwise: float) -> float:
             return (
                 moment.replace(tzinfo=moment.tzinfo or self.timezone).timestamp()
@@ -129,8 +131,8 @@ class RuleSet(Section):
         return seconds(rule.start, -np.inf), seconds(rule.until, np.inf)
 
     def matches(self, flows: pl.DataFrame, starts: NDArray[np.float64]) -> list[NDArray[np.bool_]]:
-        """For each rule, which of these endpoints and times it fits."""
-        source, destination = _Ends(flows["src_ip"]), _Ends(flows["dest_ip"])
+        """For each rule, mark the flows that it matches. ``flows`` comes from `endpoints`."""
+        source, destination = _AddressColumn(flows["src_ip"]), _AddressColumn(flows["dest_ip"])
         found = []
         for rule in self.rules:
             fits = np.ones(len(flows), np.bool_)
@@ -155,7 +157,7 @@ def address_of(text: str) -> Address | None:
     return None
 
 
-class _Ends:
+class _AddressColumn:
     def __init__(self, column: pl.Series) -> None:
         self._codes, texts = factorize(column)
         self._addresses = list(map(address_of, texts))

@@ -10,7 +10,7 @@ from edge_client.ingest.extraction.guessing import NUMBER
 from edge_client.ingest.extraction.layout import lay_out_for_scoring
 from edge_client.ingest.formats.bad_lines import BadLines
 from edge_client.ingest.formats.lines import without_long_lines
-from edge_client.ingest.formats.opening import QUICK_HEAD_BYTES, open_around_bad_lines
+from edge_client.ingest.formats.opening import QUICK_HEAD_BYTES, open_text_leniently
 from edge_client.ingest.live.chunks import CHUNK_BYTES, Chunk
 from edge_client.ingest.live.parsing import FlowParser, ParsedBatch
 from shared_models.config.read_options import ReadOptions
@@ -79,15 +79,13 @@ class LogReader:
         if first_line == 1 or lines.startswith(_ZEEK_HEADER) or not self.header:
             # A truncated log goes on without a header, so the old one may still hold.
             with suppress(*([InputError] if self._parser or self.header else [])):
-                source = open_around_bad_lines(self._name, lines)
+                source = open_text_leniently(self._name, lines)
         if source and (source.has_header or not self.header):
             *header, lines = lines.split(b"\n", source.skipped_lines)
             self.header = b"".join(line + b"\n" for line in header)
             first_line += source.skipped_lines
         else:
-            source = (
-                None if self._parser else open_around_bad_lines(self._name, self.header + lines)
-            )
+            source = None if self._parser else open_text_leniently(self._name, self.header + lines)
         if source:
             layout = lay_out_for_scoring(source, self._custom, self._options)
             numbers = tuple(name for name, kind in layout.kinds.items() if kind == NUMBER)
