@@ -1,4 +1,4 @@
-"""A follower's place in a log, on disk."""
+"""Stores a follower's position in a log, so that it can resume after a restart."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from edge_client.ingest.live.cursor import FilePosition, FileStamp, LogPosition
 from edge_client.ingest.live.listing import CLOCK_SLACK
 from edge_client.ingest.live.log_file import short_hash
-from edge_client.ingest.live.names import Log, plain_path
+from edge_client.ingest.live.names import Log, base_path
 from shared_models.config.settings import Section
 from shared_models.util.atomic import folder_lock, write_atomically
 from shared_models.util.errors import InputError
@@ -20,25 +20,27 @@ from shared_models.util.logs import DATA_LOSS
 from shared_models.util.versioned_json import parse_stored
 
 _LATEST, _PREVIOUS = ".bookmark.json", ".bookmark.previous.json"
-_CHECK = b',"check":"'
-_FIRST_HEAD_BYTES = 1024
+_CHECKSUM_KEY = b',"check":"'
+_V1_HEAD_BYTES = 1024
 
 _log = logging.getLogger(__name__)
 
 
 class Bookmark(Section):
+    """A position in a log, with the state that must be saved atomically with it."""
+
     format_version: int = 2
     position: LogPosition
     header: str
-    """Of the log, which may have lost it to a truncation. One character is one byte."""
+    """The log's header, in Latin-1. It is kept because truncation removes it from the file."""
     owed: tuple[dict[str, Any], ...] = ()
-    """A detector's summaries of alerts, which a crash must not lose."""
+    """The alert summaries that a detector has yet to send, and that a crash must not lose."""
     stored: tuple[int, int] = (0, 0)
-    """The number and size of a store's last segment."""
+    """For a store of recent flows, the number and size of its last segment."""
     checksums: dict[str, int] = {}
-    """Of a store's segments."""
+    """The checksum of each of that store's segments."""
     reads_again: bool = False
-    """Whether a store may already have some of the lines after the ``position``."""
+    """Whether that store may already have some of the lines after ``position``."""
 
     @classmethod
     def at(cls, position: LogPosition, header: bytes) -> Self:
@@ -49,8 +51,8 @@ class Bookmark(Section):
         return self.header.encode("latin-1")
 
 
-class _FirstPosition(Section):
-    """Format 1 had a place in one file, and the marks of those that were read to their end."""
+class _PositionV1(Section):
+    """Format 1's position: an offset in one file, and the hashes of the finished files."""
 
     offset: int
     line: int
@@ -60,40 +62,40 @@ class _FirstPosition(Section):
     modified: int
     finished: tuple[str, ...]
 
-    def upgraded(self) -> LogPosition:
+    def upgrade(self) -> LogPosition:
         stamp = FileStamp(0, 0, self.modified)
-        places = [FilePosition.skipped(head, _FIRST_HEAD_BYTES, stamp) for head in self.finished]
+        places = [FilePosition.skipped(head, _V1_HEAD_BYTES, stamp) for head in self.finished]
         if self.offset:
             known = self.model_dump(include={"offset", "line", "head", "tail"})
-            size = min(self.offset, _FIRST_HEAD_BYTES)
+            size = min(self.offset, _V1_HEAD_BYTES)
             places.append(FilePosition(**known, head_bytes=size, stamp=stamp))
         carried = {"": self.carried} if self.carried else {}
         return LogPosition(places=tuple(places), since=self.modified - CLOCK_SLACK, carried=carried)
 
 
-class _AnyBookmark(BaseModel, extra="allow"):
+class _AnyVersion(BaseModel, extra="allow"):
     format_version: int
     position: Any = None
 
 
 class BookmarkFile:
-    """It keeps the previous bookmark too, to fall back on."""
+    """Reads and writes one log's bookmark. The previous one is kept in case of damage."""
 
     def __init__(self, folder: Path, log: Log) -> None:
         self.folder, self._log = folder, log
         self._written: Bookmark | None = None
         self._is_failing = False
         self.was_damaged = False
-        """Whether the last read gave an older bookmark, or one from before all lines."""
+        """Whether the last read fell back to the previous bookmark, or to the log's start."""
 
     def read(self) -> Bookmark | None:
         latest, previous = self.folder / _LATEST, self.folder / _PREVIOUS
-        self._written = found = _read(latest)
+        self._written = found = _read_bookmark(latest)
         self.was_damaged = found is None and (latest.exists() or previous.exists())
         if not self.was_damaged:
             return found
-        if found := _read(previous):
-            outcome = "goes on from the one before, and reads the lines since then again"
+        if found := _read_bookmark(previous):
+            outcome = "resumes from the previous one, and reads the lines since then again"
         else:
             found = Bookmark.at(LogPosition(), b"")
             outcome = "reads all its files again; any summaries of alerts that it held are lost"
@@ -101,24 +103,24 @@ class BookmarkFile:
         return found
 
     def write(self, bookmark: Bookmark) -> bool:
-        """False if it failed. It is written only if it has moved, to spare an SD card."""
+        """Return False if writing failed. An unchanged bookmark is skipped, to spare SD cards."""
         if bookmark == self._written:
             return True
         latest, previous = self.folder / _LATEST, self.folder / _PREVIOUS
-        text = _checked(bookmark.model_dump_json().encode()[:-1])
+        text = _with_checksum(bookmark.model_dump_json().encode()[:-1])
         try:
             if self._written is None:
                 write_atomically(latest, text, private=True)
                 write_atomically(previous, text, private=True)
             else:
-                with suppress(OSError):  # not every file system has links
+                with suppress(OSError):  # not every file system has hard links
                     previous.unlink(missing_ok=True)
                     os.link(latest, previous)
                 write_atomically(latest, text, private=True)
             self._written, self._is_failing = bookmark, False
         except OSError as error:
             if not self._is_failing:
-                _log.warning("cannot keep its place in %s: %s", self.folder, error.strerror)
+                _log.warning("cannot save the bookmark in %s: %s", self.folder, error.strerror)
             self._is_failing = True
         return not self._is_failing
 
@@ -129,7 +131,7 @@ def bookmark_folder(root: Path, log: Log, purpose: str) -> Path:
 
 @contextmanager
 def bookmark_file(root: Path, log: Log, purpose: str = "") -> Iterator[BookmarkFile]:
-    """In a folder of its own under ``root``, which one process holds at a time."""
+    """Open the log's bookmark in its own folder under ``root``, locked against other processes."""
     folder = bookmark_folder(root, log, purpose)
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder.mkdir(mode=0o700, exist_ok=True)
@@ -140,34 +142,34 @@ def bookmark_file(root: Path, log: Log, purpose: str = "") -> Iterator[BookmarkF
         for earlier in sorted(root.iterdir()):
             path = log.path.parent / earlier.name.rpartition("-")[0]
             is_of_a_file = earlier != folder and earlier.name == _folder_name(path, purpose)
-            if is_of_a_file and plain_path(path) == log.path:
-                _take_over(earlier, file, log)
+            if is_of_a_file and base_path(path) == log.path:
+                _merge_v1_folder(earlier, file, log)
         yield file
 
 
-def _take_over(earlier: Path, file: BookmarkFile, log: Log) -> None:
-    """Format 1 had a folder for each dated or numbered file that was named."""
+def _merge_v1_folder(earlier: Path, file: BookmarkFile, log: Log) -> None:
+    """Merge in and delete a folder of format 1, which had one for each dated or numbered file."""
     with folder_lock(earlier) as is_ours:
         if not is_ours:
             raise InputError(f"another process already follows {log}, from {earlier}")
-        if theirs := BookmarkFile(earlier, log).read():
-            ours = file.read() or Bookmark.at(theirs.position, theirs.header_bytes)
+        if old := BookmarkFile(earlier, log).read():
+            current = file.read() or Bookmark.at(old.position, old.header_bytes)
             numbers = [int(path.stem) for path in file.folder.glob("[0-9]*.log")]
             number, size = max(numbers, default=0), 0
             for segment in sorted(earlier.glob("[0-9]*.log")):
-                if int(segment.stem) <= theirs.stored[0]:
-                    if int(segment.stem) == theirs.stored[0]:
-                        os.truncate(segment, min(theirs.stored[1], segment.stat().st_size))
+                if int(segment.stem) <= old.stored[0]:
+                    if int(segment.stem) == old.stored[0]:
+                        os.truncate(segment, min(old.stored[1], segment.stat().st_size))
                     number, size = number + 1, segment.stat().st_size
                     segment.rename(file.folder / f"{number:09}.log")
-            places = tuple(dict.fromkeys((*ours.position.places, *theirs.position.places)))
-            since = min(ours.position.since, theirs.position.since)
+            places = tuple(dict.fromkeys((*current.position.places, *old.position.places)))
+            since = min(current.position.since, old.position.since)
             changes = {
-                "position": ours.position.model_copy(update={"places": places, "since": since}),
-                "owed": (*ours.owed, *theirs.owed),
-                "stored": (number, size) if size else ours.stored,
+                "position": current.position.model_copy(update={"places": places, "since": since}),
+                "owed": (*current.owed, *old.owed),
+                "stored": (number, size) if size else current.stored,
             }
-            file.write(ours.model_copy(update=changes))
+            file.write(current.model_copy(update=changes))
         for path in earlier.iterdir():
             path.unlink()
         earlier.rmdir()
@@ -177,23 +179,27 @@ def _folder_name(log: Path, purpose: str) -> str:
     return f"{log.name}-{short_hash(f'{log} {purpose}'.encode(errors='replace'))}"
 
 
-def _checked(unclosed: bytes) -> bytes:
-    """A changed digit would still parse, and could skip lines."""
-    return unclosed + _CHECK + short_hash(unclosed).encode() + b'"}'
+def _with_checksum(unclosed: bytes) -> bytes:
+    """Close a JSON object with a checksum. A corrupt digit would still parse, and skip lines."""
+    return unclosed + _CHECKSUM_KEY + short_hash(unclosed).encode() + b'"}'
 
 
-def _read(path: Path) -> Bookmark | None:
-    """None if it is missing or damaged. One from a newer fedids is refused."""
+def _read_bookmark(path: Path) -> Bookmark | None:
+    """Return None if the file is missing or damaged. One from a newer fedids is refused."""
     try:
         text = path.read_bytes()
-        found = _AnyBookmark.model_validate_json(text)
+        found = _AnyVersion.model_validate_json(text)
         if found.format_version == 1:
-            position = _FirstPosition.model_validate(found.position).upgraded()
+            position = _PositionV1.model_validate(found.position).upgrade()
             fields = found.model_dump(exclude={"format_version"}) | {"position": position}
             return Bookmark.model_validate(fields)
         if found.format_version > Bookmark.model_fields["format_version"].default:
             return parse_stored(Bookmark, text, path)
-        unclosed = text.rpartition(_CHECK)[0]
-        return Bookmark.model_validate_json(unclosed + b"}") if text == _checked(unclosed) else None
+        unclosed = text.rpartition(_CHECKSUM_KEY)[0]
+        return (
+            Bookmark.model_validate_json(unclosed + b"}")
+            if text == _with_checksum(unclosed)
+            else None
+        )
     except (FileNotFoundError, ValidationError):
         return None

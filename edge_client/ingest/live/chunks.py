@@ -1,4 +1,4 @@
-"""A growing text as chunks of whole lines, in bounded memory."""
+"""Cuts a growing text into chunks of whole lines, in bounded memory."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,11 @@ CHUNK_BYTES = 1 << 19
 class Chunk(NamedTuple):
     lines: bytes
     first_line: int
-    """Its number in the file. With 1, a new file begins."""
+    """The number of the first line in its file. A chunk with 1 begins a new file."""
 
 
 class LineCutter:
-    """Holds back a half-written line until its end comes."""
+    """Returns whole lines, and holds back a partly written line until its end arrives."""
 
     def __init__(self, line: int = 1) -> None:
         self.line = line
@@ -28,5 +28,5 @@ class LineCutter:
         return Chunk(lines, first) if lines else None
 
     def finish(self) -> Chunk | None:
-        """The last line, if the text ends without a line end."""
+        """Return the last line, if the text ends without a line end."""
         return self.cut(b"\n") if self.rest else None

@@ -1,7 +1,8 @@
-"""How far each file of a log is read.
+"""Tracks how far each file of a log has been read.
 
-A file is known by its first bytes and by those before our place in it. Its name and inode are
-only hints: rotation changes the one, and packing or copying the other.
+A file is identified by hashes of its first bytes (the *head*) and of the bytes before the read
+offset (the *tail*). Its name and inode are only hints, because rotation changes the name, and
+compressing or copying changes the inode.
 """
 
 import os
@@ -10,18 +11,18 @@ from typing import NamedTuple, Self
 
 from edge_client.ingest.live.chunks import Chunk, LineCutter
 from edge_client.ingest.live.log_file import LogFile, short_hash
-from edge_client.ingest.live.names import Name
+from edge_client.ingest.live.names import NameParts
 from shared_models.config.settings import Section
 
 HEAD_BYTES = 4096
-"""More than a CSV's header, which all files of a log share."""
+"""The head must be longer than a CSV header, which all files of a log share."""
 TAIL_BYTES = 256
-STARTS_A_FILE = (b"#", b'{"')
+FILE_START_PREFIXES = (b"#", b'{"')
 _EVE_TIME = re.compile(rb'\{"timestamp": ?"([^"]*)"')
 
 
 class FileStamp(NamedTuple):
-    """While this stays the same, a file need not be opened."""
+    """A file's inode, size and time. While they are unchanged, it need not be opened."""
 
     inode: int
     size: int
@@ -33,8 +34,10 @@ class FileStamp(NamedTuple):
 
 
 class FilePosition(Section):
+    """The stored state of one file: what identifies it, and how far it has been read."""
+
     offset: int = 0
-    """The end of the last whole line that was given."""
+    """The end of the last whole line that was returned."""
     line: int = 1
     head: str
     head_bytes: int
@@ -42,11 +45,11 @@ class FilePosition(Section):
     thread: str = ""
     stamp: FileStamp
     at_end: bool = False
-    """Whether the file, as it was at the ``stamp``, has no more to give."""
+    """Whether the file had been read to its end when it had this ``stamp``."""
     is_finished: bool = False
-    """Whether the sensor had also gone on to another file."""
+    """Whether the sensor had also moved on to another file."""
     is_skipped: bool = False
-    """It was rotated before the first start, and is not read."""
+    """Whether the file was rotated before the first start, and so is never read."""
 
     @classmethod
     def skipped(cls, head: str, head_bytes: int, stamp: FileStamp) -> Self:
@@ -55,15 +58,17 @@ class FilePosition(Section):
 
 
 class LogPosition(Section):
+    """The stored state of a whole log."""
+
     places: tuple[FilePosition, ...] = ()
     since: int = 0
-    """Older files that have no place are done with. In nanoseconds."""
+    """Files modified before this time, in nanoseconds, are ignored unless in ``places``."""
     carried: dict[str, str] = {}
-    """By thread, the first half of a line that a truncation cut in two."""
+    """For each thread, the first part of a line that a truncation cut in two."""
 
 
 class FileCursor:
-    """A place that moves, and its file while that is open."""
+    """Reads one file and advances its `FilePosition`. The file is not always open."""
 
     def __init__(self, place: FilePosition) -> None:
         self.place = place
@@ -71,49 +76,51 @@ class FileCursor:
         self.head = b""
         """The file's first bytes, once it has been opened."""
         self.time = b""
-        """Of the latest Suricata event that was seen in it."""
-        self._offset, self._recent, self._cutter = place.offset, b"", LineCutter(place.line)
+        """The timestamp of the latest Suricata event that was seen in the file."""
+        self._offset, self._tail, self._cutter = place.offset, b"", LineCutter(place.line)
 
     @classmethod
     def of(cls, head: bytes, stamp: FileStamp) -> Self:
-        """Of a new file."""
-        reading = cls(FilePosition(head=short_hash(head), head_bytes=len(head), stamp=stamp))
-        reading.head, reading.time = head, eve_time(head)
-        return reading
+        """Make a cursor at the start of a new file."""
+        cursor = cls(FilePosition(head=short_hash(head), head_bytes=len(head), stamp=stamp))
+        cursor.head, cursor.time = head, eve_time(head)
+        return cursor
 
     @property
     def rest(self) -> bytes:
-        """A line that has no end yet."""
+        """The last line that was read, if it has no end yet."""
         return self._cutter.rest
 
     def update(self, **changes: object) -> None:
         self.place = self.place.model_copy(update=changes)
 
-    def take_up(self, file: LogFile, head: bytes, name: Name) -> bool:
-        """If it is this reading's file. It is then kept open, or closed if it has no news."""
+    def try_attach(self, file: LogFile, head: bytes, name: NameParts) -> bool:
+        """Return whether this is the cursor's file. If so, keep it open or, if done, close it."""
         place, stamp = self.place, FileStamp.of(file.status())
-        may_be_old = name.is_rotated or bool(name.date)
+        may_be_rotated = name.is_rotated or bool(name.date)
         if short_hash(head[: place.head_bytes]) != place.head or (
-            place.is_skipped and not may_be_old
+            place.is_skipped and not may_be_rotated
         ):
             return False
-        # Packers keep a file's time, which saves unpacking it to see that it is the same.
-        is_same = file.is_packed and place.is_finished and stamp.modified == place.stamp.modified
+        # Compressors keep a file's time, so a finished file is known without unpacking it.
+        is_same = (
+            file.is_compressed and place.is_finished and stamp.modified == place.stamp.modified
+        )
         size = min(place.offset, TAIL_BYTES)
         tail = b"" if is_same else file.read(place.offset - size, size)
-        # A copy lacks the lines that came between the copying and the truncation.
+        # After copytruncate, the copy lacks the lines written between copying and truncating.
         if is_same or place.is_skipped or (len(tail) < size and name.is_rotated):
             file.close()
-            self.give_up(stamp)
+            self.abandon(stamp)
             return True
         if size and short_hash(tail) != place.tail:
             return False
         self.file, self.head = file, head
-        self._offset, self._recent, self._cutter = place.offset, tail, LineCutter(place.line)
+        self._offset, self._tail, self._cutter = place.offset, tail, LineCutter(place.line)
         return True
 
     def read(self, size: int) -> Chunk | None:
-        """None at the end of the file, or if it was truncated, which closes it."""
+        """Return the next lines, or None at the end. A truncated file is closed and gives None."""
         assert self.file is not None
         while True:
             stamp = FileStamp.of(self.file.status())
@@ -125,39 +132,41 @@ class FileCursor:
                     self.update(stamp=stamp, at_end=True)
                 return None
             self.update(stamp=stamp, at_end=False, is_finished=False)
-            if chunk := self._take(data):
+            if chunk := self._consume(data):
                 return chunk
 
     def close_if_truncated(self) -> bool:
-        file, recent = self.file, self._recent
-        if file is None or file.is_packed:
+        file, tail = self.file, self._tail
+        if file is None or file.is_compressed:
             return False
-        is_intact = file.read(self._offset - len(recent), len(recent)) == recent
+        is_intact = file.read(self._offset - len(tail), len(tail)) == tail
         if is_intact and file.read(0, len(self.head)) == self.head:
             return False
         self.close()
-        self.lose_track()
+        self.invalidate_stamp()
         return True
 
-    def lose_track(self) -> None:
-        """The file must be found anew by its content."""
+    def invalidate_stamp(self) -> None:
+        """Make the next scan identify the file by its content."""
         self.update(stamp=self.place.stamp._replace(size=0))
 
     def finish(self) -> Chunk | None:
-        """Gives a last line that has no end."""
+        """Mark the file as finished, and return its last line if that has no end."""
         last = self._cutter.finish()
         if last:
-            self._move_to(self._offset, self._recent)
+            self._move_to(self._offset, self._tail)
         self.update(is_finished=True)
         return last
 
-    def goes_on_in(self, following: "FileCursor") -> bool:
-        """Whether that file begins in the middle of a line."""
+    def continues_in(self, following: "FileCursor") -> bool:
+        """Whether the following file begins in the middle of a line."""
         top = self.head.partition(b"\n")[0]
-        starts = (*STARTS_A_FILE, top) if b"," in top else STARTS_A_FILE  # a CSV's header
+        starts = (
+            (*FILE_START_PREFIXES, top) if b"," in top else FILE_START_PREFIXES
+        )  # a CSV's header
         return not following.place.offset and not following.head.startswith(starts)
 
-    def give_up(self, stamp: FileStamp) -> None:
+    def abandon(self, stamp: FileStamp) -> None:
         self.close()
         self._cutter.rest = b""
         self.update(stamp=stamp, at_end=True, is_finished=True)
@@ -172,11 +181,11 @@ class FileCursor:
             self.file.close()
         self.file = None
 
-    def _take(self, data: bytes) -> Chunk | None:
-        start, before = self._offset, self._recent
+    def _consume(self, data: bytes) -> Chunk | None:
+        start, before = self._offset, self._tail
         if start <= len(self.head) < HEAD_BYTES:
             self.head = (self.head[:start] + data[:HEAD_BYTES])[:HEAD_BYTES]
-        self._offset, self._recent = start + len(data), (before + data[-TAIL_BYTES:])[-TAIL_BYTES:]
+        self._offset, self._tail = start + len(data), (before + data[-TAIL_BYTES:])[-TAIL_BYTES:]
         if chunk := self._cutter.cut(data):
             end = data.rfind(b"\n") + 1
             self._move_to(start + end, before + data[max(end - TAIL_BYTES, 0) : end])
@@ -191,5 +200,5 @@ class FileCursor:
 
 
 def eve_time(lines: bytes, start: int = 0) -> bytes:
-    """As Suricata begins each line with it. Empty for other lines."""
+    """Return the timestamp that begins a line of eve.json, or nothing for any other line."""
     return found[1] if (found := _EVE_TIME.match(lines, start)) else b""

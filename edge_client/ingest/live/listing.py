@@ -1,4 +1,4 @@
-"""A log's files as they are now, without reading a large folder at every look."""
+"""Lists a log's current files, without reading a large folder on every scan."""
 
 import time
 from collections.abc import Container
@@ -7,32 +7,32 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge_client.ingest.live.cursor import FileStamp
-from edge_client.ingest.live.names import Log, Name
+from edge_client.ingest.live.names import Log, NameParts
 
 CLOCK_SLACK = 2 * 10**9
-"""File times are coarse. Like all of them, this is in nanoseconds."""
+"""The margin for coarse file times. All file times here are in nanoseconds."""
 _RELIST_SECONDS = 10
 _HOUR = 3600 * 10**9
 
 
-class Entry(NamedTuple):
+class ListedFile(NamedTuple):
     path: Path
-    name: Name
+    name: NameParts
     stamp: FileStamp
 
 
 class Listing:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._files: list[tuple[Path, Name]] = []
+        self._files: list[tuple[Path, NameParts]] = []
         self._folder_time: int | None = None
         self._listed_at = 0.0
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         self._folder_time = None
 
-    def entries(self, since: int, inodes: Container[int]) -> list[Entry]:
-        """The files written to ``since`` then, and those with these inodes, rotated ones first."""
+    def entries(self, since: int, inodes: Container[int]) -> list[ListedFile]:
+        """List the files modified ``since`` that time or with these inodes, rotated ones first."""
         now, folder_time = time.time_ns(), None
         with suppress(OSError):
             folder_time = self._log.path.parent.stat().st_mtime_ns
@@ -42,16 +42,16 @@ class Listing:
             # A folder that has just changed may change again and keep its time.
             is_settled = folder_time is not None and abs(now - folder_time) > CLOCK_SLACK
             self._folder_time = folder_time if is_settled else None
-        found: dict[int, Entry] = {}
+        found: dict[int, ListedFile] = {}
         for path, name in self._files:
             with suppress(OSError):
                 stamp = FileStamp.of(path.stat())
-                # The second case is that of a clock that was set far back.
+                # The second condition covers a system clock that was set far back.
                 is_new = stamp.modified >= since or now - _HOUR < stamp.modified <= now < since
                 if path == self._log.path:  # it may be a link to a dated file
-                    found.setdefault(stamp.inode, Entry(path, name, stamp))
+                    found.setdefault(stamp.inode, ListedFile(path, name, stamp))
                 elif is_new or stamp.inode in inodes:
-                    found[stamp.inode] = Entry(path, name, stamp)
+                    found[stamp.inode] = ListedFile(path, name, stamp)
         self._files = [file for file in self._files if file[0] == self._log.path]
         self._files += [(e.path, e.name) for e in found.values() if e.path != self._log.path]
         return sorted(
@@ -60,17 +60,17 @@ class Listing:
         )
 
 
-def history_in(entries: list[Entry], log: Log) -> list[Entry]:
-    """The files that a first start leaves alone: rotated ones, and those of earlier dates."""
+def old_files(entries: list[ListedFile], log: Log) -> list[ListedFile]:
+    """Return the files that a first start skips: rotated ones, and those of earlier dates."""
     dated = [entry for entry in entries if entry.name.date and not entry.name.is_rotated]
     earlier = []
-    if log.first:
-        named = [entry.stamp.modified for entry in dated if entry.name.date == log.first]
+    if log.first_date:
+        named = [entry.stamp.modified for entry in dated if entry.name.date == log.first_date]
         earlier = [
             entry
             for entry in dated
-            if entry.name.date != log.first
-            and (entry.stamp.modified < min(named) if named else entry.name.date < log.first)
+            if entry.name.date != log.first_date
+            and (entry.stamp.modified < min(named) if named else entry.name.date < log.first_date)
         ]
     else:
         with suppress(OSError):  # beside a log without a date, dated files are rotated ones

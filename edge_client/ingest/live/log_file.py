@@ -1,4 +1,4 @@
-"""One file of a log, whatever rotation has packed it with."""
+"""Reads one file of a log at any offset, whether or not rotation has compressed it."""
 
 import hashlib
 import io
@@ -8,10 +8,10 @@ import zlib
 from pathlib import Path
 from typing import IO, Self, cast
 
-from edge_client.ingest.live.names import PACKED
+from edge_client.ingest.live.names import COMPRESSED_SUFFIX
 
-UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError)
-_PACKINGS = {
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
+_COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
     b"BZh": "bz2",
     b"\xfd7zXZ\0": "xz",
@@ -28,15 +28,17 @@ def short_hash(content: bytes) -> str:
 
 
 class LogFile:
-    """It stays readable when it is renamed or deleted."""
+    """An open file, which stays readable after it is renamed or deleted."""
 
     def __init__(self, path: Path) -> None:
         self._raw = io.FileIO(path)
         start = os.pread(self._raw.fileno(), 8, 0)
-        self._packing = next((p for magic, p in _PACKINGS.items() if start.startswith(magic)), None)
+        self._compression = next(
+            (p for magic, p in _COMPRESSIONS.items() if start.startswith(magic)), None
+        )
         self._text: IO[bytes] | None = None
         self._offset = 0
-        if start and not self._packing and PACKED.search(path.name):
+        if start and not self._compression and COMPRESSED_SUFFIX.search(path.name):
             self._raw.close()
             raise OSError("only gzip, bzip2, xz, zstd and lz4 are unpacked")
 
@@ -47,21 +49,21 @@ class LogFile:
         self.close()
 
     @property
-    def is_packed(self) -> bool:
-        return self._packing is not None
+    def is_compressed(self) -> bool:
+        return self._compression is not None
 
     def close(self) -> None:
         self._text = None
         self._raw.close()
 
     def read(self, offset: int, size: int) -> bytes:
-        """Of the unpacked text. A packed file is slow to read backwards."""
-        if self._packing is None:
+        """Read from the uncompressed text. Seeking backwards in a compressed file is slow."""
+        if self._compression is None:
             return os.pread(self._raw.fileno(), size, offset)
-        text, self._text = self._text, None  # after an error, its place is unknown
+        text, self._text = self._text, None  # after an error, the stream's offset is unknown
         if text is None or offset < self._offset:
             self._raw.seek(0)
-            text, self._offset = _unpacked(_Borrowed(self._raw), self._packing), 0
+            text, self._offset = _decompress(_UnclosableFile(self._raw), self._compression), 0
         while skipped := text.read(min(offset - self._offset, _SKIP_BYTES)):
             self._offset += len(skipped)
         data = text.read(size)
@@ -72,12 +74,12 @@ class LogFile:
         return os.fstat(self._raw.fileno())
 
     def bytes_left(self, offset: int) -> int:
-        """On disk."""
-        return max(self.status().st_size - (self._raw.tell() if self.is_packed else offset), 0)
+        """Return the number of unread bytes on disk, which may be compressed ones."""
+        return max(self.status().st_size - (self._raw.tell() if self.is_compressed else offset), 0)
 
 
-class _Borrowed(io.RawIOBase):
-    """A file that an unpacker may close, as PyArrow's does, while we keep it open."""
+class _UnclosableFile(io.RawIOBase):
+    """Keeps a file open when a decompressor closes it, as PyArrow's does."""
 
     def __init__(self, file: io.FileIO) -> None:
         self._file = file
@@ -89,18 +91,18 @@ class _Borrowed(io.RawIOBase):
         return self._file.read(size)
 
 
-def _unpacked(raw: io.RawIOBase, packing: str) -> IO[bytes]:
+def _decompress(raw: io.RawIOBase, compression: str) -> IO[bytes]:
     file = cast(IO[bytes], raw)
-    if packing == "xz":
+    if compression == "xz":
         return cast(IO[bytes], lzma.LZMAFile(file))
-    if packing == "gzip":
+    if compression == "gzip":
         import gzip
 
         return cast(IO[bytes], gzip.GzipFile(fileobj=file))
-    if packing == "bz2":
+    if compression == "bz2":
         import bz2
 
         return cast(IO[bytes], bz2.BZ2File(file))
     import pyarrow as pa  # slow to import, and large
 
-    return cast(IO[bytes], pa.CompressedInputStream(file, packing))
+    return cast(IO[bytes], pa.CompressedInputStream(file, compression))

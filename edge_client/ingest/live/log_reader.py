@@ -1,4 +1,4 @@
-"""Reads chunks of a text whose header may come late, come again, or change."""
+"""Parses the chunks of a log whose header may arrive late, be repeated, or change."""
 
 import codecs
 import re
@@ -30,26 +30,26 @@ class LogReader:
         bad: BadLines,
         header: bytes = b"",
     ) -> None:
-        """``header`` is that of an earlier reader, for a log that is taken up in its middle.
+        """Pass an earlier reader's ``header`` to resume in the middle of a log.
 
-        Without a ``schema``, the features are the log's own numbers.
+        Without a ``schema``, the features are the log's own numeric columns.
         """
         self.header = header
         self._name, self._schema, self._options, self._bad = name, schema, options, bad
         self._custom = load_description(options.description) if options.description else None
         self._parser: FlowParser | None = None
-        self._waiting: Chunk | None = None
+        self._pending: Chunk | None = None
 
     @property
     def has_pending_lines(self) -> bool:
-        """Whether some lines are kept until a first row shows what they are."""
-        return self._waiting is not None
+        """Whether some lines are held back until a first row shows their format."""
+        return self._pending is not None
 
     def restart(self, header: bytes) -> None:
-        self.header, self._parser, self._waiting = header, None, None
+        self.header, self._parser, self._pending = header, None, None
 
     def parser_for(self, schema: Schema) -> FlowParser | None:
-        """Raises InputError if the log, as far as it is known, lacks these features."""
+        """Return None before the format is known. Raise InputError if the log lacks features."""
         old = self._parser
         return old and FlowParser(old.source, old.layout, schema, self._options, self._bad)
 
@@ -57,27 +57,28 @@ class LogReader:
         self._parser, self._schema = self.parser_for(schema), schema
 
     def read(self, chunk: Chunk) -> Iterator[tuple[Chunk, ParsedBatch]]:
-        """Each batch of flows, with the lines that it came from."""
+        """Yield each batch of flows with the lines that it came from."""
         lines = without_long_lines(self._name, *chunk, self._bad.add)
         for piece in _cut_before_headers(chunk._replace(lines=lines)):
             if piece.first_line == 1 or piece.lines.startswith(_ZEEK_HEADER):
-                self._waiting = piece._replace(lines=piece.lines.removeprefix(codecs.BOM_UTF8))
-            elif self._waiting:
-                self._waiting = self._waiting._replace(lines=self._waiting.lines + piece.lines)
+                self._pending = piece._replace(lines=piece.lines.removeprefix(codecs.BOM_UTF8))
+            elif self._pending:
+                self._pending = self._pending._replace(lines=self._pending.lines + piece.lines)
             elif self._parser is None:
-                self._waiting = piece
+                self._pending = piece
             else:
-                yield from self._parsed(self._parser, piece)
-            if self._waiting and self._can_be_told(self._waiting.lines):
+                yield from self._parse(self._parser, piece)
+            if self._pending and self._can_detect_format(self._pending.lines):
                 yield from self.finish()
 
     def finish(self) -> Iterator[tuple[Chunk, ParsedBatch]]:
-        if self._waiting is None:
+        """Detect the format of the pending lines, and parse them."""
+        if self._pending is None:
             return
-        (lines, first_line), self._waiting = self._waiting, None
+        (lines, first_line), self._pending = self._pending, None
         source = None
         if first_line == 1 or lines.startswith(_ZEEK_HEADER) or not self.header:
-            # A truncated log goes on without a header, so the old one may still hold.
+            # A truncated log continues without a header, so the old one may still apply.
             with suppress(*([InputError] if self._parser or self.header else [])):
                 source = open_text_leniently(self._name, lines)
         if source and (source.has_header or not self.header):
@@ -92,15 +93,15 @@ class LogReader:
             schema = self._schema or Schema(numbers, ())
             self._parser = FlowParser(source, layout, schema, self._options, self._bad)
         assert self._parser is not None
-        yield from self._parsed(self._parser, Chunk(lines, first_line))
+        yield from self._parse(self._parser, Chunk(lines, first_line))
 
-    def _can_be_told(self, lines: bytes) -> bool:
+    def _can_detect_format(self, lines: bytes) -> bool:
         needs_no_header = self.header or lines.lstrip().startswith((b"{", b"#"))
         rows = len(_ROW.findall(lines, 0, QUICK_HEAD_BYTES))
         return rows >= (1 if needs_no_header else 2) or len(lines) > CHUNK_BYTES
 
     @staticmethod
-    def _parsed(parser: FlowParser, chunk: Chunk) -> Iterator[tuple[Chunk, ParsedBatch]]:
+    def _parse(parser: FlowParser, chunk: Chunk) -> Iterator[tuple[Chunk, ParsedBatch]]:
         return ((chunk, parsed) for parsed in parser.parse_lines(*chunk))
 
 

@@ -1,4 +1,4 @@
-"""Which files make up a log: those of each thread and date, and what rotation makes of them."""
+"""Decides by name which files make up a log: those of each thread and date, and rotated ones."""
 
 import os
 import re
@@ -19,12 +19,12 @@ _WILDCARDS = re.compile(
     rf"(?:[-_.]\d+)*[-_.]?(?:{_WILDCARD.pattern})(?:[-_.:T]?(?:{_WILDCARD.pattern}|\d+))*"
 )
 _THREAD = re.compile(r"\.(\d{1,4})(?=\.json)")
-PACKED = re.compile(r"\.(gz|bz2|xz|lzma|zstd?|lz4|lzo?|Z|zip|7z|br)$")
+COMPRESSED_SUFFIX = re.compile(r"\.(gz|bz2|xz|lzma|zstd?|lz4|lzo?|Z|zip|7z|br)$")
 _ROTATED = re.compile(r"([-._]+\d[-_.:\d]*|\.old)$")
 
 
-class Name(NamedTuple):
-    """What a file's name says of its part in the log."""
+class NameParts(NamedTuple):
+    """What a file's name says about its place in the log."""
 
     thread: str
     date: str
@@ -34,8 +34,8 @@ class Name(NamedTuple):
 @dataclass(frozen=True)
 class Log:
     path: Path
-    """Without a date or a thread's number, so there may be no such file."""
-    first: str = ""
+    """The log's name without a date or a thread number. No file need have this name."""
+    first_date: str = ""
     """The date to begin with, if the user named a dated file."""
 
     def __str__(self) -> str:
@@ -44,46 +44,49 @@ class Log:
     def exists(self) -> bool:
         return any(self.files(0))
 
-    def files(self, since: int) -> Iterator[tuple[Path, Name]]:
-        """Beside the log or, as zeekctl has it, in a folder for each day beside the log's folder.
+    def files(self, since: int) -> Iterator[tuple[Path, NameParts]]:
+        """Yield the log's files, from its folder and from zeekctl's daily folders beside that.
 
-        Folders that have not changed ``since`` that time, in nanoseconds, are left out.
+        Daily folders that have not changed ``since`` that time, in nanoseconds, are skipped.
         """
         home = self.path.parent
-        days = [home.parent / name for name in _names(home.parent) if _DAY_FOLDER.fullmatch(name)]
+        days = [
+            home.parent / name for name in _list_folder(home.parent) if _DAY_FOLDER.fullmatch(name)
+        ]
         for folder in dict.fromkeys([home, *days]):
             with suppress(OSError):
                 if folder == home or folder.stat().st_mtime_ns >= since:
                     yield from self._files_in(folder)
 
-    def _files_in(self, folder: Path) -> Iterator[tuple[Path, Name]]:
-        ours, stem = self.path.name, self.path.stem
+    def _files_in(self, folder: Path) -> Iterator[tuple[Path, NameParts]]:
+        log_name, stem = self.path.name, self.path.stem
         another = rf"[-_]\d{{1,3}}{re.escape(self.path.suffix)}"  # such as eve-2.json
-        numbered = rf"({re.escape(ours)}|{re.escape(stem)}(?!{another}))[-._]+\d.*"
+        numbered = rf"({re.escape(log_name)}|{re.escape(stem)}(?!{another}))[-._]+\d.*"
         day = "" if folder == self.path.parent else folder.name
-        for name in _names(folder):
-            if stem not in name and not (_DATE.search(name) and stem in _plain(name)):
+        for name in _list_folder(folder):
+            if stem not in name and not (_DATE.search(name) and stem in _base_name(name)):
                 continue
             thread = found[1] if (found := _THREAD.search(_DATE.sub("", name))) else ""
-            if ours in (name, _plain(name)):
-                yield folder / name, Name(thread, day + _date(name), is_rotated=False)
-            elif re.fullmatch(numbered, name) or _plain(_unrotated(name)) == ours:
-                yield folder / name, Name(thread, "", is_rotated=True)
+            if log_name in (name, _base_name(name)):
+                yield folder / name, NameParts(thread, day + _date(name), is_rotated=False)
+            elif re.fullmatch(numbered, name) or _base_name(_without_rotation(name)) == log_name:
+                yield folder / name, NameParts(thread, "", is_rotated=True)
 
 
 def logs_at(paths: Iterable[Path]) -> list[Log]:
-    """Each log once, whether it is named by one of its files, by a pattern or by its folder."""
+    """List each log once, whether it is named by one of its files, a pattern or its folder."""
     logs: dict[Path, Log] = {}
     for given in paths:
         log = _log_at(given.expanduser().absolute())
         known = logs.setdefault(log.path, log)
-        if log.first < known.first:
+        if log.first_date < known.first_date:
             logs[log.path] = log
     return list(logs.values())
 
 
-def plain_path(path: Path) -> Path:
-    return path.with_name(_plain(path.name))
+def base_path(path: Path) -> Path:
+    """Remove the date and the thread number from the file's name."""
+    return path.with_name(_base_name(path.name))
 
 
 def _log_at(path: Path) -> Log:
@@ -97,13 +100,20 @@ def _log_at(path: Path) -> Log:
             raise InputError(f"{path}: only a file's name may be a pattern; name each folder's log")
         if _WILDCARD.search(path.name):
             return Log(path.with_name(_name_for_pattern(path)))
-    return Log(plain_path(path), _date(path.name))
+    return Log(base_path(path), _date(path.name))
 
 
 def _name_for_pattern(pattern: Path) -> str:
-    """A glob, or a name as in suricata.yaml. Its wildcards stand for dates and threads."""
+    """Find the log for a glob, or for a name as in suricata.yaml.
+
+    Wildcards are dates or threads.
+    """
     matches = pattern.parent.glob(re.sub(r"(%[A-Za-z]|\*)+", "*", pattern.name))
-    names = {_plain(_unrotated(path.name)) for path in matches if not path.name.startswith(".")}
+    names = {
+        _base_name(_without_rotation(path.name))
+        for path in matches
+        if not path.name.startswith(".")
+    }
     if len(names) > 1:
         raise InputError(f"{pattern} fits {' and '.join(sorted(names)[:2])}; name each log")
     if names:
@@ -114,7 +124,7 @@ def _name_for_pattern(pattern: Path) -> str:
     return name
 
 
-def _plain(name: str) -> str:
+def _base_name(name: str) -> str:
     return _THREAD.sub("", _DATE.sub("", name))
 
 
@@ -122,11 +132,11 @@ def _date(name: str) -> str:
     return re.sub(r"\D", "", "".join(_DATE.findall(name)))
 
 
-def _unrotated(name: str) -> str:
-    return _ROTATED.sub("", PACKED.sub("", name))
+def _without_rotation(name: str) -> str:
+    return _ROTATED.sub("", COMPRESSED_SUFFIX.sub("", name))
 
 
-def _names(folder: Path) -> list[str]:
+def _list_folder(folder: Path) -> list[str]:
     with suppress(OSError):
-        return os.listdir(folder)  # noqa: PTH208  (a year of files makes paths slow)
+        return os.listdir(folder)  # noqa: PTH208  (Path is slow on a year of files)
     return []

@@ -1,4 +1,4 @@
-"""Batches of cells to features, as in training, except that a bad line is counted and skipped."""
+"""Extracts features as training does, except that bad lines are counted and skipped."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class ParsedBatch:
 
 
 class FlowParser:
-    """For one file. Raises InputError if the file lacks features of the ``schema``."""
+    """Parses one file. Raises InputError if the file lacks features of ``schema``."""
 
     def __init__(
         self, source: Source, layout: Layout, schema: Schema, options: ReadOptions, bad: BadLines
@@ -38,16 +38,16 @@ class FlowParser:
 
     def parse_file(self, member: Member) -> Iterator[ParsedBatch]:
         for batch in lenient_batches(self.source, member, self.extractor.wanted, self._bad):
-            yield from self._of_batch(batch)
+            yield from self._parse_batch(batch)
 
     def parse_lines(self, lines: bytes, first_line: int) -> Iterator[ParsedBatch]:
-        """One batch, or none if the lines hold no flow."""
+        """Yield one batch, or none if the lines hold no flow."""
         assert isinstance(self.source, TextSource)
-        return self._of_batch(
+        return self._parse_batch(
             parse_leniently(self.source, lines, first_line, self.extractor.wanted, self._bad)
         )
 
-    def _of_batch(self, batch: Batch) -> Iterator[ParsedBatch]:
+    def _parse_batch(self, batch: Batch) -> Iterator[ParsedBatch]:
         flows = self.extractor.flows(batch, Repairs())
         while len(flows.cells):
             try:
