@@ -1,4 +1,4 @@
-"""An edge on the files of its own box."""
+"""A deployed edge, which trains on the files and followed logs of its own machine."""
 
 import logging
 import os
@@ -28,24 +28,25 @@ from shared_models.networks.devices import choose_device
 from shared_models.util.errors import InputError
 
 _CACHE_GIGABYTES = "2"
-_NOTHING = Schema((), ())
+_NO_FEATURES = Schema((), ())
 
 _log = logging.getLogger(__name__)
 
 
 def keep_cache_in(state: Path, *, follows: bool = False) -> None:
-    """A box has little room, and a hardened service can write nowhere else.
+    """Put a small cache in ``state``, the only folder that a hardened service can write to.
 
-    Flows from followed logs are new in each run, so only those in use are worth keeping.
+    With ``follows``, the flows are new in each run, so only the tables in use are kept.
     """
     os.environ.setdefault("FEDIDS_CACHE", str(state / "cache"))
     os.environ.setdefault("FEDIDS_CACHE_GB", "0" if follows else _CACHE_GIGABYTES)
 
 
 class FileEdge:
-    """Reads its files on starting, and again for each survey, which is how a run begins.
+    """Wraps an `Edge`, reading its files at start-up and again for the survey of each run.
 
-    With no flows or no labels yet it still answers, for no rows, and gets the finished model.
+    An edge that has no flows or no labels yet answers for zero rows, and still receives the
+    finished model.
     """
 
     def __init__(
@@ -61,37 +62,36 @@ class FileEdge:
             raise InputError(
                 f"{name} has no flows: give --data or --follow, or those keys in federation.yaml"
             )
-        RuleSet.read(options.rules)  # a mistake in it should show now, not with the first flow
+        RuleSet.read(options.rules)  # report a mistake now, not when the first flow arrives
         torch.set_num_threads(options.threads)
         threadpool_limits(options.threads, "blas")
         self._name, self._options, self._recent = name, options, recent
         self._make_edge, self._baseline = make_edge, baseline
         self._workbench = Workbench(choose_device(options.device), factory)
-        self._table = FlowTable.empty(_NOTHING)
+        self._table = FlowTable.empty(_NO_FEATURES)
         self.problem: str | None = None
-        self._read()
+        self._read_flows()
 
     @property
     def facts(self) -> dict[str, object]:
         return {"rows": len(self._table), "device": self._workbench.device.type}
 
     def columns(self) -> tuple[str, ...]:
-        return self._table.schema.numeric + self._table.schema.categorical
+        return self._table.schema.names
 
     def answer(self, phase: Phase, request: Request) -> Reply:
         if phase is SURVEY:
             try:
-                self._read()
-            except InputError as error:  # its text may quote the files, so it stays here
-                _log.warning("goes on with the flows that it read before: %s", error)
-                self.problem = "cannot read its flows or rules afresh; see its log"
+                self._read_flows()
+            except InputError as error:  # it may quote the files, so it is only logged locally
+                _log.warning("keeps the flows that it read before: %s", error)
+                self.problem = "cannot reread its flows or rules; see its log"
         if not len(self._table) and isinstance(request.plan, ModelSpec):
-            return self._on(FlowTable.empty(request.plan.encoder.source_schema)).answer(
-                phase, request
-            )
+            empty = FlowTable.empty(request.plan.encoder.source_schema)
+            return self._edge_for(empty).answer(phase, request)
         return self._edge.answer(phase, request)
 
-    def _read(self) -> None:
+    def _read_flows(self) -> None:
         options, recent = self._options, self._recent
         with ExitStack() as stack:
             kept, alerts = (
@@ -105,18 +105,18 @@ class FileEdge:
                         self._table, paths, kept, reading
                     )
                     self._baseline.fit_soon()
-            self._edge = self._on(self._table)
+            self._edge = self._edge_for(self._table)
         self.problem = None
         if len(self._table) and np.all(self._table.label == UNLABELLED):
             self.problem = "its flows have no labels to train on; give --label, --rules or --alerts"
-        elif few := Floor(options.fewest_rows).withheld_classes(Selection.whole(self._table)):
-            _log.warning("too few flows to teach these classes: %s", ", ".join(few))
-            self.problem = (  # it goes to the parent, and so names none
-                "teaches no class that has fewer flows than fewest_rows, and has some (see its"
-                " log); label more of their flows, or lower fewest_rows"
+        elif withheld := Floor(options.fewest_rows).withheld_classes(Selection.whole(self._table)):
+            _log.warning("too few flows to train on these classes: %s", ", ".join(withheld))
+            self.problem = (  # this is sent to the parent, so it names no class
+                "leaves out some classes that have fewer flows than fewest_rows (see its log);"
+                " label more of their flows, or lower fewest_rows"
             )
 
-    def _on(self, table: FlowTable) -> Edge:
+    def _edge_for(self, table: FlowTable) -> Edge:
         flows = Selection.whole(table)
         return self._make_edge(
             self._name, flows, self._workbench, fewest_rows=self._options.fewest_rows

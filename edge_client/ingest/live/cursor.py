@@ -70,14 +70,14 @@ class LogPosition(Section):
 class FileCursor:
     """Reads one file and advances its `FilePosition`. The file is not always open."""
 
-    def __init__(self, place: FilePosition) -> None:
-        self.place = place
+    def __init__(self, position: FilePosition) -> None:
+        self.position = position
         self.file: LogFile | None = None
         self.head = b""
         """The file's first bytes, once it has been opened."""
         self.time = b""
         """The timestamp of the latest Suricata event that was seen in the file."""
-        self._offset, self._tail, self._cutter = place.offset, b"", LineCutter(place.line)
+        self._offset, self._tail, self._cutter = position.offset, b"", LineCutter(position.line)
 
     @classmethod
     def of(cls, head: bytes, stamp: FileStamp) -> Self:
@@ -92,31 +92,33 @@ class FileCursor:
         return self._cutter.rest
 
     def update(self, **changes: object) -> None:
-        self.place = self.place.model_copy(update=changes)
+        self.position = self.position.model_copy(update=changes)
 
     def try_attach(self, file: LogFile, head: bytes, name: NameParts) -> bool:
         """Return whether this is the cursor's file. If so, keep it open or, if done, close it."""
-        place, stamp = self.place, FileStamp.of(file.status())
+        position, stamp = self.position, FileStamp.of(file.status())
         may_be_rotated = name.is_rotated or bool(name.date)
-        if short_hash(head[: place.head_bytes]) != place.head or (
-            place.is_skipped and not may_be_rotated
+        if short_hash(head[: position.head_bytes]) != position.head or (
+            position.is_skipped and not may_be_rotated
         ):
             return False
         # Compressors keep a file's time, so a finished file is known without unpacking it.
         is_same = (
-            file.is_compressed and place.is_finished and stamp.modified == place.stamp.modified
+            file.is_compressed
+            and position.is_finished
+            and stamp.modified == position.stamp.modified
         )
-        size = min(place.offset, TAIL_BYTES)
-        tail = b"" if is_same else file.read(place.offset - size, size)
+        size = min(position.offset, TAIL_BYTES)
+        tail = b"" if is_same else file.read(position.offset - size, size)
         # After copytruncate, the copy lacks the lines written between copying and truncating.
-        if is_same or place.is_skipped or (len(tail) < size and name.is_rotated):
+        if is_same or position.is_skipped or (len(tail) < size and name.is_rotated):
             file.close()
             self.abandon(stamp)
             return True
-        if size and short_hash(tail) != place.tail:
+        if size and short_hash(tail) != position.tail:
             return False
         self.file, self.head = file, head
-        self._offset, self._tail, self._cutter = place.offset, tail, LineCutter(place.line)
+        self._offset, self._tail, self._cutter = position.offset, tail, LineCutter(position.line)
         return True
 
     def read(self, size: int) -> Chunk | None:
@@ -128,7 +130,7 @@ class FileCursor:
             if self.close_if_truncated():
                 return None
             if not data:
-                if (stamp, True) != (self.place.stamp, self.place.at_end):
+                if (stamp, True) != (self.position.stamp, self.position.at_end):
                     self.update(stamp=stamp, at_end=True)
                 return None
             self.update(stamp=stamp, at_end=False, is_finished=False)
@@ -148,7 +150,7 @@ class FileCursor:
 
     def invalidate_stamp(self) -> None:
         """Make the next scan identify the file by its content."""
-        self.update(stamp=self.place.stamp._replace(size=0))
+        self.update(stamp=self.position.stamp._replace(size=0))
 
     def finish(self) -> Chunk | None:
         """Mark the file as finished, and return its last line if that has no end."""
@@ -164,7 +166,7 @@ class FileCursor:
         starts = (
             (*FILE_START_PREFIXES, top) if b"," in top else FILE_START_PREFIXES
         )  # a CSV's header
-        return not following.place.offset and not following.head.startswith(starts)
+        return not following.position.offset and not following.head.startswith(starts)
 
     def abandon(self, stamp: FileStamp) -> None:
         self.close()
@@ -174,7 +176,9 @@ class FileCursor:
     def bytes_left(self) -> int:
         if self.file:
             return self.file.bytes_left(self._offset)
-        return 0 if self.place.at_end else max(self.place.stamp.size - self.place.offset, 0)
+        return (
+            0 if self.position.at_end else max(self.position.stamp.size - self.position.offset, 0)
+        )
 
     def close(self) -> None:
         if self.file:

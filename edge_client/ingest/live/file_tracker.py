@@ -22,7 +22,7 @@ _COMPRESSING_SECONDS = 60
 
 class FileTracker:
     def __init__(self, log: Log, position: LogPosition) -> None:
-        self.cursors = [FileCursor(place) for place in position.places]
+        self.cursors = [FileCursor(one) for one in position.places]
         """One cursor for each file, in the order in which the sensor began them."""
         self.entries: dict[FileCursor, ListedFile] = {}
         """Each cursor's file, as the last scan found it."""
@@ -35,10 +35,10 @@ class FileTracker:
     def scan(self) -> list[FileCursor]:
         """Match cursors to the files on disk. Return the unfinished ones whose files are gone."""
         self._match()
-        if any(not cursor.place.is_finished for cursor in self._missing):
+        if any(not cursor.position.is_finished for cursor in self._missing):
             self._listing.invalidate()  # it may have been moved while the folder was read
             self._match()
-        return [cursor for cursor in self._missing if not cursor.place.is_finished]
+        return [cursor for cursor in self._missing if not cursor.position.is_finished]
 
     def skip_old_files(self) -> None:
         for entry in old_files(self._listing.entries(0, ()), self._log):
@@ -48,20 +48,20 @@ class FileTracker:
             self.cursors.append(
                 FileCursor(FilePosition.skipped(short_hash(head), HEAD_BYTES, entry.stamp))
             )
-        self.cursors.sort(key=lambda cursor: cursor.place.stamp.modified)
+        self.cursors.sort(key=lambda cursor: cursor.position.stamp.modified)
 
     def forget_old_files(self, count: int) -> None:
         """Keep the latest ``count`` finished files. ``since`` moves past only those forgotten."""
-        done = [r for r in self.cursors if r.place.is_finished and not r.file]
-        done.sort(key=lambda cursor: cursor.place.stamp.modified)
-        now, others = time.time_ns(), [r for r in self.cursors if not r.place.at_end]
-        limit = min([now, *(r.place.stamp.modified for r in (*done[-count:], *others))])
+        done = [c for c in self.cursors if c.position.is_finished and not c.file]
+        done.sort(key=lambda cursor: cursor.position.stamp.modified)
+        now, others = time.time_ns(), [c for c in self.cursors if not c.position.at_end]
+        limit = min([now, *(c.position.stamp.modified for c in (*done[-count:], *others))])
         forgotten = set()
         for cursor in done[:-count]:
             if cursor in self.entries:
-                if cursor.place.stamp.modified >= limit or self.since > now:
+                if cursor.position.stamp.modified >= limit or self.since > now:
                     continue
-                self.since = max(self.since, cursor.place.stamp.modified + 1)
+                self.since = max(self.since, cursor.position.stamp.modified + 1)
             forgotten.add(cursor)
         self.cursors = [cursor for cursor in self.cursors if cursor not in forgotten]
 
@@ -69,17 +69,17 @@ class FileTracker:
         """Find each cursor's file, and add a cursor for each new file."""
         for cursor in self.cursors:
             cursor.close_if_truncated()
-        inodes = {cursor.place.stamp.inode for cursor in self.cursors}
+        inodes = {cursor.position.stamp.inode for cursor in self.cursors}
         entries = self._listing.entries(self.since, inodes)
-        open_by_inode = {r.file.status().st_ino: r for r in self.cursors if r.file}
-        closed_by_stamp = {r.place.stamp: r for r in self.cursors if not r.file}
+        open_by_inode = {c.file.status().st_ino: c for c in self.cursors if c.file}
+        closed_by_stamp = {c.position.stamp: c for c in self.cursors if not c.file}
         self.entries, unknown = {}, []
         for entry in entries:
             if known := open_by_inode.get(entry.stamp.inode) or closed_by_stamp.get(entry.stamp):
                 self._assign(known, entry)
             else:
                 unknown.append(entry)
-        missing = [r for r in self.cursors if not r.file and r not in self.entries]
+        missing = [c for c in self.cursors if not c.file and c not in self.entries]
         if not self._missing.issuperset(missing):
             self._copies.clear()
         for stamps in (self._copies, self._unreadable):
@@ -97,7 +97,7 @@ class FileTracker:
 
     def _assign(self, cursor: FileCursor, entry: ListedFile) -> None:
         self.entries[cursor] = entry
-        if cursor.place.thread != entry.name.thread:
+        if cursor.position.thread != entry.name.thread:
             cursor.update(thread=entry.name.thread)
 
     def open(self, entry: ListedFile, cursors: list[FileCursor]) -> FileCursor | None:
@@ -105,7 +105,7 @@ class FileTracker:
         with suppress(*READ_ERRORS), ExitStack() as unless_found:
             file = unless_found.enter_context(LogFile(entry.path))
             head = file.read(0, HEAD_BYTES)
-            for cursor in sorted(cursors, key=lambda cursor: -cursor.place.offset):
+            for cursor in sorted(cursors, key=lambda cursor: -cursor.position.offset):
                 if cursor.try_attach(file, head, entry.name):
                     unless_found.pop_all()
                     self._assign(cursor, entry)

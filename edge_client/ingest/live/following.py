@@ -30,14 +30,14 @@ class Follower:
     @property
     def position(self) -> LogPosition:
         """The position after the last chunk that was returned."""
-        places = (cursor.place for cursor in self._tracker.cursors)
-        begun = tuple(place for place in places if place.offset or place.is_finished)
+        positions = (cursor.position for cursor in self._tracker.cursors)
+        begun = tuple(one for one in positions if one.offset or one.is_finished)
         return LogPosition(places=begun, since=self._tracker.since, carried=dict(self._carried))
 
     @property
     def threads(self) -> int:
         """The number of the sensor's threads that write the log."""
-        return len({cursor.place.thread for cursor in self._tracker.entries})
+        return len({cursor.position.thread for cursor in self._tracker.entries})
 
     def read(self, size: int = CHUNK_BYTES) -> Chunk | None:
         """Return the next lines, or None if there is no whole new line yet."""
@@ -46,7 +46,7 @@ class Follower:
         while cursor := self._next_cursor(exhausted):
             if chunk := self._read(cursor, size):
                 return chunk
-            if not cursor.file and not cursor.place.is_finished:
+            if not cursor.file and not cursor.position.is_finished:
                 return None  # it was truncated or moved just now, and the next scan finds it
             exhausted.add(cursor)
         self._release_old_files()
@@ -55,7 +55,7 @@ class Follower:
     def backlog(self) -> int:
         """Return the number of bytes that remain to be read."""
         return sum(
-            r.bytes_left() for r in self._tracker.cursors if r.file or r in self._tracker.entries
+            c.bytes_left() for c in self._tracker.cursors if c.file or c in self._tracker.entries
         )
 
     def close(self) -> None:
@@ -66,14 +66,14 @@ class Follower:
         """Take each thread's oldest unread file, and choose the one furthest behind in time."""
         oldest: dict[str, FileCursor] = {}
         for cursor in self._tracker.cursors:
-            place = cursor.place
-            is_due = cursor.file or (cursor in self._tracker.entries and not place.is_finished)
+            position = cursor.position
+            is_due = cursor.file or (cursor in self._tracker.entries and not position.is_finished)
             if is_due and cursor not in exhausted:
-                oldest.setdefault(place.thread, cursor)
+                oldest.setdefault(position.thread, cursor)
         return min(oldest.values(), key=lambda cursor: cursor.time, default=None)
 
     def _read(self, cursor: FileCursor, size: int) -> Chunk | None:
-        entry, thread = self._tracker.entries.get(cursor), cursor.place.thread
+        entry, thread = self._tracker.entries.get(cursor), cursor.position.thread
         if not cursor.file and not (entry and self._tracker.open(entry, [cursor])):
             cursor.invalidate_stamp()
             return None
@@ -83,7 +83,7 @@ class Follower:
             if not (entry and cursor.file and cursor.file.is_compressed):
                 raise
             DATA_LOSS.warning(
-                "lost the rest of %s after line %d: %s", entry.path, cursor.place.line - 1, error
+                "lost the rest of %s after line %d: %s", entry.path, cursor.position.line - 1, error
             )
             cursor.abandon(entry.stamp)
             return None
@@ -97,11 +97,11 @@ class Follower:
     def _finish(self, cursor: FileCursor) -> Chunk | None:
         """At a file's end, finish it if the sensor has moved on. An empty new file is no proof."""
         assert cursor.file is not None
-        if cursor.place.is_finished:
+        if cursor.position.is_finished:
             if cursor not in (lingering for lingering, _ in self._lingering.values()):
                 cursor.close()
             return None
-        successor, thread = self._successor(cursor), cursor.place.thread
+        successor, thread = self._successor(cursor), cursor.position.thread
         if not (successor or cursor.file.is_compressed or not cursor.file.status().st_nlink):
             return None
         last = cursor.finish()
@@ -123,25 +123,27 @@ class Follower:
                 return None
             earliest = entry.stamp.modified
         for later in self._tracker.cursors[self._tracker.cursors.index(cursor) + 1 :]:
-            is_ours = later.place.thread == cursor.place.thread and later in self._tracker.entries
+            is_ours = (
+                later.position.thread == cursor.position.thread and later in self._tracker.entries
+            )
             if is_ours and self._tracker.entries[later].stamp.modified >= earliest:
                 return later
         return None
 
     def _scan(self) -> None:
         for cursor in self._tracker.scan():
-            place = cursor.place
+            position = cursor.position
             # Do not warn about the fully read file of a thread that has long been idle.
-            if not (place.at_end and place.stamp.modified < self._tracker.since):
+            if not (position.at_end and position.stamp.modified < self._tracker.since):
                 DATA_LOSS.warning(
                     "lost any lines after line %d of a file of %s, which was deleted or truncated;"
                     " make log rotation keep old files beside the log, and for longer",
-                    place.line - 1,
+                    position.line - 1,
                     self._log,
                 )
             if rest := cursor.rest:
-                self._carried[place.thread] = rest.decode("latin-1")
-            cursor.abandon(place.stamp)
+                self._carried[position.thread] = rest.decode("latin-1")
+            cursor.abandon(position.stamp)
 
     def _release_old_files(self) -> None:
         """Keep the number of open files and the size of the position bounded."""
