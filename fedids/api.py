@@ -32,20 +32,23 @@ def simulate(
 ) -> Run:
     """Train a federation on this machine, test it, and write its run folder.
 
-    ``settings`` are the keys of the YAML ``config``, and win over it; a section is a dict, as in
-    ``train={"learning_rate": 0.01}``. ``model`` may be your own ``torch.nn.Module`` class, which
-    is called with the number of features and the number of classes.
+    - ``config`` is the path of a YAML file of settings.
+    - ``settings`` are configuration keys, and override that file. ``data`` and ``out`` are
+      required. A section is a dict, as in ``train={"learning_rate": 0.01}``.
+    - ``model`` is a network's name, or your own ``torch.nn.Module`` class. The class is called with
+      the number of features and the number of classes.
+    - ``resume`` continues the interrupted run in ``out``.
 
-    Raises InputError for a wrong setting or file, and RunError for a run that could not finish.
+    The result has the test scores in ``test``, and the path of the HTML report in ``report``.
     """
-    from fedids.launch import config_for, engine_for
+    from fedids.launch import open_engine, resolve_config
 
     factory = None
     if model is not None and not isinstance(model, str):
         factory, model = model, name_of(model)
-    checked = config_for(config, settings | ({"model": model} if model else {}), resume=resume)
+    checked = resolve_config(config, settings | ({"model": model} if model else {}), resume=resume)
     factory = factory or import_factory(checked.model)
-    with engine_for(checked) as engine:
+    with open_engine(checked) as engine:
         from fedids.terminal import RunDisplay
         from simulations.observer import Observer
         from simulations.run import run_simulation
@@ -63,11 +66,19 @@ def compare(
     progress: bool = False,
     **settings: Any,
 ) -> Comparison:
-    """Train several models and arms on several seeds, and write a report of the differences.
+    """Train several models in several arms and on several seeds, and report the differences.
 
-    ``settings`` are those of ``simulate``, with ``arms``, ``seeds``, ``study`` and ``target``.
-    ``sources`` is one YAML file of the same keys, or finished run folders to compare as they are.
-    Those take only ``out``, ``target``, and ``test`` with the keys that say how it is read.
+    - ``sources`` is nothing, one YAML file of settings, or finished run folders.
+    - ``models`` lists networks' names or your own classes. LightGBM is always added.
+    - ``settings`` are those of ``simulate``, and also ``arms``, ``seeds``, ``study`` and
+      ``target``.
+    - ``resume`` continues the comparison in ``out``, and reuses its finished runs.
+
+    Finished run folders are compared without training. They take only ``out``, ``target``, and
+    ``test`` with the keys for reading files.
+
+    The result has the main finding as a sentence in ``answer``, each run's scores in ``outcomes``,
+    and their summary over the seeds in ``panels``.
     """
     from fedids.terminal import ComparisonDisplay
     from shared_models.config.files import read_yaml, validate_config
@@ -109,11 +120,14 @@ def evaluate(
     progress: bool = False,
     **reading: Any,
 ) -> TestScores:
-    """Score the model of a run folder, or a model folder, on labelled flows.
+    """Score a trained model on labelled flows.
 
-    A model of your own network needs ``model`` again: a folder never decides what code runs.
-    ``reading`` takes ``label``, ``benign`` and the other keys that say how files are read. They
-    default to those of the run.
+    - ``run`` is a run, model or node folder.
+    - ``data`` is a file, folder or glob, or a list of them.
+    - ``model`` is your own network, if the run trained one. You must name it again, because fedids
+      never imports code that a folder names.
+    - ``reading`` takes the keys for reading files, such as ``label`` and ``benign``. They default
+      to those of the run.
     """
     from simulations.evaluation import evaluate_run
 
@@ -125,7 +139,12 @@ def evaluate(
 def inspect(
     data: PathLike | Sequence[PathLike], *, progress: bool = False, **reading: Any
 ) -> Audit:
-    """What the files hold, what was repaired or dropped, and what could give the label away."""
+    """Summarise flow files, and check them for label leakage.
+
+    ``data`` is a file, folder or glob, or a list of them. ``reading`` takes ``features`` and the
+    keys for reading files. The result lists the classes, what was repaired or dropped, and in
+    ``suspects`` the columns that could give the label away.
+    """
     from edge_client.ingest.audit import audit
     from edge_client.ingest.reading import read_flows
     from shared_models.config.files import validate_config
@@ -137,7 +156,11 @@ def inspect(
 
 
 def demo(out: PathLike | None = None, *, progress: bool = False) -> Run:
-    """Write synthetic IoT traffic as Zeek logs, and train on it through three tiers."""
+    """Write synthetic IoT traffic as Zeek logs, and train a small federation on it.
+
+    ``out`` must be a new or empty folder. The default is ``runs/demo``, or ``runs/demo-2`` and so
+    on if that exists.
+    """
     from simulations.synthetic import write_synthetic_logs, write_unlabelled_logs
 
     if out is None:

@@ -1,4 +1,4 @@
-"""The command line. Exit status: 0 done, 2 bad input, 1 a failed run, 130 interrupted."""
+"""The `fedids` program, which turns errors into one-line messages and exit statuses."""
 
 import gc
 import io
@@ -17,7 +17,7 @@ from shared_models.util.errors import InputError, RunError
 from shared_models.util.logs import log_to_standard_error
 from shared_models.util.text import printable
 
-# Help is plain text, but where rich is installed typer still loads it, and prints `\[required]`.
+# The help is plain text. Without this, typer would still load rich, and print `\[required]`.
 typer.core.HAS_RICH = False
 
 app = typer.Typer(
@@ -32,8 +32,8 @@ app.add_typer(operations.app)
 app.add_typer(detection.app)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"fedids {fedids.__version__}")
         raise typer.Exit
 
@@ -51,7 +51,7 @@ def main() -> None:
     # Threads that spin while they wait make PyTorch many times slower on a busy machine.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     log_to_standard_error()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label may not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="replace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -69,12 +69,13 @@ def main() -> None:
             error, FileNotFoundError | NotADirectoryError | FileExistsError | PermissionError
         )
         status = _fail(str(error), 2 if bad_path else 1)
-    if status == 128 + signal.SIGINT:  # how typer reports Ctrl-C
-        print("fedids: stopped. A run goes on from its last round with --resume.", file=sys.stderr)
-    gc.freeze()  # or Python spends half a second on PyTorch's garbage as it exits
+    if status == 128 + signal.SIGINT:  # This is how typer reports Ctrl-C.
+        _fail("stopped. To continue a run from its last round, add --resume.", status)
+    gc.freeze()  # Otherwise Python spends half a second collecting PyTorch's objects on exit.
     sys.exit(status)
 
 
 def _fail(message: str, status: int) -> int:
+    """Print the message to standard error, and return the exit status."""
     print(f"fedids: {printable(message)}", file=sys.stderr)
     return status

@@ -22,11 +22,14 @@ def detect(
     stop: threading.Event | None = None,
     **options: Any,
 ) -> Iterator[dict[str, Any]]:
-    """Score flows, and give an EVE event for each alert. ``data`` may be ``"-"``, standard input.
+    """Score flows, and yield each alert as a dict in Suricata's EVE format.
 
-    ``model`` is a model folder, run folder or node folder. ``options`` are ``follow``, ``all``,
-    ``group_seconds``, ``state``, ``metrics`` and ``threads``, and the keys that say how files are
-    read. With ``follow``, set ``stop`` and take the remaining events: that is a clean stop.
+    - ``model`` is a run, model or node folder.
+    - ``data`` is a file, folder or glob, a list of them, or ``"-"`` for standard input.
+    - ``options`` are the detector's keys, such as ``follow``, ``all`` and ``group_seconds``, and
+      the keys for reading files.
+    - ``stop`` ends a detector that follows logs. Set the event and keep iterating until the
+      iterator ends, so that the detector yields its remaining alerts and saves its position.
     """
     for events in make_detector(model, options, stop or threading.Event()).run(as_paths(data)):
         yield from events
@@ -57,11 +60,17 @@ def calibrate(
     alerts_per_day: float | None = None,
     **reading: Any,
 ) -> Calibration:
-    """Fit a baseline to this site's benign traffic, and set the thresholds to a target.
+    """Fit a baseline to this site's benign traffic, and set the alert thresholds.
 
-    By default that is a node's budget of alerts, and elsewhere a false-positive rate of 0.001.
-    Flows that their file labels as attacks are left out; ``benign_labels`` names the others where
-    that is not clear. The result's ``notes`` say if the sample is too short to vouch for it.
+    - ``model`` is a run, model or node folder. The calibration is stored there.
+    - ``benign`` is a file, folder or glob of benign traffic, or a list of them. Flows that are
+      labelled as attacks are left out.
+    - ``false_positive_rate`` or ``alerts_per_day`` says how many false alarms to allow. By default,
+      a node keeps to its own ``alerts_per_day``, and any other model to a rate of 0.001.
+    - ``reading`` takes the keys for reading files. The key ``benign`` is called ``benign_labels``
+      here.
+
+    The result's ``notes`` warn if the sample is too short to confirm that rate.
     """
     from edge_client.baseline.target import Target
     from edge_client.detection import calibration
@@ -88,7 +97,7 @@ def calibrate(
 
 
 def reset_calibration(model: PathLike) -> None:
-    """Go back to the thresholds of the run, and delete the baseline and a node's kept flows."""
+    """Restore the run's own thresholds, and delete the baseline and a node's sample for it."""
     from edge_client.detection import calibration
     from edge_client.detection.model_loading import load_model
     from edge_client.detection.site import ModelSite
@@ -98,9 +107,10 @@ def reset_calibration(model: PathLike) -> None:
 
 
 def rollback(folder: PathLike) -> str:
-    """Put a node's previous model back in use, and give its version. A second call undoes that.
+    """Put a node's previous model back in use, and return that model's version.
 
-    The nodes beneath a gateway or cloud follow it. It lasts until a newer model is published.
+    All the nodes beneath it switch too, until a newer model is published. A second call undoes the
+    rollback.
     """
     from edge_client.detection.site import ModelSite
     from shared_models.deployment.model_store import ModelStore

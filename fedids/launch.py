@@ -1,4 +1,8 @@
-"""What happens before torch is loaded: mistakes show at once, and the workers get a head start."""
+"""Checks a simulation's settings and starts its engine.
+
+Both happen before torch is imported, so that a mistake is reported at once and the workers start up
+while the main process imports it.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -20,9 +24,10 @@ if TYPE_CHECKING:
     from simulations.run import Engine
 
 
-def config_for(
+def resolve_config(
     file: str | os.PathLike[str] | None, given: Mapping[str, Any], *, resume: bool
 ) -> SimulationConfig:
+    """Merge and check the settings. ``given`` overrides the file, and both a resumed run's own."""
     from_file = {} if file is None else read_yaml(Path(file))
     values = overlay(from_file, given)
     if resume and isinstance(values.get("out"), str | os.PathLike):
@@ -40,7 +45,8 @@ def config_for(
 
 
 @contextmanager
-def engine_for(config: SimulationConfig) -> Iterator["Engine"]:
+def open_engine(config: SimulationConfig) -> Iterator["Engine"]:
+    """Yield the engine that the config names. Local workers run until the context ends."""
     if config.engine == "deployed":
         from fedids.deployed_engine import deployed_grid
 

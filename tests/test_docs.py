@@ -1,15 +1,28 @@
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
-from docs.write_configuration import page
+from docs.generate import PAGES
+from docs.generate.commands import COMMANDS, example_lines
 
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_configuration_page_is_current():
-    assert (ROOT / "docs" / "reference" / "configuration.md").read_text() == page()
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_a_generated_page_is_current(path):
+    assert path.read_text() == PAGES[path](), "run `make docs`"
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_accepts_its_examples(name):
+    lines = example_lines(COMMANDS[name])
+    assert lines
+    for line in lines:
+        _, command, *arguments = shlex.split(line)
+        assert command == name
+        COMMANDS[name].make_context(name, arguments)
 
 
 @pytest.mark.parametrize(

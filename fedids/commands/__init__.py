@@ -1,1 +1,4 @@
-"""The commands' options and help. The work is done by the functions of `fedids`."""
+"""The commands' options and help texts. Each command calls a function of the Python API.
+
+`make docs` generates docs/reference/commands.md from these texts.
+"""
