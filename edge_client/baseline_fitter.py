@@ -1,4 +1,4 @@
-"""An edge's baseline from its own files. From followed logs it is the detector that learns."""
+"""Fits an edge's baseline to its own files. Followed logs are normally learned by the detector."""
 
 import logging
 import threading
@@ -12,6 +12,7 @@ import polars as pl
 
 from edge_client.baseline.fitting import counted_rows, fit_baseline
 from edge_client.baseline.folder import BaselineFolder, StoredSample
+from edge_client.baseline.periods import DAY
 from edge_client.baseline.report import Origin
 from edge_client.baseline.sample import concat_samples
 from edge_client.baseline.tables import benign_flags, benign_sample, novelty_of, read_as
@@ -24,21 +25,21 @@ from edge_client.recent.flows import RecentFlows
 from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.flows.selection import Selection
-from shared_models.flows.table import UNLABELLED, FlowTable
+from shared_models.flows.table import UNLABELLED, FlowTable, Schema
 from shared_models.util.errors import InputError
 from shared_models.util.versioned_json import DamagedError
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 2, 86_400
+_FIRST_PAUSE, _LONGEST_PAUSE = 2, DAY
 
 _log = logging.getLogger(__name__)
 
 
 class BaselineFitter:
-    """Fits on a thread: on starting, for each run, and at growing pauses of up to a day.
+    """Fits on a thread: at the start, for each run, and after growing pauses of up to a day.
 
-    A box whose detector has never run also fits to its store, so that `fedids detect` has a
-    baseline for other files. So does one whose detector finds no benign flows, as when the only
-    rule's period is over. It leaves alone what `fedids calibrate` has set.
+    If the box's detector has never run, the store of recent flows is used too, so that `fedids
+    detect` has a baseline for other files. The same holds if the detector finds no benign flows, as
+    when the only rule's period is over. A baseline from `fedids calibrate` is left alone.
     """
 
     def __init__(self, node: Path, options: EdgeOptions, recent: RecentFlows | None) -> None:
@@ -60,24 +61,33 @@ class BaselineFitter:
         self._wake.set()
 
     def unlabel_novel_flows(
-        self, table: FlowTable, paths: Sequence[str], kept: Collection[str], reading: ReadOptions
+        self,
+        table: FlowTable,
+        paths: Sequence[str],
+        stored_files: Collection[str],
+        read_options: ReadOptions,
     ) -> FlowTable:
-        """Unlabels the store's benign flows that are novel to the detector. A broad rule would
-        otherwise teach the whole fleet that an attack is benign."""
-        site = self._folder.read_intact_baseline() if self._has_detector else None
-        is_kept = np.array([file.path in kept for file in table.files], np.bool_)[table.file]
-        doubtful = is_kept & benign_flags(Selection.whole(table))
-        if site is None or not doubtful.any():
-            return table
+        """Remove the benign label from stored flows that are novel to the detector.
+
+        A broad rule would otherwise teach the whole federation that an attack is benign.
+        """
+        fitted = self._folder.read_intact_baseline() if self._has_detector else None
+        is_stored = np.array([file.path in stored_files for file in table.files], np.bool_)[
+            table.file
+        ]
         flows = Selection.whole(table)
-        if table.schema != site.baseline.schema:
+        candidates = is_stored & benign_flags(flows)
+        if fitted is None or not candidates.any():
+            return table
+        if table.schema != fitted.baseline.schema:
             whole = read_as(
-                site.baseline.schema, paths, reading.model_copy(update={"max_rows": None})
+                fitted.baseline.schema, paths, read_options.model_copy(update={"max_rows": None})
             )
             flows = Selection(whole, np.asarray(table.source_row))
-        novelty = novelty_of(site.baseline, flows, doubtful)
-        doubtful[doubtful] = novelty >= site.report.threshold
-        return replace(table, label=np.where(doubtful, UNLABELLED, table.label).astype(np.int32))
+        is_novel = np.zeros(len(table), np.bool_)
+        novelty = novelty_of(fitted.baseline, flows, candidates)
+        is_novel[candidates] = novelty >= fitted.report.threshold
+        return replace(table, label=np.where(is_novel, UNLABELLED, table.label).astype(np.int32))
 
     @property
     def _has_detector(self) -> bool:
@@ -89,7 +99,7 @@ class BaselineFitter:
             try:
                 self._fit()
             except (InputError, OSError) as error:
-                _log.warning("cannot fit its baseline: %s", error)
+                _log.warning("cannot fit the baseline: %s", error)
             self._wake.wait(pause)
             self._wake.clear()
             pause = min(2 * pause, _LONGEST_PAUSE if self._folder.baseline_file.exists() else 600)
@@ -97,53 +107,61 @@ class BaselineFitter:
     def _fit(self) -> None:
         if self._is_calibrated():
             return
-        options, origin = self._options, self._origin_of_the_store()
-        if not (options.data or origin):
+        store_origin = self._store_origin()
+        if (found := self._read_flows(store_origin)) is None:
             return
-        with ExitStack() as stack:
-            kept, alerts = (
-                stack.enter_context(self._recent.snapshot())
-                if self._recent
-                else ([], options.alerts)
-            )
-            if not (paths := [*options.data, *(kept if origin else ())]):
-                return
-            reading = options.read_options.model_copy(update={"alerts": tuple(alerts)})
-            try:
-                table = read_as(PORTABLE, paths, reading)
-            except InputError:
-                table = read_flows(paths, reading)
+        table, origins = found
         if table.folder == self._fitted_to and self._folder.read_intact_baseline():
             return
-        origins = [origin if origin and file.path in kept else "data" for file in table.files]
         rows = benign_sample(Selection.whole(table), np.ones(len(table), np.bool_), origins)
         if rows is None:
             return
         with self._folder.lock():
-            if self._is_calibrated() or origin != self._origin_of_the_store():
-                return
-            earlier = self._folder.read_sample()
-            if earlier and earlier.schema == table.schema:
-                rows = concat_samples([rows, earlier.rows.filter(pl.col("origin") == "log")])
-            target = Target(alerts_per_day=options.alerts_per_day)
-            fitted = fit_baseline(counted_rows(rows), table.schema, target)
-            self._folder.save_sample(
-                StoredSample(rows, table.schema, earlier.model if earlier else None)
-            )
-            self._folder.save_baseline(fitted.with_history(self._folder.read_intact_baseline()))
-        self._fitted_to = table.folder
+            # `calibrate` may have run, or a detector started, while the flows were read.
+            if not self._is_calibrated() and store_origin == self._store_origin():
+                self._fit_and_save(rows, table.schema)
+                self._fitted_to = table.folder
 
-    def _origin_of_the_store(self) -> Origin | None:
-        """What its flows count as; None if the detector learns them itself."""
+    def _read_flows(self, store_origin: Origin | None) -> tuple[FlowTable, list[Origin]] | None:
+        """Read the edge's `data`, and its store if that has an origin. Give each file's origin."""
+        options, recent = self._options, self._recent
+        if not (options.data or store_origin):
+            return None
+        with ExitStack() as stack:
+            stored_files, alerts = (
+                stack.enter_context(recent.snapshot()) if recent else ([], options.alerts)
+            )
+            origins = dict.fromkeys(stored_files, store_origin) if store_origin else {}
+            if not (paths := [*options.data, *origins]):
+                return None
+            read_options = options.read_options.model_copy(update={"alerts": tuple(alerts)})
+            try:
+                table = read_as(PORTABLE, paths, read_options)
+            except InputError:
+                table = read_flows(paths, read_options)
+        return table, [origins.get(file.path, "data") for file in table.files]
+
+    def _fit_and_save(self, rows: pl.DataFrame, schema: Schema) -> None:
+        """Fit to these rows and to those that the detector has sampled from logs."""
+        earlier = self._folder.read_sample()
+        if earlier and earlier.schema == schema:
+            rows = concat_samples([rows, earlier.rows.filter(pl.col("origin") == "log")])
+        target = Target(alerts_per_day=self._options.alerts_per_day)
+        fitted = fit_baseline(counted_rows(rows), schema, target)
+        self._folder.save_sample(StoredSample(rows, schema, earlier.model if earlier else None))
+        self._folder.save_baseline(fitted.with_history(self._folder.read_intact_baseline()))
+
+    def _store_origin(self) -> Origin | None:
+        """The origin to give the store's flows, or None if the detector learns them itself."""
         assert self._site.state is not None
         if not self._has_detector:
             return "store"
-        is_at_a_loss = health.NO_BASELINE in (health.current_problem(self._site.state) or "")
-        return "log" if is_at_a_loss and not self._folder.baseline_file.exists() else None
+        lacks_labels = health.NO_BASELINE in (health.current_problem(self._site.state) or "")
+        return "log" if lacks_labels and not self._folder.baseline_file.exists() else None
 
     def _is_calibrated(self) -> bool:
         with suppress(DamagedError):
             if (stored := self._site.read_calibration()) and stored.target:
                 return True
-        site = self._folder.read_intact_baseline()
-        return site is not None and "calibration" in site.report.origins
+        fitted = self._folder.read_intact_baseline()
+        return fitted is not None and "calibration" in fitted.report.origins

@@ -1,4 +1,4 @@
-"""Keeps a process that runs for years at the size that it needs."""
+"""Limits the memory that the C allocator holds on to in a long-running process."""
 
 import ctypes
 from contextlib import suppress
@@ -7,7 +7,7 @@ _M_ARENA_MAX = -8
 
 
 def use_one_heap() -> None:
-    """glibc gives each thread a heap of its own, and each keeps the most that it ever held."""
+    """Share one heap among all threads. By default each has its own, which stays at its peak."""
     with suppress(AttributeError):  # another C library
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 

@@ -15,7 +15,8 @@ class EdgeStatus(NodeStatus):
 
 
 def edge_status(folder: NodeFolder) -> EdgeStatus:
-    """The detector goes on while the edge is stopped, so its news does not wait for the edge."""
+    """Read an edge's status. If the edge is not connected, ask its detector's state directly,
+    since that runs on its own."""
     site, status = ModelSite(folder.path), read_status(folder)
     if not status.connected:
         detector = health.current_problem(folder.state) if site.followed_logs() else None

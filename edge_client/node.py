@@ -1,4 +1,4 @@
-"""A deployed edge: one resident process that dials its gateway."""
+"""Runs a deployed edge: one long-running process that connects to its gateway."""
 
 import time
 from collections.abc import Callable
@@ -23,7 +23,7 @@ from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phases import Phase
 from shared_models.networks.base import NetworkFactory
 
-_FOR_THE_DETECTOR = {
+_DETECTOR_OPTIONS = {
     "follow",
     "rules",
     "alerts",
@@ -41,18 +41,18 @@ def run_edge(
     factory: NetworkFactory | None,
     make_edge: Callable[..., Edge] = Edge,
 ) -> None:
-    if config.threads == 1:  # more would wait for each other there
+    if config.threads == 1:  # several threads would contend for one heap
         use_one_heap()
     node = NodeRuntime(folder)
     with node.run(config.metrics), ExitStack() as stack:
         keep_cache_in(folder.state, follows=bool(config.follow))
-        _note_given_options(folder, config)
+        _save_given_options(folder, config)
         recent = RecentFlows(folder.state, config, stack) if config.follow else None
         baseline = BaselineFitter(folder.path, config, recent)
         edge = FileEdge(node.name, config, factory, recent, make_edge, baseline)
         baseline.start(stack)
         if config.follow:
-            node.tasks.append(_detector_check(node))
+            node.tasks.append(_make_detector_check(node))
         node.tasks.append(
             lambda: node.set_problem(
                 "flows", (recent.problem if recent else None) or edge.problem, once=True
@@ -71,14 +71,14 @@ def run_edge(
         Uplink(node, config.parent, config.features, columns=edge.columns).serve(app)
 
 
-def _note_given_options(folder: NodeFolder, config: EdgeConfig) -> None:
-    given = config.model_dump(mode="json", include=_FOR_THE_DETECTOR)
-    stored = folder.config(EdgeConfig).model_dump(mode="json", include=_FOR_THE_DETECTOR)
+def _save_given_options(folder: NodeFolder, config: EdgeConfig) -> None:
+    given = config.model_dump(mode="json", include=_DETECTOR_OPTIONS)
+    stored = folder.config(EdgeConfig).model_dump(mode="json", include=_DETECTOR_OPTIONS)
     ModelSite(folder.path).save_given_options(differences(given, stored))
 
 
-def _detector_check(node: NodeRuntime) -> Callable[[], None]:
-    """A detector that starts or restarts with the edge is given a moment."""
+def _make_detector_check(node: NodeRuntime) -> Callable[[], None]:
+    """A task that reports the detector's problem, after a grace period in which it may start."""
     seen_at = time.monotonic()
 
     def check() -> None:

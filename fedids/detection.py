@@ -47,9 +47,11 @@ def make_detector(
     from shared_models.config.read_options import ReadOptions
 
     reading = {key: options[key] for key in options.keys() & ReadOptions.model_fields}
-    own = validate_config(DetectOptions, {k: v for k, v in options.items() if k not in reading})
+    detect_options = validate_config(
+        DetectOptions, {k: v for k, v in options.items() if k not in reading}
+    )
     _refuse_training_options(reading)
-    return Detector(Path(model).expanduser(), own, reading, stop, make_durable)
+    return Detector(Path(model).expanduser(), detect_options, reading, stop, make_durable)
 
 
 def calibrate(

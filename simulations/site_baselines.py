@@ -1,4 +1,4 @@
-"""Where edges are sites, each scores its own test rows with its own baseline, as a box would."""
+"""When edges are sites, each scores its own test rows with its own baseline, as a box would."""
 
 import numpy as np
 
@@ -18,12 +18,12 @@ def site_novelty(scenario: Scenario) -> SiteNovelty | None:
     table, test_groups = scenario.table, groups_of(test, config.partition)
     scores, thresholds = np.full((2, len(test)), np.nan, np.float32)
     for rows in scenario.edges.values():
-        is_ours = np.isin(test_groups, groups_of(Selection(table, rows), config.partition))
-        site = Selection(table, np.union1d(rows, test.rows[is_ours]))
+        is_local = np.isin(test_groups, groups_of(Selection(table, rows), config.partition))
+        site = Selection(table, np.union1d(rows, test.rows[is_local]))
         is_training = np.isin(site.rows, rows)
-        if is_ours.any() and (sample := benign_sample(site, is_training)) is not None:
+        if is_local.any() and (sample := benign_sample(site, is_training)) is not None:
             target = Target(false_positive_rate=config.alert.novelty_rate)
             fitted = fit_baseline(sample, table.schema, target)
-            scores[is_ours] = novelty_of(fitted.baseline, site, ~is_training)
-            thresholds[is_ours] = fitted.report.threshold
+            scores[is_local] = novelty_of(fitted.baseline, site, ~is_training)
+            thresholds[is_local] = fitted.report.threshold
     return None if np.isnan(scores).all() else SiteNovelty(scores, thresholds)

@@ -29,7 +29,8 @@ DEVICE, PORT = 0, 1
 _SYSTEM_PORTS = 1024
 MIN_FLOWS_FOR_ORDER, _MAX_FLOWS_FOR_ORDER = 200, 2000
 _ROWS_PER_PART = 1 << 14
-_SENT_PACKETS, _RECEIVED_PACKETS, _SENT_BYTES, _RECEIVED_BYTES = range(1, 5)
+_RECEIVED_PACKETS, _SENT_BYTES, _RECEIVED_BYTES = 2, 3, 4
+"""These are columns of the portable numeric features."""
 _SIZES = (3e4, 1e6, 3e7)
 _PROTOCOLS = ("tcp", "udp", "icmp")
 

@@ -135,12 +135,10 @@ def _hold_back_near_misses(
 
 
 def _is_in_burst(sample: pl.DataFrame) -> Mask:
-    """Flows in a burst of first contacts or unanswered flows, which a first baseline must not
-    learn."""
+    """Flag bursts of first contacts or unanswered flows, which a first baseline must not learn."""
     counts = np.nan_to_num(sample["counts"].to_numpy()[:, 1:]).max(axis=1)
-    found: Mask = (counts >= 2) & (
-        _combine_nearby_hours(sample, counts, np.maximum) >= _BURST_FLOWS
-    )
+    peak = _combine_nearby_hours(sample, counts, np.maximum)
+    found: Mask = (counts >= 2) & (peak >= _BURST_FLOWS)
     return found
 
 
@@ -186,10 +184,8 @@ def _label_masks(
 def _is_mostly(sample: pl.DataFrame, flags: Mask, among: Mask | bool = True) -> Mask:
     """Flag each flow for which most flows of the same pattern and behaviour have the flag."""
     patterns = combine_keys(sample["behaviour"].to_numpy(), *sample["keys"].to_numpy().T)
-    pattern, weights = (
-        np.unique(patterns, return_inverse=True)[1],
-        sample["weight"].to_numpy() * among,
-    )
+    pattern = np.unique(patterns, return_inverse=True)[1]
+    weights = sample["weight"].to_numpy() * among
     return (2 * np.bincount(pattern, weights * flags) > np.bincount(pattern, weights))[pattern]
 
 

@@ -1,4 +1,4 @@
-"""Flows on their way through the detector."""
+"""Batches of flows, before and after they are scored."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,12 +17,12 @@ from shared_models.model.predictions import Predictions
 @dataclass(frozen=True)
 class FlowBatch:
     numeric: NDArray[np.float32]
-    """Unscaled, in the order of the encoder's features."""
+    """The unscaled numeric features, in the encoder's order."""
     encoded: Encoded
     metadata: pl.DataFrame
-    """`row`, `line`, the endpoints, the text of each category, and a baseline's points."""
+    """Each flow's `row`, `line`, endpoints, categories as text, and baseline point."""
     point_schema: Schema | None = None
-    """The features of those points."""
+    """The features that the baseline points hold."""
 
     def __len__(self) -> int:
         return len(self.numeric)
@@ -52,7 +52,7 @@ def category_column(index: int) -> str:
 
 
 def point_category_column(index: int) -> str:
-    return f"baseline's category {index}"
+    return f"point category {index}"
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,9 @@ class ScoredBatch:
     is_novel: NDArray[np.bool_]
     thresholds: Thresholds
     novel_log_odds: float | None
-    """The classifier's threshold for the novel flows."""
+    """The classifier's threshold for the novel flows, which may be lower than for the others."""
     baseline: Baseline | None
-    """What the novelty is from, if not from the model's shared score."""
+    """The baseline that gave the novelty, or None if it is the model's shared score."""
 
     def take(self, rows: Rows) -> Self:
         return replace(

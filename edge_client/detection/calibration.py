@@ -1,7 +1,7 @@
 """Fits a site's baseline, and sets a model's thresholds, from a benign sample."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -11,12 +11,13 @@ from edge_client.baseline.fitting import MIN_FLOWS
 from edge_client.baseline.folder import BaselineFolder, StoredSample
 from edge_client.baseline.sample import Sampler
 from edge_client.baseline.target import Target
-from edge_client.detection.batches import ScoredBatch
-from edge_client.detection.files import open_flow_files
+from edge_client.detection.batches import FlowBatch
+from edge_client.detection.calibration_format_1 import format_1_folder
+from edge_client.detection.files import FlowFile, open_flow_files
 from edge_client.detection.flow_encoder import FlowEncoder
 from edge_client.detection.loaded_model import LoadedModel
-from edge_client.detection.sample_rows import format_1_folder, sample_rows
-from edge_client.detection.scorer import Scorer
+from edge_client.detection.sample_rows import sample_rows
+from edge_client.detection.scorer import score_batches
 from edge_client.detection.site import ModelSite, StoredCalibration, Thresholds
 from edge_client.detection.thresholds import refit_baseline
 from edge_client.ingest.formats.bad_lines import BadLines
@@ -25,20 +26,22 @@ from shared_models.util.errors import InputError
 
 
 class Calibration(BaseModel):
+    """The result of `fedids.calibrate`."""
+
     flows: int
     attacks_left_out: int
-    """Flows that their file labels as attacks."""
+    """The number of flows that their file labels as attacks."""
     days: float | None
-    """That the sample covers."""
+    """The time that the sample covers."""
     target: Target
     false_positive_rate: float
-    """That was aimed at, or for a budget of alerts, that is expected."""
+    """The target rate, or the expected rate if the target is in alerts a day."""
     flagged_before: int
-    """With the thresholds of the run."""
+    """How many of the flows the run's thresholds flag."""
     flagged_after: int
-    """Each flow by a baseline that has not seen it."""
+    """How many are flagged now, when each is held out of the baseline."""
     alerts_per_day: float | None
-    """That those give, after grouping."""
+    """The alerts that those flows raise, after grouping."""
     thresholds: Thresholds
     notes: list[str]
 
@@ -50,36 +53,10 @@ def calibrate(
     options: ReadOptions,
     target: Target | None,
 ) -> Calibration:
-    """``model`` has the thresholds of its run. Without a ``target``, the site's usual one holds."""
+    """Calibrate a ``model`` that has its run's thresholds, to ``target`` or the site's default."""
     if not model.spec.classes.benign.any():
         raise InputError("the model knows no benign traffic, so it has no threshold to set")
-    sampler: Sampler | None = None
-    row = attacks = flagged = 0
-
-    def keep(scored: ScoredBatch, *, in_order: bool) -> None:
-        nonlocal sampler, attacks, flagged
-        assert scored.flows.point_schema is not None
-        sampler = sampler or Sampler(scored.flows.point_schema)
-        benign = scored.flows.metadata["label"].fill_null(True)
-        attacks += int((~benign).sum())
-        flagged += int((scored.is_attack | scored.is_novel)[benign.to_numpy()].sum())
-        rows = sample_rows(scored, model, "calibration", in_order=in_order).filter(benign)
-        sampler.add(rows.with_columns(label=True, waits=False, alerted=False))
-
-    for file in open_flow_files(paths, model, options, BadLines()):
-        scorer = Scorer(model, in_order=file.in_order)
-        encoder = FlowEncoder(
-            model,
-            file.host_counts,
-            labels=options,
-            point_schema=sampler.schema if sampler else None,
-        )
-        for parsed in file.batches:
-            for classified in scorer.push(encoder.encode_batch(parsed, row)):
-                keep(model.score(*classified), in_order=file.in_order)
-            row += len(parsed.times)
-        for classified in scorer.flush():
-            keep(model.score(*classified), in_order=file.in_order)
+    sampler, attacks, flagged = _sample_benign_flows(model, paths, options)
     if sampler is None or sampler.flows < MIN_FLOWS:
         has = f"{sampler.flows} benign flows" if sampler and sampler.flows else "no benign flows"
         raise InputError(f"the sample is too short: it has {has}, and needs at least {MIN_FLOWS}")
@@ -88,8 +65,8 @@ def calibrate(
         raise InputError("these flows have no times; give --false-positive-rate instead")
 
     with BaselineFolder(site.baseline_path).lock():
-        kept = StoredSample(sample, sampler.schema, model.version)
-        model = refit_baseline(site, model, kept, anew=StoredCalibration.of(target))
+        stored = StoredSample(sample, sampler.schema, model.version)
+        model = refit_baseline(site, model, stored, new_calibration=StoredCalibration.of(target))
         shutil.rmtree(format_1_folder(site), ignore_errors=True)
     assert model.baseline is not None
     report = model.baseline.report
@@ -110,7 +87,35 @@ def calibrate(
     )
 
 
+def _sample_benign_flows(
+    model: LoadedModel, paths: Sequence[Path], options: ReadOptions
+) -> tuple[Sampler | None, int, int]:
+    """Also return the number of flows labelled as attacks, and of other flows that are flagged."""
+    sampler: Sampler | None = None
+    row = attacks = flagged = 0
+
+    def encode_file(file: FlowFile) -> Iterator[FlowBatch]:
+        nonlocal row
+        schema = sampler.schema if sampler else None
+        encoder = FlowEncoder(model, file.host_counts, labels=options, point_schema=schema)
+        for parsed in file.batches:
+            yield encoder.encode_batch(parsed, row)
+            row += len(parsed.times)
+
+    for file in open_flow_files(paths, model, options, BadLines()):
+        for scored in score_batches(model, encode_file(file), in_order=file.in_order):
+            assert scored.flows.point_schema is not None
+            sampler = sampler or Sampler(scored.flows.point_schema)
+            benign = scored.flows.metadata["label"].fill_null(True)
+            attacks += int((~benign).sum())
+            flagged += int((scored.is_attack | scored.is_novel)[benign.to_numpy()].sum())
+            rows = sample_rows(scored, model, "calibration", in_order=file.in_order).filter(benign)
+            sampler.add(rows.with_columns(label=True, waits=False, alerted=False))
+    return sampler, attacks, flagged
+
+
 def reset(site: ModelSite) -> None:
+    """Delete the site's calibration, baseline and sample."""
     folder = BaselineFolder(site.baseline_path)
     with folder.lock():
         site.calibration_file.unlink(missing_ok=True)

@@ -1,10 +1,9 @@
-"""The detector: scores files, a pipe or growing logs, and gives events in batches."""
+"""Scores files, a pipe or growing logs, and yields events in batches."""
 
 import itertools
 import logging
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -13,9 +12,10 @@ from typing import Any
 import platformdirs
 
 from edge_client.baseline.folder import BaselineFolder
+from edge_client.baseline.points import MIN_FLOWS_FOR_ORDER
 from edge_client.detection.events import Event
 from edge_client.detection.files import are_in_order, open_flow_files
-from edge_client.detection.followed_log import FLUSH_SECONDS, FollowedLog
+from edge_client.detection.followed_log import FollowedLog
 from edge_client.detection.health import report_health
 from edge_client.detection.learning import BaselineLearner
 from edge_client.detection.loaded_model import LoadedModel
@@ -24,7 +24,7 @@ from edge_client.detection.options import DetectOptions
 from edge_client.detection.pipeline import DetectorStats, LogPipeline
 from edge_client.detection.pipes import POLL_SECONDS, is_pipe, needs_file, read_pipe
 from edge_client.detection.site import ModelSite
-from edge_client.ingest.live.bookmark import bookmark_file
+from edge_client.ingest.live.bookmark import BookmarkFile, bookmark_file
 from edge_client.ingest.live.chunks import LineCutter
 from edge_client.ingest.live.log_reader import LogReader
 from edge_client.ingest.live.names import Log, logs_at
@@ -35,8 +35,9 @@ from shared_models.util.errors import InputError
 
 Batches = Iterator[list[Event]]
 _PIPE_NAME = "standard input"
-_ROWS_TO_JUDGE_A_PIPE = 200
-_WAITS = "waits for the first model; with a rule for benign flows in `rules` it would begin now"
+_BULK_FLOWS = 200
+"""A pipe that gives this many flows at once is fed from a file, not from a quiet link."""
+_AWAITS_MODEL = "waits for the first model; a rule for benign flows in `rules` would let it start"
 
 _log = logging.getLogger(__name__)
 
@@ -46,13 +47,13 @@ class Detector:
         self,
         model: Path,
         options: DetectOptions,
-        reading: dict[str, Any],
+        read_options: dict[str, Any],
         stop: threading.Event,
         make_durable: Callable[[], None] = lambda: None,
     ) -> None:
-        """``make_durable`` is called before a follower notes that its events so far are out."""
+        """``make_durable`` is called before a bookmark records that the events are written."""
         self.stats = DetectorStats()
-        self._site, self._options, self._given = ModelSite(model), options, reading
+        self._site, self._options, self._read_overrides = ModelSite(model), options, read_options
         self._stop, self._make_durable = stop, make_durable
 
     def run(self, paths: Sequence[Path]) -> Generator[list[Event], None, None]:
@@ -73,22 +74,24 @@ class Detector:
             if self._options.follow and not is_pipe(paths[0]):
                 yield from self._follow(logs_at(paths), stack)
                 return
-            models = ModelWatcher(self._site, self._options.threads)
+            watcher = ModelWatcher(self._site, self._options.threads)
             model = load_calibrated_model(self._site, self._options.threads)
             if model.version is None and model.baseline is None:
                 raise InputError(f"the node in {self._site.node} has no model or baseline yet")
             if is_pipe(paths[0]):
-                yield from self._pipe(paths[0], model, models)
+                yield from self._score_pipe(paths[0], model, watcher)
             else:
-                yield from self._files(paths, model)
+                yield from self._score_files(paths, model)
         if not self.stats.flows_read and (cause := self.stats.bad_lines.first_cause):
             raise InputError(f"no line could be read: {cause}")
 
-    def _reading(self, model: LoadedModel) -> ReadOptions:
-        return self._site.read_options(model.spec.settings.features, self._given)
+    def _read_options(self, model: LoadedModel) -> ReadOptions:
+        return self._site.read_options(model.spec.settings.features, self._read_overrides)
 
-    def _files(self, paths: Sequence[Path], model: LoadedModel, name: str | None = None) -> Batches:
-        for file in open_flow_files(paths, model, self._reading(model), self.stats.bad_lines):
+    def _score_files(
+        self, paths: Sequence[Path], model: LoadedModel, name: str | None = None
+    ) -> Batches:
+        for file in open_flow_files(paths, model, self._read_options(model), self.stats.bad_lines):
             self.stats.drift.clear()
             pipeline = LogPipeline(
                 name or file.name,
@@ -102,7 +105,7 @@ class Detector:
                 yield from pipeline.push(parsed)
             yield from pipeline.close()
 
-    def _pipe(self, path: Path, model: LoadedModel, models: ModelWatcher) -> Batches:
+    def _score_pipe(self, path: Path, model: LoadedModel, watcher: ModelWatcher) -> Batches:
         pieces = read_pipe(path, self._stop)
         first = next(filter(None, pieces), b"")
         pieces = itertools.chain([first], pieces)
@@ -110,37 +113,35 @@ class Detector:
             with tempfile.NamedTemporaryFile(prefix="fedids-input-") as file:
                 file.writelines(pieces)
                 file.flush()
-                yield from self._files([Path(file.name)], model, _PIPE_NAME)
+                yield from self._score_files([Path(file.name)], model, _PIPE_NAME)
             return
-        reading = self._reading(model)
-        reader = LogReader(_PIPE_NAME, model.schema, reading, self.stats.bad_lines)
-        pipeline, waiting_since = None, 0.0
-        for parsed in self._parsed(reader, pieces):
-            if pipeline is None or not pipeline.scorer.waiting:
-                waiting_since = time.monotonic()
+        read_options = self._read_options(model)
+        reader = LogReader(_PIPE_NAME, model.schema, read_options, self.stats.bad_lines)
+        pipeline = None
+        for parsed in self._parse_pieces(reader, pieces):
             if parsed:
                 if pipeline is None:
-                    in_order = _is_in_order(parsed, reading)
+                    in_order = _is_in_order(parsed, read_options)
                     pipeline = LogPipeline(
                         _PIPE_NAME, model, self._options, self.stats, in_order=in_order
                     )
                 yield from pipeline.push(parsed)
             if pipeline is None:
                 continue
-            # A pipe from a file is never quiet, and keeps the windows of `evaluate`.
-            is_trickling = parsed is None or len(parsed.times) < _ROWS_TO_JUDGE_A_PIPE
-            if not is_trickling:
-                waiting_since = time.monotonic()
-            elif time.monotonic() - waiting_since >= FLUSH_SECONDS:
-                yield from pipeline.flush()
+            if parsed and len(parsed.times) >= _BULK_FLOWS:
+                pipeline.postpone_flush()  # so that a piped file keeps the windows of `evaluate`
+            else:
+                yield from pipeline.flush_if_due()
             yield from pipeline.tick()
-            if new := _next_model(models, model, lambda new: reader.parser_for(new.schema)):
+            if new := watcher.next_model(model, lambda new: reader.parser_for(new.schema)):
                 yield from pipeline.switch_model(model := new)
                 reader.set_schema(model.schema)
         yield from pipeline.close() if pipeline else ()
 
-    def _parsed(self, reader: LogReader, pieces: Iterator[bytes]) -> Iterator[ParsedBatch | None]:
-        """At least one item for each piece, so that time can be kept while no flow comes."""
+    def _parse_pieces(
+        self, reader: LogReader, pieces: Iterator[bytes]
+    ) -> Iterator[ParsedBatch | None]:
+        """Yield at least one item for each piece, so that timers run while no flow arrives."""
         cutter = LineCutter()
         for piece in pieces:
             chunk = cutter.cut(piece)
@@ -155,97 +156,88 @@ class Detector:
 
     def _follow(self, logs: Sequence[Log], stack: ExitStack) -> Batches:
         site, options = self._site, self._options
-        root, purpose = options.state, ""
+        files = self._open_bookmarks(logs, stack)
+        if site.state:
+            stack.enter_context(record_data_loss(site.state))
+        set_problem = stack.enter_context(report_health(site.state))
+        if not self._can_score():
+            _log.warning("the detector %s", _AWAITS_MODEL)
+            set_problem(_AWAITS_MODEL)
+            for file, log in zip(files, logs, strict=True):
+                FollowedLog.save_start(log, file)
+            while not self._can_score():
+                if self._stop.wait(5 * POLL_SECONDS):
+                    return
+        watcher = ModelWatcher(site, options.threads)
+        model = load_calibrated_model(site, options.threads)
+        read_options = self._read_options(model)
+        learner = BaselineLearner(site, model, read_options) if site.node else None
+        followed = [
+            stack.enter_context(
+                closing(FollowedLog(log, file, model, options, read_options, self.stats, learner))
+            )
+            for log, file in zip(logs, files, strict=True)
+        ]
+        names = ", ".join(map(str, logs))
+        _log.info("following %s with model %s", names, model.version or "none yet")
+        yield from self._poll_logs(followed, model, watcher, learner, set_problem)
+
+    def _open_bookmarks(self, logs: Sequence[Log], stack: ExitStack) -> list[BookmarkFile]:
+        site, root, purpose = self._site, self._options.state, ""
         if root is None and site.state:
             site.state.mkdir(mode=0o700, exist_ok=True)
             root = site.state / "detector"
         elif root is None:
-            root, purpose = platformdirs.user_state_path("fedids"), str(site.given.absolute())
-        files = [stack.enter_context(bookmark_file(root, log, purpose)) for log in logs]
-        if site.state:
-            stack.enter_context(record_data_loss(site.state))
-        note = stack.enter_context(report_health(site.state))
-        if not self._can_score():
-            _log.warning(_WAITS)
-            note(_WAITS)
-            for file, log in zip(files, logs, strict=True):
-                FollowedLog.hold_place(log, file)
-            while not self._can_score():
-                if self._stop.wait(5 * POLL_SECONDS):
-                    return
-        models, model = (
-            ModelWatcher(site, options.threads),
-            load_calibrated_model(site, options.threads),
-        )
-        reading = self._reading(model)
-        learner = BaselineLearner(site, model, reading) if site.node else None
-        watches = [
-            stack.enter_context(
-                closing(FollowedLog(log, file, model, options, reading, self.stats, learner))
-            )
-            for log, file in zip(logs, files, strict=True)
-        ]
-        _log.info(
-            "follows %s with model %s", ", ".join(map(str, logs)), model.version or "none yet"
-        )
+            root, purpose = platformdirs.user_state_path("fedids"), str(site.path.absolute())
+        return [stack.enter_context(bookmark_file(root, log, purpose)) for log in logs]
+
+    def _poll_logs(
+        self,
+        logs: Sequence[FollowedLog],
+        model: LoadedModel,
+        watcher: ModelWatcher,
+        learner: BaselineLearner | None,
+        set_problem: Callable[[str | None], None],
+    ) -> Batches:
+        """Read the logs in turn until the detector is stopped, and then finish them."""
         while not self._stop.is_set():
             model = learner.model if learner else model
-            if new := _next_model(models, model, lambda new: [w.parser_for(new) for w in watches]):
-                for watch in watches:
-                    yield from watch.switch_model(model := new)
+            if new := watcher.next_model(model, lambda new: [log.parser_for(new) for log in logs]):
+                for log in logs:
+                    yield from log.switch_model(model := new)
                 if learner:
                     learner.switch_model(new)
-            for watch in watches:
-                yield from watch.step()
-                if watch.wants_saving:
+            for log in logs:
+                yield from log.step()
+                if log.is_save_due:
                     self._make_durable()
-                    watch.save()
-            problems = [part.problem for part in (models, learner, *watches) if part]
-            note(next(filter(None, problems), None))
-            if not any(watch.is_busy for watch in watches):
+                    log.save()
+            problems = [part.problem for part in (watcher, learner, *logs) if part]
+            set_problem(next(filter(None, problems), None))
+            if not any(log.is_busy for log in logs):
                 if learner:
                     learner.refresh_if_due()
                 self._stop.wait(POLL_SECONDS)
-        for watch in watches:
-            yield from watch.finish()
+        for log in logs:
+            yield from log.finish()
             self._make_durable()
-            watch.save()
+            log.save()
         if learner:
             learner.finish()
 
     def _can_score(self) -> bool:
-        """Or can learn to. Until then a node leaves its logs unread, so that no flow is missed."""
+        """Whether there is a model, a baseline, or labels to learn a baseline from.
+
+        Until then a node leaves its logs unread, so that no flow is missed.
+        """
         site = self._site
         if not site.awaits_model or BaselineFolder(site.baseline_path).baseline_file.exists():
             return True
         return any(map(site.node_options().get, ("rules", "label")))
 
 
-def _next_model(
-    models: ModelWatcher, old: LoadedModel, check: Callable[[LoadedModel], object]
-) -> LoadedModel | None:
-    new = models.changed(old)
-    if new is None or _state_of(new) == _state_of(old):
-        return None
-    try:
-        check(new)
-    except InputError as error:
-        _log.warning("goes on with model %s, and not %s: %s", old.version, new.version, error)
-        models.problem = f"cannot use model {new.version} on its logs; see the detector's log"
-        return None
-    if new.version != old.version:
-        _log.info("takes up model %s", new.version)
-    elif new.baseline and new.baseline.report.origins == ("calibration",):
-        _log.info("takes up a new calibration")
-    return new
-
-
-def _state_of(model: LoadedModel) -> object:
-    return model.version, model.thresholds, model.baseline and model.baseline.report
-
-
 def _is_in_order(first: ParsedBatch, options: ReadOptions) -> bool:
-    """A live sensor's first few flows show nothing, and are in order by their nature."""
-    if len(first.times) >= _ROWS_TO_JUDGE_A_PIPE:
+    """Whether a pipe is in time order. A few flows are too few to tell, and a live sensor's are."""
+    if len(first.times) >= MIN_FLOWS_FOR_ORDER:
         return are_in_order([[first]], options)[0]
     return "time" in first.parser.layout.roles

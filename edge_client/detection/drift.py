@@ -1,4 +1,4 @@
-"""Notices when recent flows no longer look like the training flows of their predicted classes."""
+"""Detects concept drift: recent flows that differ from the training flows of their classes."""
 
 import logging
 import time
@@ -10,10 +10,10 @@ from edge_client.detection.loaded_model import LoadedModel
 from shared_models.model.profile import COUNTS, cells_of, count_cells
 
 _MEMORY_FLOWS = 5000
-_FEWEST_FLOWS = 200
+_MIN_FLOWS = 200
 _FLOWS_SAMPLED = 1000
-_LEEWAY = 10
-"""One site, or one hour, may have this many times the federation's share of any value."""
+_TOLERANCE = 10
+"""A value may be this many times as common as in training, since sites and hours differ."""
 _WARN_FROM = 0.25
 _REMIND_SECONDS = 3600
 
@@ -23,12 +23,12 @@ _log = logging.getLogger(__name__)
 class DriftMonitor:
     def __init__(self, model: LoadedModel, source: str) -> None:
         self.level = 0.0
-        """In the worst feature, the share of recent flows that training cannot account for."""
+        """The share of recent flows beyond the tolerance, in the worst feature."""
         self._spec, self._source = model.spec, source
         self._trained = model.trained.profile.get(COUNTS)
         if self._trained is not None:
             self._recent = np.zeros(self._trained.shape)
-        self._said = -np.inf
+        self._warned_at = -np.inf
 
     @property
     def is_high(self) -> bool:
@@ -44,16 +44,16 @@ class DriftMonitor:
         self._recent += step * count_cells(
             cells, scored.predictions.predicted[::step], self._trained.shape
         )
-        given, trained = self._recent[:, 0].sum(axis=1), self._trained[:, 0].sum(axis=1)
-        known = trained > 0  # too rare a class has no counts
-        if given[known].sum() < _FEWEST_FLOWS:
+        recent, trained = self._recent[:, 0].sum(axis=1), self._trained[:, 0].sum(axis=1)
+        known = trained > 0  # a rare class has no counts
+        if recent[known].sum() < _MIN_FLOWS:
             return
-        expected = np.tensordot(given[known] / trained[known], self._trained[known], 1)
-        excess = np.maximum(self._recent[known].sum(axis=0) - _LEEWAY * expected, 0).sum(axis=1)
-        levels = excess / given[known].sum()
+        expected = np.tensordot(recent[known] / trained[known], self._trained[known], 1)
+        excess = np.maximum(self._recent[known].sum(axis=0) - _TOLERANCE * expected, 0).sum(axis=1)
+        levels = excess / recent[known].sum()
         self.level = float(levels.max())
-        if self.is_high and time.monotonic() - self._said > _REMIND_SECONDS:
-            self._said = time.monotonic()
+        if self.is_high and time.monotonic() - self._warned_at > _REMIND_SECONDS:
+            self._warned_at = time.monotonic()
             names = self._spec.encoder.names
             worst = [names[at] for at in np.argsort(-levels)[:3] if levels[at] >= _WARN_FROM]
             _log.warning(

@@ -1,4 +1,4 @@
-"""Scored flows as events in the shape of Suricata's EVE JSON."""
+"""Builds events in the format of Suricata's EVE JSON from scored flows."""
 
 import math
 import time
@@ -22,17 +22,18 @@ Event = dict[str, Any]
 
 NOVELTY_SIGNATURE = 1_099_999
 _FIRST_SIGNATURE, _SIGNATURES = 1_100_000, 900_000
-"""Within the range that Suricata's and Snort's rule sets leave to local rules."""
+"""These IDs are in the range that Suricata's and Snort's rule sets leave to local rules."""
 _ICMP, _ICMP6 = 1, 58
 _COMMUNITY = communityid.CommunityID()
 
 
 def signature_id(class_name: str) -> int:
-    """The same for a class in every model and on every box."""
+    """A class's signature ID, which is the same in every model and on every box."""
     return _FIRST_SIGNATURE + zlib.crc32(spelling_key(class_name).encode()) % _SIGNATURES
 
 
-def timestamp(seconds: float) -> str:
+def format_timestamp(seconds: float) -> str:
+    """Format a time as EVE does. NaN stands for the present."""
     moment = datetime.fromtimestamp(time.time() if math.isnan(seconds) else seconds, UTC)
     return moment.isoformat(timespec="microseconds").replace("+00:00", "+0000")
 
@@ -42,19 +43,19 @@ class EventBuilder:
         self._model, self._source = model, source
         self._classes, self._stand_outs = model.spec.classes.names, StandOuts(model)
 
-    def events(self, scored: ScoredBatch, rows: Rows) -> list[Event]:
-        """One for each of these rows: an alert, or for a flow that raises none, a `flow` event."""
+    def build(self, scored: ScoredBatch, rows: Rows) -> list[Event]:
+        """Build an event for each row: an alert if it is flagged, and otherwise a `flow` event."""
         if not len(rows):
             return []
         flows, alerts = scored.flows.take(rows), (scored.is_attack | scored.is_novel)[rows]
-        stand_outs = iter(self._stand_outs.of(scored, rows[alerts]))
-        usual, of_novel = (
+        stand_outs = iter(self._stand_outs.explain(scored, rows[alerts]))
+        threshold, novel_threshold = (
             None if cut is None else float(score_of(cut))
             for cut in (scored.thresholds.log_odds, scored.novel_log_odds)
         )
         novelty = [None] * len(rows) if scored.novelty is None else scored.novelty[rows].tolist()
         events = []
-        for metadata, predicted, score, its_novelty, is_attack, is_novel in zip(
+        for metadata, predicted, score, flow_novelty, is_attack, is_novel in zip(
             flows.metadata.drop("values", "counts", "keys").iter_rows(named=True),
             scored.predictions.predicted[rows].tolist(),
             score_of(scored.predictions.log_odds[rows].astype(np.float64)).tolist(),
@@ -64,15 +65,16 @@ class EventBuilder:
             strict=True,
         ):
             kind, name = "alert" if is_attack or is_novel else "flow", self._classes[predicted]
-            event = {"timestamp": timestamp(metadata["time"]), "event_type": kind} | _endpoints(
-                metadata
-            )
-            ours = {
+            event = {
+                "timestamp": format_timestamp(metadata["time"]),
+                "event_type": kind,
+            } | _endpoints(metadata)
+            details = {
                 "class": name,
                 "score": score,
-                "threshold": of_novel if is_novel else usual,
+                "threshold": novel_threshold if is_novel else threshold,
                 "novel": is_novel,
-                "novelty": its_novelty and round(its_novelty, 3),
+                "novelty": flow_novelty and round(flow_novelty, 3),
                 "novelty_threshold": scored.thresholds.novelty,
                 "baseline": "site" if scored.baseline else "shared",
                 "count": 1,
@@ -83,15 +85,15 @@ class EventBuilder:
             }
             if kind == "alert":
                 event["alert"] = dict(_alert(name if is_attack else None))
-                ours["stand_out"] = next(stand_outs)
-            event["fedids"] = ours
+                details["stand_out"] = next(stand_outs)
+            event["fedids"] = details
             events.append(event)
         return events
 
 
 @lru_cache(maxsize=1024)
 def _alert(class_name: str | None) -> Event:
-    """None is for a flow that is only novel."""
+    """The `alert` object for an attack class, or with None for a flow that is only novel."""
     return {
         "action": "allowed",
         "gid": 1,
@@ -108,9 +110,9 @@ def _endpoints(metadata: dict[str, Any]) -> Event:
     ports = metadata["src_port"], metadata["dest_port"]
     name, number = parse_protocol(metadata["proto"]) if metadata["proto"] else (None, None)
     if metadata["icmp_type"]:
-        ports = _whole(metadata["icmp_type"]), _whole(metadata["icmp_code"])
+        ports = _parse_int(metadata["icmp_type"]), _parse_int(metadata["icmp_code"])
     found = {
-        "flow_id": _whole(metadata["flow_id"]),
+        "flow_id": _parse_int(metadata["flow_id"]),
         "uid": metadata["uid"],
         "src_ip": source,
         "src_port": metadata["src_port"],
@@ -123,14 +125,14 @@ def _endpoints(metadata: dict[str, Any]) -> Event:
     return {key: value for key, value in found.items() if value is not None}
 
 
-def _whole(text: str | None) -> int | None:
+def _parse_int(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() and len(text) < 20 else None
 
 
 def _community_id(
     protocol: int | None, source: str | None, destination: str | None, ports: tuple[Any, Any]
 ) -> str | None:
-    """For ICMP the ports are type and code, as Zeek logs them."""
+    """Compute the Community ID. For ICMP, the ports are the type and code, as Zeek logs them."""
     if protocol is None or source is None or destination is None:
         return None
     protocol = _ICMP6 if protocol == _ICMP and ":" in source else protocol

@@ -1,4 +1,4 @@
-"""Files to score: each one's parser, and whether windows may run along it."""
+"""Opens the files to score, and decides which are in time order and so can be scored in windows."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from shared_models.config.read_options import ReadOptions
 from shared_models.flows.host_counts import Contacts, count_contacts
 from shared_models.flows.table import NO_STRETCH
 
-_ROWS_JUDGED, _ROWS_JUDGED_WITH_LABELS = 5000, 200_000
+_ROWS_CHECKED, _ROWS_CHECKED_WITH_LABELS = 5000, 200_000
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,15 @@ class FlowFile:
     batches: Iterator[ParsedBatch]
     in_order: bool
     host_counts: NDArray[np.float32] | None
-    """Of the rows of all files, where they cannot be counted on the way."""
+    """The per-host counts of all files' rows, if they cannot be counted batch by batch."""
 
 
 def open_flow_files(
-    paths: Sequence[Path], model: LoadedModel, options: ReadOptions, bad: BadLines
+    paths: Sequence[Path], model: LoadedModel, options: ReadOptions, bad_lines: BadLines
 ) -> list[FlowFile]:
-    """Raises InputError before any flow is scored, if any file lacks the model's features."""
+    """Raise InputError before any flow is scored, if any file lacks the model's features."""
     parts = make_plan(find_files(paths), options, model.schema, None, for_scoring=True).parts
-    parsers = [FlowParser(p.source, p.layout, model.schema, options, bad) for p in parts]
+    parsers = [FlowParser(p.source, p.layout, model.schema, options, bad_lines) for p in parts]
     spec, in_order, counts = model.spec, [False] * len(parts), None
     seconds = spec.encoder.host_seconds
 
@@ -66,19 +66,19 @@ def open_flow_files(
 
 
 def are_in_order(files: Sequence[Iterable[ParsedBatch]], options: ReadOptions) -> list[bool]:
-    """As training and `evaluate` do, but from each file's first rows alone."""
-    rules, heads = LabelIndex(options.benign), []
+    """Whether each file is in order, decided as in training but from its first rows alone."""
+    index, heads = LabelIndex(options.benign), []
     for batches in files:
         labels, times, ships_in_order = [np.empty(0, np.int32)], [np.empty(0)], False
         for parsed in batches:
             layout = parsed.parser.layout
-            labels.append(rules.read(parsed.flows, layout, Repairs()))
+            labels.append(index.read(parsed.flows, layout, Repairs()))
             times.append(parsed.times)
             ships_in_order = layout.description.ships_in_order
-            enough = _ROWS_JUDGED_WITH_LABELS if layout.label or layout.flag else _ROWS_JUDGED
+            enough = _ROWS_CHECKED_WITH_LABELS if layout.label or layout.flag else _ROWS_CHECKED
             if sum(map(len, times)) >= enough:
                 break
         heads.append((np.concatenate(labels), np.concatenate(times), ships_in_order))
-    known = rules.labels(Repairs())
-    judged = [order.classify_file(label, known, time, ships_in_order=s) for label, time, s in heads]
-    return [stretch != NO_STRETCH for stretch in order.assign_stretches(judged, known)]
+    known = index.labels(Repairs())
+    orders = [order.classify_file(label, known, time, ships_in_order=s) for label, time, s in heads]
+    return [stretch != NO_STRETCH for stretch in order.assign_stretches(orders, known)]

@@ -1,4 +1,4 @@
-"""From a parsed batch to flows that the model and the baseline can score."""
+"""Encodes parsed flows, so that the model and the baseline can score them."""
 
 import logging
 from contextlib import suppress
@@ -35,26 +35,28 @@ _OPTIONAL_ROLES = {"protocol": "protocol", "port_class": "destination_port"}
 _log = logging.getLogger(__name__)
 
 
-def encode(encoding: ColumnEncoder, features: Features, metadata: pl.DataFrame) -> FlowBatch:
+def encode_features(
+    encoder: ColumnEncoder, features: Features, metadata: pl.DataFrame
+) -> FlowBatch:
     codes = np.empty((len(metadata), len(features.categories)), np.int64)
     for column, (local, _) in enumerate(features.categories):
         codes[:, column] = local
     values = [values for _, values in features.categories]
     texts = [
         pl.Series(category_column(index), values[column], pl.String).gather(codes[:, column])
-        for index, column in enumerate(encoding.category_columns)
+        for index, column in enumerate(encoder.category_columns)
     ]
     encoded = Encoded(
-        encoding.scale(features.numeric),
-        encoding.encode_categories(codes, encoding.lookups(values)),
+        encoder.scale(features.numeric),
+        encoder.encode_categories(codes, encoder.lookups(values)),
     )
-    return FlowBatch(features.numeric[:, encoding.numeric_columns], encoded, metadata.hstack(texts))
+    return FlowBatch(features.numeric[:, encoder.numeric_columns], encoded, metadata.hstack(texts))
 
 
 def read_contacts(
     parsed: ParsedBatch, ends: pl.DataFrame | None = None
 ) -> tuple[Contacts, NDArray[np.uint64]]:
-    """With each flow's device. The endpoints, if they are at hand, save reading the ports again."""
+    """Each flow's contact and device. Passing the endpoints saves parsing the ports again."""
     extractor = parsed.parser.extractor
     hosts = extractor.hosts(parsed.flows)
     ports = (
@@ -62,13 +64,12 @@ def read_contacts(
         if ends is None
         else ends["dest_port"].fill_null(NO_PORT).to_numpy()
     )
-    return Contacts(parsed.times, hosts["source_host"], hosts["destination_host"], ports), hosts[
-        "device"
-    ]
+    contacts = Contacts(parsed.times, hosts["source_host"], hosts["destination_host"], ports)
+    return contacts, hosts["device"]
 
 
 class FlowEncoder:
-    """For one log."""
+    """Encodes the batches of one log, and keeps its running counts."""
 
     def __init__(
         self,
@@ -78,25 +79,26 @@ class FlowEncoder:
         labels: ReadOptions | None = None,
         point_schema: Schema | None = None,
     ) -> None:
-        """``counts`` are the model's per-host counts of all rows, where these are in no time order.
+        """``counts`` holds the per-host counts of all rows, for input that is not in time order.
 
-        With ``labels`` the flows are to be learned, and carry what labels them.
+        With ``labels``, each flow also gets its file's label and start time, which a baseline needs
+        to learn it. With ``point_schema``, input that lacks those features is refused.
         """
         self._counts, self._point_schema = counts, point_schema
         self._labels = LabelIndex(labels.benign) if labels else None
-        self._points: PointBuilder | None = None
+        self._builder: PointBuilder | None = None
         self._running: RunningHostCounts | None = None
         self.switch_model(model)
 
     def switch_model(self, model: LoadedModel) -> None:
-        """The baseline's counts go on, if its features stay the same."""
+        """Encode for another model. The baseline's counts continue if its features are the same."""
         encoder, schema = model.spec.encoder, model.schema
         derived = HOST_COUNT_NAMES if encoder.host_seconds else ()
         self._model = model
-        self._encoding = ColumnEncoder(encoder, schema.numeric + derived, schema.categorical)
+        self._column_encoder = ColumnEncoder(encoder, schema.numeric + derived, schema.categorical)
         self._running = RunningHostCounts(encoder.host_seconds) if encoder.host_seconds else None
-        self._is_settled = False
-        # Training lets a data set do without these two, so only a model that had them needs them.
+        self._has_chosen_schema = False
+        # These two features are optional in training, so only a model that had them needs them.
         self._needed = {
             feature.name: _OPTIONAL_ROLES[feature.name]
             for feature in encoder.categorical
@@ -105,9 +107,9 @@ class FlowEncoder:
 
     def encode_batch(self, parsed: ParsedBatch, first_row: int) -> FlowBatch:
         layout = parsed.parser.layout
-        if lacking := [name for name, role in self._needed.items() if role not in layout.roles]:
+        if missing := [name for name, role in self._needed.items() if role not in layout.roles]:
             raise InputError(
-                f"{parsed.parser.source.name}: lacks features of the model: {', '.join(lacking)}"
+                f"{parsed.parser.source.name}: lacks features of the model: {', '.join(missing)}"
             )
         features, rows = parsed.features, first_row + np.arange(len(parsed.times))
         ends = endpoints(parsed.flows, layout)
@@ -117,12 +119,12 @@ class FlowEncoder:
                 raise no_contacts_error(layout.description.name)
             counts = self._running.add(contacts) if self._counts is None else self._counts[rows]
             features = Features(np.hstack([features.numeric, counts]), features.categories)
-        maker = self._maker_for(parsed)
-        its_features = self._features(parsed, maker.schema)
-        points = maker.build(its_features, contacts, device).hstack(
+        builder = self._point_builder(parsed)
+        point_features = self._features(parsed, builder.schema)
+        points = builder.build(point_features, contacts, device).hstack(
             [
                 pl.Series(point_category_column(at), values, pl.String).gather(codes)
-                for at, (codes, values) in enumerate(its_features.categories)
+                for at, (codes, values) in enumerate(point_features.categories)
             ]
         )
         metadata = ends.hstack(
@@ -130,14 +132,20 @@ class FlowEncoder:
                 *points,
                 pl.Series("row", rows),
                 pl.Series("line", parsed.flows.lines),
-                *self._labelling(parsed),
+                *self._label_columns(parsed),
             ]
         )
-        return replace(encode(self._encoding, features, metadata), point_schema=maker.schema)
+        return replace(
+            encode_features(self._column_encoder, features, metadata), point_schema=builder.schema
+        )
 
-    def _maker_for(self, parsed: ParsedBatch) -> PointBuilder:
-        """Of the baseline's features, or portable ones, which outlast models, or the model's."""
-        if self._points is None or not self._is_settled:
+    def _point_builder(self, parsed: ParsedBatch) -> PointBuilder:
+        """Choose the features of the points, and return their builder.
+
+        The baseline's own features come first, then portable ones, which outlast a model, then the
+        model's.
+        """
+        if self._builder is None or not self._has_chosen_schema:
             model, schema = self._model, self._model.schema
             wanted = self._point_schema or model.baseline_schema
             for choice in filter(None, (PORTABLE, wanted)):
@@ -150,14 +158,14 @@ class FlowEncoder:
                         f"{parsed.parser.source.name} has other features than the files before it"
                     )
                 _log.warning(
-                    "%s lacks the baseline's features, so the shared score tells what is novel",
+                    "%s lacks the baseline's features, so novelty comes from the shared score",
                     parsed.parser.source.name,
                 )
             counting = bool(wanted or self._labels)
-            if not (self._points and self._points.schema == schema and self._points.is_counting):
-                self._points = PointBuilder(schema, counting=counting)
-            self._is_settled = True
-        return self._points
+            if not (self._builder and self._builder.schema == schema and self._builder.is_counting):
+                self._builder = PointBuilder(schema, counting=counting)
+            self._has_chosen_schema = True
+        return self._builder
 
     def _features(self, parsed: ParsedBatch, schema: Schema) -> Features:
         if schema == self._model.schema:
@@ -166,13 +174,13 @@ class FlowEncoder:
         while True:
             try:
                 return extractor.features(flows, Repairs())
-            except BadLinesError as error:  # in a cell that the model does not need
+            except BadLinesError as error:  # blank a bad cell that the model does not need
                 is_good = pl.Series(~np.isin(flows.lines, error.lines))
                 if is_good.all():
                     raise
                 flows = replace(flows, cells=flows.cells.select(pl.when(is_good).then(pl.all())))
 
-    def _labelling(self, parsed: ParsedBatch) -> list[pl.Series]:
+    def _label_columns(self, parsed: ParsedBatch) -> list[pl.Series]:
         if self._labels is None:
             return []
         layout, extractor = parsed.parser.layout, parsed.parser.extractor

@@ -1,4 +1,4 @@
-"""One followed log: its reader, its pipeline, and the place that is safe to go on from."""
+"""One growing log, with its reader, its pipeline and the position that is safe to resume from."""
 
 import logging
 import time
@@ -18,10 +18,8 @@ from edge_client.ingest.live.names import Log
 from edge_client.ingest.live.parsing import FlowParser
 from shared_models.config.read_options import ReadOptions
 
-FLUSH_SECONDS = 0.3
-"""How long a flow on a quiet link waits for its window to fill."""
 _SAVE_SECONDS = 2
-_HEAVY_BACKLOG = 64 << 20
+_LARGE_BACKLOG_BYTES = 64 << 20
 _REMIND_SECONDS = 60
 _SILENT_HOURS = 2
 
@@ -35,7 +33,7 @@ class FollowedLog:
         file: BookmarkFile,
         model: LoadedModel,
         options: DetectOptions,
-        reading: ReadOptions,
+        read_options: ReadOptions,
         stats: DetectorStats,
         learner: BaselineLearner | None,
     ) -> None:
@@ -45,7 +43,7 @@ class FollowedLog:
         self._reader = LogReader(
             self._name,
             model.schema,
-            reading,
+            read_options,
             stats.bad_lines,
             found.header_bytes if found else b"",
         )
@@ -53,69 +51,68 @@ class FollowedLog:
             self._name, model, options, stats, in_order=True, learner=learner
         )
         self._unsent = list(found.owed) if found else []
-        self._safe = self._bookmark()
-        self._marks: deque[tuple[int, Bookmark]] = deque()
-        """Later places, each with the number of flows before it."""
+        self._safe_bookmark = self._bookmark()
+        self._later_bookmarks: deque[tuple[int, Bookmark]] = deque()
+        """Each becomes safe once the given number of flows, which precede it, are scored."""
         self._flows = 0
-        self._waiting_since = self._saved_at = self._warned_at = -float("inf")
-        self._heard_at = time.monotonic()
+        self._saved_at = self._warned_at = -float("inf")
+        self._last_flow_at = time.monotonic()
         self.is_busy = False
         if not log.exists():
-            _log.warning("waits for %s, which does not exist yet", log)
+            _log.warning("waiting for %s, which does not exist yet", log)
 
     @staticmethod
-    def hold_place(log: Log, file: BookmarkFile) -> None:
-        """So that what is rotated away before the first step is still read."""
+    def save_start(log: Log, file: BookmarkFile) -> None:
+        """Bookmark a new log, so that lines rotated away before the first step are still read."""
         if file.read() is None:
             with closing(Follower(log)) as follower:
                 file.write(Bookmark.at(follower.position, b""))
 
     def step(self) -> Iterator[list[Event]]:
-        """Reads one chunk. Its events are taken as written once the caller asks for more."""
+        """Read one chunk. A batch of events counts as written once the caller asks for the next."""
         if unsent := self._unsent:
             self._unsent = []
             yield unsent
         pipeline, chunk = self._pipeline, self._follower.read()
-        if not pipeline.scorer.waiting:
-            self._waiting_since = time.monotonic()
         if chunk:
             for _, parsed in self._reader.read(chunk):
-                self._flows, self._heard_at = self._flows + len(parsed.times), time.monotonic()
+                self._flows, self._last_flow_at = self._flows + len(parsed.times), time.monotonic()
                 yield from pipeline.push(parsed)
             if not self._reader.has_pending_lines:
-                self._marks.append((self._flows, self._bookmark()))
+                self._later_bookmarks.append((self._flows, self._bookmark()))
         backlog = self._stats.backlog[self._name] = self._follower.backlog()
         self.is_busy = chunk is not None and backlog > 0
-        is_trickling = chunk is None or not backlog
-        if is_trickling and time.monotonic() - self._waiting_since >= FLUSH_SECONDS:
-            yield from pipeline.flush()
+        if not self.is_busy:
+            yield from pipeline.flush_if_due()
         yield from pipeline.tick()
-        while self._marks and self._marks[0][0] <= self._flows - pipeline.scorer.waiting:
-            self._safe = self._marks.popleft()[1]
-        if backlog > _HEAVY_BACKLOG and time.monotonic() - self._warned_at > _REMIND_SECONDS:
+        while (
+            self._later_bookmarks
+            and self._later_bookmarks[0][0] <= self._flows - pipeline.scorer.waiting
+        ):
+            self._safe_bookmark = self._later_bookmarks.popleft()[1]
+        if backlog > _LARGE_BACKLOG_BYTES and time.monotonic() - self._warned_at > _REMIND_SECONDS:
             self._warned_at = time.monotonic()
-            _log.warning("is %d MB behind in %s", backlog // 10**6, self._name)
+            _log.warning("the detector is %d MB behind in %s", backlog // 10**6, self._name)
 
     @property
     def problem(self) -> str | None:
-        is_behind = self._stats.backlog.get(self._name, 0) > _HEAVY_BACKLOG
-        if is_behind:
+        if self._stats.backlog.get(self._name, 0) > _LARGE_BACKLOG_BYTES:
             return f"is far behind in {self._name}"
-        if time.monotonic() - self._heard_at > _SILENT_HOURS * 3600:
+        if time.monotonic() - self._last_flow_at > _SILENT_HOURS * 3600:
             return f"has had no flow from {self._name} for {_SILENT_HOURS} hours; check the sensor"
         return None
 
     @property
-    def wants_saving(self) -> bool:
+    def is_save_due(self) -> bool:
         return time.monotonic() - self._saved_at >= _SAVE_SECONDS
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
-        owed = (*self._unsent, *self._pipeline.grouper.pending_summaries())
-        self._file.write(self._safe.model_copy(update={"owed": owed}))
+        summaries = (*self._unsent, *self._pipeline.grouper.pending_summaries())
+        self._file.write(self._safe_bookmark.model_copy(update={"owed": summaries}))
 
     def parser_for(self, model: LoadedModel) -> FlowParser | None:
-        """Raises InputError if the log lacks the features of this model."""
+        """Raise InputError if the log lacks the features of this model."""
         return self._reader.parser_for(model.schema)
 
     def switch_model(self, model: LoadedModel) -> Iterator[list[Event]]:
@@ -123,11 +120,11 @@ class FollowedLog:
         self._reader.set_schema(model.schema)
 
     def finish(self) -> Iterator[list[Event]]:
-        """Scores what it has read, and sums up its groups."""
+        """Score what has been read, and summarise all open groups."""
         yield from self._pipeline.close()
-        if self._marks:
-            self._safe = self._marks[-1][1]
-            self._marks.clear()
+        if self._later_bookmarks:
+            self._safe_bookmark = self._later_bookmarks[-1][1]
+            self._later_bookmarks.clear()
 
     def close(self) -> None:
         self._follower.close()

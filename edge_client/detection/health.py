@@ -1,4 +1,4 @@
-"""How a node's detector is doing, for the status of the edge beside it."""
+"""Passes the health of a node's detector to the edge beside it, through files in its state."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,23 +12,23 @@ NO_BASELINE = "has no baseline, as too few flows are labelled benign; give it `r
 
 @contextmanager
 def report_health(state: Path | None) -> Iterator[Callable[[str | None], None]]:
-    """Marks the detector as running, and gives a function that notes its problem."""
-    if state is None:  # of no node, so there is nobody to tell
+    """Mark the detector as running, and yield a function that sets or clears its problem."""
+    if state is None:  # outside a node, nothing reads it
         yield lambda problem: None
         return
     (folder := state / _FOLDER).mkdir(exist_ok=True)
-    noted: str | None = "unknown"
+    written: str | None = "unknown"
 
-    def note(problem: str | None) -> None:
-        nonlocal noted
-        if problem != noted:
+    def set_problem(problem: str | None) -> None:
+        nonlocal written
+        if problem != written:
             with suppress(OSError):
                 write_atomically(folder / _PROBLEM_FILE, problem or "")
-                noted = problem
+                written = problem
 
     with folder_lock(folder, wait=True, shared=True):
-        note(None)
-        yield note
+        set_problem(None)
+        yield set_problem
 
 
 def has_ever_run(state: Path) -> bool:
@@ -42,7 +42,7 @@ def is_running(state: Path) -> bool:
 
 
 def current_problem(state: Path) -> str | None:
-    """Of a node that follows logs. It names no host and quotes no log, so it may go to a parent."""
+    """The detector's problem. It names no host and quotes no log, so a parent may see it."""
     if not is_running(state):
         return "its detector is not running, so it raises no alerts; start fedids-detect.service"
     with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Keeps a node's baseline fresh from the flows that its detector has scored. It needs no cloud."""
+"""Refits a node's baseline from the flows that its detector has scored. It needs no cloud."""
 
 import logging
 import math
@@ -12,7 +12,7 @@ import polars as pl
 
 from edge_client.baseline.fitting import NEARLY_A_DAY
 from edge_client.baseline.folder import BaselineFolder, StoredSample
-from edge_client.baseline.periods import DAY
+from edge_client.baseline.periods import DAY, HOUR
 from edge_client.baseline.review import drop_marked_attacks, review_sample
 from edge_client.baseline.sample import Sampler, concat_samples
 from edge_client.detection.batches import ScoredBatch
@@ -27,40 +27,40 @@ from edge_client.ingest.labelling.alerts import Alerts
 from edge_client.ingest.labelling.rules import RuleSet
 from edge_client.ingest.live.bookmark import bookmark_folder
 from edge_client.ingest.live.names import logs_at
-from edge_client.recent.segments import Segments
+from edge_client.recent.segments import RECENT_FOLDER, Segments
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.splits import Mask
 from shared_models.util.errors import InputError
 
 _FIRST_FLOWS, _YOUNG_FLOWS = 200, 10_000
 _YOUNG_GROWTH, _GROWTH = 2, 20
-"""A baseline is refitted whenever its flows have grown by such a factor, also within a backlog."""
-_SOONEST, _LATEST = 600, 4 * 3600
-"""Otherwise after an eighth of the time that it covers, within these seconds."""
-_LOOK_SECONDS, _FIRST_TRY_SECONDS = 1, 2
-_MOST_PENDING, _MOST_OF_A_BATCH = 4000, 400
+"""A baseline is refitted when its flows have grown by one of these factors, even in a backlog."""
+_MIN_PAUSE, _MAX_PAUSE = 600, 4 * HOUR
+"""It is also refitted after an eighth of the time that it covers, within these bounds in
+seconds."""
+_CHECK_SECONDS, _FIRST_TRY_SECONDS = 1, 2
+_MAX_PENDING, _MAX_PER_BATCH = 4000, 400
 
 _log = logging.getLogger(__name__)
 
 
 class BaselineLearner:
-    """Holds the model with the baseline and thresholds in force, for all of a node's logs."""
+    """Samples the scored flows of all a node's logs. Its `model` has the latest baseline."""
 
-    def __init__(self, site: ModelSite, model: LoadedModel, reading: ReadOptions) -> None:
-        self.model, self.reading = model, reading
+    def __init__(self, site: ModelSite, model: LoadedModel, read_options: ReadOptions) -> None:
+        self.model, self.read_options = model, read_options
         self.problem: str | None = None
         self._site, self._folder = site, BaselineFolder(site.baseline_path)
         self._pending: Sampler | None = None
         self._first_time = self._last_time = math.nan
-        self._refreshed_at, self._looked_at, self._tries = time.monotonic(), -math.inf, 0
+        self._refreshed_at, self._checked_at, self._tries = time.monotonic(), -math.inf, 0
         self._flows = 0
-        self._next_at = self._flows_before_a_refresh()
-        self._rules = self._rules_stamp()
-        self._drop_the_stores_flows()
+        self._next_at = self._refresh_interval()
+        self._rules_stamp = self._stamp_rules()
+        self._drop_store_flows()
 
     @property
-    def room(self) -> int:
-        """How many flows may be scored before the next refresh."""
+    def flows_until_refresh(self) -> int:
         return self._next_at - self._flows
 
     def switch_model(self, model: LoadedModel) -> None:
@@ -74,29 +74,29 @@ class BaselineLearner:
         schema = scored.flows.point_schema
         self._flows += len(scored.flows)
         if self._pending is None and schema and self.model.baseline_schema in (None, schema):
-            self._pending = Sampler(schema, _MOST_PENDING)
+            self._pending = Sampler(schema, _MAX_PENDING)
         if self._pending and self._pending.schema == schema:
-            most = _MOST_OF_A_BATCH if self._flows_known >= _YOUNG_FLOWS else None
-            rows = sample_rows(scored, self.model, "log", in_order=True, most=most)
+            limit = _MAX_PER_BATCH if self._flows_known >= _YOUNG_FLOWS else None
+            rows = sample_rows(scored, self.model, "log", in_order=True, limit=limit)
             times = rows["time"].fill_nan(time.time())
             self._pending.add(rows.with_columns(times, is_fresh=True, is_learned=False))
             self._last_time = times[-1]
             self._first_time = np.fmin(self._first_time, times[0])
-        if self.room <= 0:
+        if self.flows_until_refresh <= 0:
             self.refresh()
 
     def refresh_if_due(self) -> None:
-        """For when the logs are read to their end."""
+        """Refresh if enough time has passed or the rules have changed. Call it when idle."""
         now, baseline = time.monotonic(), self.model.baseline
-        if now - self._looked_at < _LOOK_SECONDS:
+        if now - self._checked_at < _CHECK_SECONDS:
             return
-        self._looked_at = now
+        self._checked_at = now
         if baseline:
-            pause = min(max((baseline.report.days or 0) * DAY / 8, _SOONEST), _LATEST)
+            pause = min(max((baseline.report.days or 0) * DAY / 8, _MIN_PAUSE), _MAX_PAUSE)
         else:
-            pause = min(_FIRST_TRY_SECONDS * 2 ** min(self._tries, 20), _SOONEST)
-        passed = np.fmax(now - self._refreshed_at, self._last_time - self._first_time)
-        if (self._pending and passed >= pause) or self._rules != self._rules_stamp():
+            pause = min(_FIRST_TRY_SECONDS * 2 ** min(self._tries, 20), _MIN_PAUSE)
+        elapsed = np.fmax(now - self._refreshed_at, self._last_time - self._first_time)
+        if (self._pending and elapsed >= pause) or self._rules_stamp != self._stamp_rules():
             self.refresh()
 
     def finish(self) -> None:
@@ -104,67 +104,68 @@ class BaselineLearner:
             self.refresh()
 
     def refresh(self) -> None:
-        self._rules, self._refreshed_at = self._rules_stamp(), time.monotonic()
+        self._rules_stamp, self._refreshed_at = self._stamp_rules(), time.monotonic()
         self._first_time, self._tries = math.nan, self._tries + 1
         release_free_memory()
         try:
             with self._folder.lock():
                 self._refresh()
-        except Exception as error:  # whatever it is, detection must go on
+        except Exception as error:  # detection must continue, whatever the error is
             problem = "cannot refresh its baseline; see the detector's log"
-            if self.problem != problem:  # the cause may quote the rules, so it stays here
-                is_foreseen = isinstance(error, InputError | OSError)
-                _log.warning("cannot refresh the baseline: %s", error, exc_info=not is_foreseen)
+            if self.problem != problem:  # the cause may quote the rules, so it is only logged
+                is_expected = isinstance(error, InputError | OSError)
+                _log.warning("cannot refresh the baseline: %s", error, exc_info=not is_expected)
             self.problem = problem
-        self._next_at = self._flows + self._flows_before_a_refresh()
+        self._next_at = self._flows + self._refresh_interval()
         release_free_memory()
 
     def _refresh(self) -> None:
         options = self._site.read_options(self.model.spec.settings.features, {})
-        rules, kept = RuleSet.read(options.rules), self._folder.read_sample()
-        # `calibrate` or the edge may have written since the last look.
+        rules, stored = RuleSet.read(options.rules), self._folder.read_sample()
+        # `calibrate` or the edge may have written since the last refresh.
         model = replace(
             self.model, baseline=self._folder.read_intact_baseline() or self.model.baseline
         )
         parts, schema = [], None
-        if kept:
-            is_current, schema = kept.model == model.version, kept.schema
-            parts.append(kept.rows if is_current else rescore_sample(kept.rows, model))
+        if stored:
+            is_current, schema = stored.model == model.version, stored.schema
+            parts.append(stored.rows if is_current else rescore_sample(stored.rows, model))
         if self._pending and schema in (None, self._pending.schema):
             parts, schema = [*parts, self._pending.sample()], self._pending.schema
         if schema:
-            sample, kept, parts = (
+            sample, stored, parts = (
                 concat_samples(parts),
                 None,
                 [],
             )  # each copy of a sample is megabytes
-            sample, news = review_sample(
+            sample, newly_learned = review_sample(
                 sample,
                 model.baseline,
                 rules,
                 options.benign,
-                lambda rows: self._signatures(rows, rules, options),
+                lambda rows: self._has_signature(rows, rules, options),
             )
             model = refit_baseline(
                 self._site,
                 model,
                 StoredSample(sample, schema, model.version),
-                news,
+                newly_learned,
                 lambda earlier: drop_marked_attacks(earlier, rules, options.benign),
             )
-            for learned in news:
-                _log.warning("has learned as normal: %s", learned.describe())
+            for learned in newly_learned:
+                _log.warning("learned as normal: %s", learned.describe())
         if model.baseline and not self.model.baseline:
-            _log.info("has a baseline, from %d flows", model.baseline.report.flows)
+            _log.info("fitted a first baseline to %d flows", model.baseline.report.flows)
         self.model, self._pending, self.problem = model, None, None
         if model.baseline is None and self._flows >= _FIRST_FLOWS:
             self.problem = NO_BASELINE
 
-    def _signatures(self, flows: pl.DataFrame, rules: RuleSet, options: ReadOptions) -> Mask:
-        """From the alerts that the edge has kept, which outlast the rotation of their log."""
+    def _has_signature(self, flows: pl.DataFrame, rules: RuleSet, options: ReadOptions) -> Mask:
+        """Flag flows that match one of the edge's stored alerts, which outlast log rotation."""
         logs = logs_at(map(Path, options.alerts))
         assert self._site.state is not None
-        folders = (bookmark_folder(self._site.state / "recent", log, "alerts") for log in logs)
+        root = self._site.state / RECENT_FOLDER
+        folders = (bookmark_folder(root, log, "alerts") for log in logs)
         paths = [path for folder in folders for path in Segments(folder, 0).paths()]
         if not paths:
             return np.zeros(len(flows), np.bool_)
@@ -172,7 +173,7 @@ class BaselineLearner:
         # The sample has no durations in common units, so any alert within the hour counts.
         found: Mask = (
             Alerts(find_files(paths), rules)
-            .first_per_flow(flows, starts, starts + 3600)["name"]
+            .first_per_flow(flows, starts, starts + HOUR)["name"]
             .is_not_null()
             .to_numpy()
         )
@@ -182,27 +183,31 @@ class BaselineLearner:
     def _flows_known(self) -> int:
         return max(self.model.baseline.report.flows if self.model.baseline else 0, self._flows)
 
-    def _flows_before_a_refresh(self) -> int:
+    def _refresh_interval(self) -> int:
+        """The number of flows to score before the next refresh."""
         flows, baseline = self._flows_known, self.model.baseline
         is_young = flows < _YOUNG_FLOWS or bool(
             baseline and (baseline.report.days or 1) < NEARLY_A_DAY
         )
         return max(flows * (_YOUNG_GROWTH if is_young else _GROWTH), _FIRST_FLOWS)
 
-    def _rules_stamp(self) -> object:
+    def _stamp_rules(self) -> object:
         with suppress(InputError, OSError):
             if rules := self._site.node_options().get("rules"):
                 return rules, (status := Path(rules).stat()).st_ctime_ns, status.st_size
         return None
 
-    def _drop_the_stores_flows(self) -> None:
-        """An edge with no detector fits to its whole store. Nothing in that has had its alert."""
+    def _drop_store_flows(self) -> None:
+        """Forget the flows that the edge learned from its store before it had a detector.
+
+        None of them had the chance to raise an alert, so they may include attacks.
+        """
         baseline = self.model.baseline
         if baseline and "store" in baseline.report.origins:
             with self._folder.lock():
-                kept = self._folder.read_sample()
+                stored = self._folder.read_sample()
                 self._folder.clear()
                 self.model = replace(self.model, baseline=None)
-                if kept and len(rows := kept.rows.filter(pl.col("origin") != "store")):
-                    self.model = refit_baseline(self._site, self.model, replace(kept, rows=rows))
-            self._next_at = self._flows_before_a_refresh()
+                if stored and len(rows := stored.rows.filter(pl.col("origin") != "store")):
+                    self.model = refit_baseline(self._site, self.model, replace(stored, rows=rows))
+            self._next_at = self._refresh_interval()

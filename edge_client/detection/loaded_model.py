@@ -1,4 +1,4 @@
-"""A model that is ready to score, with the baseline and the thresholds in force."""
+"""A model that is ready to score flows, with the baseline and thresholds that apply to it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class LoadedModel:
 
     @classmethod
     def without_model(cls) -> Self:
-        """For a node that has only its baseline: a model that calls every flow benign."""
+        """A stand-in that calls every flow benign, for a node that has only its baseline."""
         numbers = {"lowest": 0, "highest": 0, "centre": 0, "gain": 0, "bin_edges": (), "unit": None}
         encoder = Encoder(
             logarithmic=False,
@@ -65,7 +65,7 @@ class LoadedModel:
 
     @classmethod
     def of(cls, files: ModelFiles, threads: int = 1) -> Self:
-        """With the thresholds of its run."""
+        """Load a model with the thresholds of its run."""
         model = Model.of(files)
         if model.onnx is None:
             raise InputError(f"model {files.version} has no ONNX export; its run's log says why")
@@ -84,12 +84,12 @@ class LoadedModel:
         return self.baseline.baseline.schema if self.baseline else None
 
     @property
-    def classifies(self) -> bool:
+    def knows_attacks(self) -> bool:
         return not self.spec.classes.benign.all()
 
     @property
     def schema(self) -> Schema:
-        """What to ask of a reader."""
+        """The features to read from a log."""
         is_portable = self.spec.settings.features == "portable"
         return PORTABLE if is_portable else self.spec.encoder.source_schema
 
@@ -109,13 +109,13 @@ class LoadedModel:
         return np.concatenate(parts)
 
     def score(self, flows: FlowBatch, logits: NDArray[np.float32]) -> ScoredBatch:
-        """Novelty is the baseline's, and else the shared score's."""
-        benign, thresholds, site = self.spec.classes.benign, self.thresholds, self.baseline
+        """Apply the thresholds. Novelty comes from the baseline, or else from the shared score."""
+        benign, thresholds, fitted = self.spec.classes.benign, self.thresholds, self.baseline
         predictions = Predictions.at(logits, benign, thresholds.log_odds)
         novelty, baseline = None, None
-        if site and self.baseline_schema == flows.point_schema:
-            baseline, novelty = site.baseline, site.baseline.scores(flows.metadata)
-            thresholds = Thresholds(log_odds=thresholds.log_odds, novelty=site.report.threshold)
+        if fitted and self.baseline_schema == flows.point_schema:
+            baseline, novelty = fitted.baseline, fitted.baseline.scores(flows.metadata)
+            thresholds = Thresholds(log_odds=thresholds.log_odds, novelty=fitted.report.threshold)
         elif self.trained.scores_novelty:
             distinct, places = flows.encoded.distinct()
             novelty = novelty_scores(self.trained.profile, distinct)[places]
@@ -125,11 +125,11 @@ class LoadedModel:
         novel_log_odds = thresholds.log_odds
         if (
             baseline
-            and site
-            and site.report.raised_cut is not None
-            and "calibration" not in site.report.origins
+            and fitted
+            and fitted.report.raised_cut is not None
+            and "calibration" not in fitted.report.origins
         ):
-            # A novel flow alerts anyway, so the budget is no reason to leave its attack unnamed.
+            # A novel flow alerts anyway, so the run's lower threshold names it at no cost.
             named = Predictions.at(logits[is_novel], benign, novel_log_odds := self.trained.cut)
             predictions.predicted[is_novel] = named.predicted
         is_attack = ~benign[predictions.predicted]

@@ -31,11 +31,13 @@ class DetectorCollector(Collector):
         yield flagged
         if stats.last_flow_at is not None:
             age = time.time() - stats.last_flow_at
-            yield GaugeMetricFamily(_PREFIX + "last_flow_age_seconds", "Since it was scored.", age)
-        yield _gauge("backlog_bytes", "Yet to be read.", "log", dict(stats.backlog))
-        levels = {log: watch.level for log, watch in drift.items()}
+            yield GaugeMetricFamily(
+                _PREFIX + "last_flow_age_seconds", "Seconds since a flow was last scored.", age
+            )
+        yield _gauge("backlog_bytes", "Bytes of the log not read yet.", "log", dict(stats.backlog))
+        levels = {log: monitor.level for log, monitor in drift.items()}
         yield _gauge("drift", "Share of recent flows unlike the training data.", "log", levels)
-        warnings = {log: watch.is_high for log, watch in drift.items()}
+        warnings = {log: monitor.is_high for log, monitor in drift.items()}
         yield _gauge("drift_warning", "1 while drift is high.", "log", warnings)
         model = {stats.model: 1} if stats.model else {}
         yield _gauge("model_info", "The model in use.", "version", model)

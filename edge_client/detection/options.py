@@ -1,10 +1,11 @@
-"""What an operator may choose for a detector, besides how its files are read."""
+"""The detector's options, apart from those that say how files are read."""
 
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
+from edge_client.baseline.periods import FIRST_PERIOD, LONGEST_PERIOD
 from shared_models.config.settings import Section
 from shared_models.util.addresses import Address
 
@@ -14,7 +15,7 @@ class DetectOptions(Section):
     """Keep reading the logs as they grow."""
     all: bool = False
     """Write an event for every flow, alert or not, with no grouping."""
-    group_seconds: Annotated[float, Field(ge=0, le=86_400)] = 60
+    group_seconds: Annotated[float, Field(ge=0, le=LONGEST_PERIOD)] = FIRST_PERIOD
     """Similar alerts are first summed up after this many seconds. 0 turns grouping off."""
     state: Path | None = None
     """The folder in which `follow` saves its position in each log. The default is the node's

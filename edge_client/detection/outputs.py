@@ -14,14 +14,14 @@ from edge_client.detection.syslog import Syslog
 from shared_models.util.errors import InputError
 
 _OLD_FILES = 5
-_EVENTS_IN_A_WRITE, _LARGE_EVENT = 256, 2000
+_EVENTS_PER_WRITE, _LARGE_EVENT_BYTES = 256, 2000
 
 
 class Output:
-    """Standard output."""
+    """Writes to standard output. Subclasses write elsewhere."""
 
     def write(self, events: Sequence[Event]) -> None:
-        sys.stdout.buffer.write(_lines(events))
+        sys.stdout.buffer.write(_json_lines(events))
         sys.stdout.buffer.flush()
 
     def make_durable(self) -> None:
@@ -35,16 +35,16 @@ class _StrictFileHandler(RotatingFileHandler):
     terminator = ""
 
     def handleError(self, record: logging.LogRecord) -> None:
-        raise  # `logging` would go on, and the flows behind these alerts would count as done
+        raise  # `logging` would ignore it, and the flows behind these alerts would count as done
 
 
 class FileOutput(Output):
     def __init__(self, path: Path, megabytes: float) -> None:
         if not megabytes > 0:
             raise InputError(f"--rotate-megabytes must be over 0, not {megabytes}")
-        self._path, self._bytes, self._has_news = path.expanduser(), int(megabytes * 1e6), False
+        self._path, self._bytes, self._needs_sync = path.expanduser(), int(megabytes * 1e6), False
         try:
-            self._handler = self._opened()
+            self._handler = self._open()
         except OSError as error:
             raise InputError(f"cannot write to --out {path}: {error.strerror}") from error
 
@@ -53,22 +53,22 @@ class FileOutput(Output):
             self._path.stat(), os.fstat(self._descriptor())
         ):
             self.close()  # logrotate has moved it
-            self._handler = self._opened()
-        step = max(min(self._bytes // _LARGE_EVENT // 10, _EVENTS_IN_A_WRITE), 1)
+            self._handler = self._open()
+        step = max(min(self._bytes // _LARGE_EVENT_BYTES // 10, _EVENTS_PER_WRITE), 1)
         for start in range(0, len(events), step):
-            text = _lines(events[start : start + step]).decode()
+            text = _json_lines(events[start : start + step]).decode()
             self._handler.emit(logging.makeLogRecord({"msg": text}))
-        self._has_news = True
+        self._needs_sync = True
 
     def make_durable(self) -> None:
-        if self._has_news and self._path.is_file():
+        if self._needs_sync and self._path.is_file():
             os.fsync(self._descriptor())
-        self._has_news = False
+        self._needs_sync = False
 
     def close(self) -> None:
         self._handler.close()
 
-    def _opened(self) -> RotatingFileHandler:
+    def _open(self) -> RotatingFileHandler:
         return _StrictFileHandler(self._path, "a", self._bytes, _OLD_FILES, "utf-8")
 
     def _descriptor(self) -> int:
@@ -91,6 +91,6 @@ class SyslogOutput(Output):
         self._syslog.close()
 
 
-def _lines(events: Sequence[Event]) -> bytes:
-    """In ASCII, so that no text from a log can steer a terminal."""
+def _json_lines(events: Sequence[Event]) -> bytes:
+    """Encode events in ASCII, so that text from a log cannot control a terminal."""
     return b"".join([to_json(event, ensure_ascii=True) + b"\n" for event in events])

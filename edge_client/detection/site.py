@@ -1,4 +1,4 @@
-"""What lies around a model where it is used: its calibration, and how files are read there."""
+"""What surrounds a model where it is used: its calibration, and how files are read there."""
 
 import logging
 import os
@@ -28,14 +28,14 @@ from shared_models.util.versioned_json import DamagedError, parse_stored
 
 CALIBRATION_FILE = "calibration.json"
 _GIVEN_OPTIONS_FILE = "given-options.yaml"
-_MODELS_REMEMBERED = 4
+_MAX_MODELS = 4
 
 _log = logging.getLogger(__name__)
 
 
 class Thresholds(Section):
     log_odds: float | None
-    """From which a flow is an attack. Without it, the likeliest class wins."""
+    """A flow is an attack from this log-odds upwards. With None, the likeliest class wins."""
     novelty: float | None
 
     @classmethod
@@ -44,13 +44,13 @@ class Thresholds(Section):
 
 
 class StoredCalibration(Section):
-    """Format 1 always had a rate. With neither target, the site's usual one holds."""
+    """The file `calibration.json`. If it has no target, the site's default holds."""
 
     format_version: int = 2
     false_positive_rate: Share | None = None
     alerts_per_day: Positive | None = None
     thresholds: dict[str, Thresholds] = {}
-    """By the model's version, oldest first. A baseline has its own threshold for novelty."""
+    """The thresholds by model version, oldest first. A baseline stores its own for novelty."""
 
     @classmethod
     def of(cls, target: Target | None) -> Self:
@@ -64,19 +64,22 @@ class StoredCalibration(Section):
     def with_thresholds(self, version: str | None, thresholds: Thresholds) -> "StoredCalibration":
         items = [item for item in self.thresholds.items() if item[0] != version]
         items += [(version, thresholds)] if version else []
-        latest = dict(items[-_MODELS_REMEMBERED:])
+        latest = dict(items[-_MAX_MODELS:])
         return StoredCalibration.of(self.target).model_copy(update={"thresholds": latest})
 
 
 @dataclass(frozen=True)
 class ModelSite:
-    given: Path
+    """The place where a model is used, and the paths of what is stored there."""
+
+    path: Path
     """A model folder, or a run folder or node folder that holds one."""
 
     @property
     def node(self) -> Path | None:
-        """The node's folder, also if its `state` or `state/model` was given."""
-        path = self.given.absolute()
+        """The node's folder, even if its `state` or `state/model` was given. None outside a
+        node."""
+        path = self.path.absolute()
         nearby = {STATE_FOLDER: path.parent, MODEL_FOLDER: path.parent.parent}.get(path.name, path)
         return next((p for p in (path, nearby) if (p / NODE_CONFIG_FILE).is_file()), None)
 
@@ -86,13 +89,13 @@ class ModelSite:
 
     @property
     def awaits_model(self) -> bool:
-        """True of a node that has not been given one yet."""
+        """Whether this is a node that has not received a model yet."""
         return self.state is not None and not os.path.lexists(self.state / MODEL_FOLDER)
 
     @property
     def calibration_file(self) -> Path:
-        """On a node it outlasts the model."""
-        return (self.state or model_folder_in(self.given)) / CALIBRATION_FILE
+        """A node keeps it outside the model folder, so that it outlasts the model."""
+        return (self.state or model_folder_in(self.path)) / CALIBRATION_FILE
 
     @property
     def baseline_path(self) -> Path:
@@ -119,20 +122,20 @@ class ModelSite:
 
     def warn_about_other_model(self) -> None:
         _log.warning(
-            "the thresholds in %s are of another model, and are not used; run `fedids calibrate`"
+            "the thresholds in %s are for another model, and are not used; run `fedids calibrate`"
             " again",
             self.calibration_file,
         )
 
     def default_target(self) -> Target:
-        """A node has a budget of alerts."""
+        """A node's `alerts_per_day`, and elsewhere the default false-positive rate."""
         if not self.node:
             return Target.default()
         budget = self.node_options().get("alerts_per_day", DEFAULT_ALERTS_PER_DAY)
         return validate_config(Target, {"alerts_per_day": budget})
 
     def node_options(self) -> dict[str, Any]:
-        """Those of `node.yaml`, and over them those that the edge was last started with."""
+        """The options in `node.yaml`, overridden by those that the edge was last started with."""
         if not (self.node and self.state):
             return {}
         options = read_yaml(self.node / NODE_CONFIG_FILE)
@@ -141,7 +144,7 @@ class ModelSite:
         return options
 
     def save_given_options(self, options: dict[str, Any]) -> None:
-        """So that the node's detector labels flows as its edge does."""
+        """Save the edge's command-line options, so that its detector labels flows the same way."""
         assert self.state is not None
         with suppress(OSError):
             write_atomically(self.state / _GIVEN_OPTIONS_FILE, yaml.safe_dump(options))
@@ -150,13 +153,13 @@ class ModelSite:
         logs = self.node_options().get("follow", ())
         return [Path(log) for log in ([logs] if isinstance(logs, str) else logs)]
 
-    def read_options(self, features: str, given: dict[str, Any]) -> ReadOptions:
-        """As the run or the node reads its own files, but for what is ``given``."""
-        stored, path = self.node_options(), self.given / RUN_CONFIG_FILE
+    def read_options(self, features: str, overrides: dict[str, Any]) -> ReadOptions:
+        """The options with which the run or the node reads its own files, with ``overrides``."""
+        stored, path = self.node_options(), self.path / RUN_CONFIG_FILE
         # With portable features the files may be of any kind, unlike those of the run.
         if not self.node and features == "native" and path.is_file():
             stored = read_yaml(path)
-        usual = {key: stored[key] for key in ReadOptions.model_fields.keys() & stored}
+        defaults = {key: stored[key] for key in ReadOptions.model_fields.keys() & stored}
         return validate_config(
-            ReadOptions, usual | {"features": features, "max_rows": None} | given
+            ReadOptions, defaults | {"features": features, "max_rows": None} | overrides
         )

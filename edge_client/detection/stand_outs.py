@@ -1,4 +1,4 @@
-"""The features of an alert whose values set it apart from benign flows."""
+"""Explains an alert by the features whose values set its flow apart from benign flows."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from shared_models.model.profile import COUNTS, cells_of
 
 StandOut = dict[str, Any]
 _FEATURES_SHOWN, _ROWS_AT_ONCE = 3, 500
-_COMMON, _SLIGHT = 0.2, 1 / 3
+_COMMON_SHARE, _MIN_RELATIVE_GAP = 0.2, 1 / 3
 
 
 class StandOuts:
@@ -30,22 +30,24 @@ class StandOuts:
             benign = counts[model.spec.classes.benign].sum(axis=0)
             self._benign_shares = benign / benign[0].sum() if benign.any() else None
 
-    def of(self, scored: ScoredBatch, rows: Rows) -> list[list[StandOut]]:
-        """A flow that is novel to the baseline is set against that, and others against training."""
+    def explain(self, scored: ScoredBatch, rows: Rows) -> list[list[StandOut]]:
+        """Compare a flow with the baseline if it is novel to that, and otherwise with training."""
         found: dict[int, list[StandOut]] = {}
-        is_sites = scored.is_novel[rows] & (scored.baseline is not None)
-        if scored.baseline and len(ours := rows[is_sites]):
-            for part in np.array_split(ours, len(ours) // _ROWS_AT_ONCE + 1):
+        is_site_novel = scored.is_novel[rows] & (scored.baseline is not None)
+        if scored.baseline and len(novel_rows := rows[is_site_novel]):
+            for part in np.array_split(novel_rows, len(novel_rows) // _ROWS_AT_ONCE + 1):
                 found |= zip(
                     part.tolist(),
-                    _of_baseline(scored.flows.take(part), scored.baseline),
+                    _compare_with_baseline(scored.flows.take(part), scored.baseline),
                     strict=True,
                 )
-        if len(others := rows[~is_sites]):
-            found |= zip(others.tolist(), self._of_training(scored.flows.take(others)), strict=True)
+        if len(others := rows[~is_site_novel]):
+            found |= zip(
+                others.tolist(), self._compare_with_training(scored.flows.take(others)), strict=True
+            )
         return [found[row] for row in rows.tolist()]
 
-    def _of_training(self, flows: FlowBatch) -> list[list[StandOut]]:
+    def _compare_with_training(self, flows: FlowBatch) -> list[list[StandOut]]:
         if self._benign_shares is None:
             return [[] for _ in range(len(flows))]
         cells = cells_of(self._spec, flows.encoded)
@@ -57,10 +59,12 @@ class StandOuts:
             for at in range(flows.encoded.codes.shape[1])
         ]
         columns = [*flows.numeric.T.tolist(), *texts]
-        return _first(self._spec.encoder.names, columns, shares, ranks, shares <= _COMMON)
+        return _top_features(
+            self._spec.encoder.names, columns, shares, ranks, shares <= _COMMON_SHARE
+        )
 
 
-def _of_baseline(flows: FlowBatch, baseline: Baseline) -> list[list[StandOut]]:
+def _compare_with_baseline(flows: FlowBatch, baseline: Baseline) -> list[list[StandOut]]:
     metadata, categories = flows.metadata, range(len(baseline.schema.categorical))
     columns = [
         *metadata["values"].to_numpy().T.tolist(),
@@ -69,31 +73,36 @@ def _of_baseline(flows: FlowBatch, baseline: Baseline) -> list[list[StandOut]]:
         *(metadata[point_category_column(at)].to_list() for at in categories),
     ]
     gaps, shares = baseline.differences(metadata)
-    is_telling = gaps >= _SLIGHT * gaps.max(axis=1, keepdims=True)
-    return _first(baseline.feature_names, columns, shares, -gaps, is_telling)
+    is_notable = gaps >= _MIN_RELATIVE_GAP * gaps.max(axis=1, keepdims=True)
+    return _top_features(baseline.feature_names, columns, shares, -gaps, is_notable)
 
 
-def _first(
+def _top_features(
     names: Sequence[str],
     columns: Sequence[Sequence[float | str]],
     shares: NDArray[np.floating],
     ranks: NDArray[np.floating],
-    is_telling: NDArray[np.bool_],
+    is_notable: NDArray[np.bool_],
 ) -> list[list[StandOut]]:
+    """For each flow, its first feature by rank, and the next ones if they are notable."""
     order = np.argsort(ranks, axis=1, kind="stable")[:, :_FEATURES_SHOWN]
-    rows = zip(order.tolist(), shares.round(5).tolist(), is_telling.tolist(), strict=True)
+    rows = zip(order.tolist(), shares.round(5).tolist(), is_notable.tolist(), strict=True)
     return [
         [
-            {"feature": names[at], **_value(columns[at][row]), "benign_share": its_shares[at]}
+            {
+                "feature": names[at],
+                **_value_fields(columns[at][row]),
+                "benign_share": row_shares[at],
+            }
             for at in first
-            if at == first[0] or tells[at]
+            if at == first[0] or notable[at]
         ]
-        for row, (first, its_shares, tells) in enumerate(rows)
+        for row, (first, row_shares, notable) in enumerate(rows)
     ]
 
 
-def _value(value: float | str) -> StandOut:
-    """Each field keeps one type, as search engines that index JSON demand."""
+def _value_fields(value: float | str) -> StandOut:
+    """A value as text and as a number. Search engines that index JSON need one type per field."""
     if isinstance(value, str):
         return {"value": value}
     if not math.isfinite(value):

@@ -1,4 +1,4 @@
-"""Events to a syslog server, or to the box's own daemon."""
+"""Sends events to a syslog server, or to the box's own daemon."""
 
 import fcntl
 import os
@@ -17,7 +17,7 @@ from shared_models.util.addresses import split_address
 from shared_models.util.errors import InputError, RunError
 
 _LOCAL5, _WARNING, _INFO = 21 << 3, 4, 6
-_LARGEST_DATAGRAM = 65_000
+_MAX_DATAGRAM_BYTES = 65_000
 _TIMEOUT_SECONDS = 30
 _REFUSAL_SECONDS = 0.25
 """How long a refusal may take to come back over the network."""
@@ -26,13 +26,13 @@ _IS_LINUX = sys.platform == "linux"
 
 
 class Syslog:
-    """Raises RunError whenever a message may not have arrived."""
+    """A connection to syslog. It raises RunError whenever a message may not have arrived."""
 
     def __init__(self, address: str) -> None:
-        """A socket's path, `host:port` for UDP, or `tcp://host:port`."""
+        """The ``address`` is a socket's path, `host:port` for UDP, or `tcp://host:port`."""
         scheme, _, rest = address.rpartition("://")
         if scheme not in ("", "udp", "tcp"):
-            raise InputError(f"--syslog {address}: only udp:// and tcp:// are spoken")
+            raise InputError(f"--syslog {address}: only udp:// and tcp:// are supported")
         self._address, self._is_tcp = address, scheme == "tcp"
         self._server: tuple[str, int] | None = None
         if scheme or "/" not in address:
@@ -44,13 +44,13 @@ class Syslog:
             raise InputError(f"no syslog listens on {address}")
         self._host = re.sub(r"[^!-~]", "", socket.gethostname())[:255] or "-"
         self._is_confirmed, self._sent_at = True, 0.0
-        with self._failing():
+        with self._as_run_error():
             self._socket = self._connect()
 
     def send(self, text: bytes, *, is_alert: bool) -> None:
-        message = self._framed(self._header(is_alert).encode() + text)
-        with self._failing():
-            if self._socket.type == socket.SOCK_STREAM and self._has_ended():
+        message = self._frame(self._header(is_alert).encode() + text)
+        with self._as_run_error():
+            if self._socket.type == socket.SOCK_STREAM and self._is_closed_by_server():
                 self._reconnect()
             try:
                 self._socket.sendall(message)
@@ -63,8 +63,8 @@ class Syslog:
         self._sent_at = time.monotonic()
 
     def confirm(self) -> None:
-        """A send only queues its message, and a refusal comes later. This waits for both."""
-        with self._failing():
+        """Wait until the queued messages are sent, and until any refusal has had time to arrive."""
+        with self._as_run_error():
             queued_at = self._sent_at
             while not self._is_confirmed:
                 now = time.monotonic()
@@ -88,29 +88,29 @@ class Syslog:
         now, kind = datetime.now(UTC).isoformat(), "alert" if is_alert else "flow"
         return f"<{priority}>1 {now} {self._host} fedids {os.getpid()} {kind} - "
 
-    def _framed(self, message: bytes) -> bytes:
+    def _frame(self, message: bytes) -> bytes:
         if self._is_tcp:
             return b"%d %b" % (len(message), message)  # RFC 6587's octet counting
         if self._socket.type == socket.SOCK_STREAM:
             return message + b"\n"
-        return message[:_LARGEST_DATAGRAM]
+        return message[:_MAX_DATAGRAM_BYTES]
 
     def _connect(self) -> socket.socket:
         if self._server is None:
             with suppress(OSError):
-                return _connected(socket.AF_UNIX, socket.SOCK_DGRAM, self._address)
-            return _connected(socket.AF_UNIX, socket.SOCK_STREAM, self._address)
+                return _open_socket(socket.AF_UNIX, socket.SOCK_DGRAM, self._address)
+            return _open_socket(socket.AF_UNIX, socket.SOCK_STREAM, self._address)
         if self._is_tcp:
             return socket.create_connection(self._server, _TIMEOUT_SECONDS)
         # UDP cannot try a name's addresses in turn, and more servers listen on IPv4.
         *others, last = sorted(socket.getaddrinfo(*self._server, type=socket.SOCK_DGRAM))
         for family, kind, _, _, address in others:
             with suppress(OSError):
-                return _connected(family, kind, address)
-        return _connected(last[0], last[1], last[4])
+                return _open_socket(family, kind, address)
+        return _open_socket(last[0], last[1], last[4])
 
-    def _has_ended(self) -> bool:
-        """A server says nothing, except when it closes the connection."""
+    def _is_closed_by_server(self) -> bool:
+        """A server sends nothing, so a readable socket means that it has closed."""
         return bool(select.select([self._socket], [], [], 0)[0])
 
     def _reconnect(self) -> None:
@@ -119,13 +119,13 @@ class Syslog:
         self._socket = self._connect()
 
     def _queued_bytes(self) -> int:
-        """Not yet sent or, with TCP, not yet acknowledged. Only Linux tells."""
+        """The bytes not yet sent or, with TCP, not yet acknowledged. Only Linux reports them."""
         if not _IS_LINUX:
             return 0
         return int.from_bytes(fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
 
     @contextmanager
-    def _failing(self) -> Iterator[None]:
+    def _as_run_error(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -135,7 +135,7 @@ class Syslog:
             ) from error
 
 
-def _connected(family: int, kind: int, address: str | tuple[object, ...]) -> socket.socket:
+def _open_socket(family: int, kind: int, address: str | tuple[object, ...]) -> socket.socket:
     with ExitStack() as on_failure:
         sender = on_failure.enter_context(socket.socket(family, kind))
         sender.settimeout(_TIMEOUT_SECONDS)

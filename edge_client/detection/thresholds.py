@@ -1,4 +1,4 @@
-"""A site's baseline and thresholds for the model in use: read, or set anew from its sample."""
+"""Gives a model its site's baseline and thresholds, by reading them or by fitting them again."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import polars as pl
 
-from edge_client.baseline.budget import Budget
 from edge_client.baseline.fitting import (
     MIN_FLOWS,
     choose_classifier_threshold,
@@ -17,11 +16,10 @@ from edge_client.baseline.fitting import (
 from edge_client.baseline.folder import BaselineFolder, SiteBaseline, StoredSample
 from edge_client.baseline.report import LearnedBehaviour
 from edge_client.baseline.review import count_waiting_flows
-from edge_client.baseline.target import Target
+from edge_client.detection.calibration_format_1 import format_1_thresholds
 from edge_client.detection.loaded_model import LoadedModel
-from edge_client.detection.sample_rows import format_1_scores, rescore_sample
+from edge_client.detection.sample_rows import rescore_sample
 from edge_client.detection.site import ModelSite, StoredCalibration, Thresholds
-from shared_models.util.errors import InputError
 from shared_models.util.logs import DATA_LOSS
 from shared_models.util.versioned_json import DamagedError
 
@@ -29,21 +27,23 @@ _log = logging.getLogger(__name__)
 
 
 def apply_calibration(site: ModelSite, model: LoadedModel) -> LoadedModel:
-    """The model with this site's baseline and thresholds. A node sets those of a new model, and
-    any that are damaged, from the flows that it keeps."""
+    """Return the model with this site's baseline and thresholds.
+
+    If the model is new or a file is damaged, a node fits them again from its stored sample.
+    """
     folder = BaselineFolder(site.baseline_path)
-    stored, baseline, is_whole = _read(site, folder)
+    stored, baseline, is_intact = _read_or_discard(site, folder)
     known = stored.thresholds.get(model.version or "") if stored else None
     model = replace(model, thresholds=known or Thresholds.of_run(model.trained), baseline=baseline)
-    if is_whole and (known or model.version is None or not (stored or baseline)):
+    if is_intact and (known or model.version is None or not (stored or baseline)):
         return model
     if site.node:
         with ExitStack() as stack:
-            with suppress(OSError):  # another account may still read
+            with suppress(OSError):  # an account that cannot take the lock may still read
                 stack.enter_context(folder.lock())
-            if kept := folder.read_sample():
-                return refit_baseline(site, model, kept)
-        if stored and (thresholds := _of_first_format(site, model, stored)):
+            if sample := folder.read_sample():
+                return refit_baseline(site, model, sample)
+        if stored and (thresholds := format_1_thresholds(site, model, stored)):
             return replace(model, thresholds=thresholds)
     if stored and stored.thresholds and not known:
         site.warn_about_other_model()
@@ -53,50 +53,57 @@ def apply_calibration(site: ModelSite, model: LoadedModel) -> LoadedModel:
 def refit_baseline(
     site: ModelSite,
     model: LoadedModel,
-    kept: StoredSample,
-    news: Sequence[LearnedBehaviour] = (),
-    still_holding: Callable[[Sequence[LearnedBehaviour]], Sequence[LearnedBehaviour]] = tuple,
+    sample: StoredSample,
+    newly_learned: Sequence[LearnedBehaviour] = (),
+    filter_history: Callable[[Sequence[LearnedBehaviour]], Sequence[LearnedBehaviour]] = tuple,
     *,
-    anew: StoredCalibration | None = None,
+    new_calibration: StoredCalibration | None = None,
 ) -> LoadedModel:
-    """Fits the baseline, sets both thresholds and stores all. Hold the folder's lock.
+    """Fit the baseline, set both thresholds and store everything. The caller holds the lock.
 
-    ``anew`` replaces the site's calibration, and its history of what was learned.
+    ``filter_history`` chooses which of the earlier learned behaviours stay in the report. A
+    ``new_calibration`` replaces the site's calibration and clears that history.
     """
     folder, of_run = BaselineFolder(site.baseline_path), Thresholds.of_run(model.trained)
-    if kept.model != model.version:
-        kept = StoredSample(rescore_sample(kept.rows, model), kept.schema, model.version)
-    stored, earlier, _ = (anew, None, True) if anew else _read(site, folder)
-    stored = stored or StoredCalibration()
-    target, counted = stored.target or site.default_target(), counted_rows(kept.rows)
-    earlier = earlier and earlier.with_report(learned=still_holding(earlier.report.learned))
+    if sample.model != model.version:
+        sample = StoredSample(rescore_sample(sample.rows, model), sample.schema, model.version)
+    stored, earlier = new_calibration, None
+    if stored is None:
+        found, earlier, _ = _read_or_discard(site, folder)
+        stored = found or StoredCalibration()
+    target, counted = stored.target or site.default_target(), counted_rows(sample.rows)
+    earlier = earlier and earlier.with_report(learned=filter_history(earlier.report.learned))
     fitted, thresholds = earlier, of_run
     if counted["is_learned"].sum() >= MIN_FLOWS:
-        cut = choose_classifier_threshold(counted.filter(~pl.col("waits")), target, of_run.log_odds)
-        thresholds = of_run.model_copy(update={"log_odds": cut.log_odds})
-        fitted = fit_baseline(counted, kept.schema, target, cut).with_history(earlier, news)
-        fitted = fitted.with_report(
+        normal = counted.filter(~pl.col("waits"))
+        classifier = choose_classifier_threshold(normal, target, of_run.log_odds)
+        thresholds = of_run.model_copy(update={"log_odds": classifier.log_odds})
+        fitted = fit_baseline(counted, sample.schema, target, classifier)
+        fitted = fitted.with_history(earlier, newly_learned).with_report(
             chosen=stored.target,
-            raised_cut=cut.log_odds if cut.log_odds != of_run.log_odds else None,
-            waiting=count_waiting_flows(kept.rows),
+            raised_cut=classifier.log_odds if classifier.log_odds != of_run.log_odds else None,
+            waiting=count_waiting_flows(sample.rows),
         )
     try:
         if site.node:
-            folder.save_sample(kept, is_new=anew is not None)
+            folder.save_sample(sample, is_new=new_calibration is not None)
         if fitted:
             folder.save_baseline(fitted)
             site.save_calibration(stored.with_thresholds(model.version, thresholds))
     except OSError as error:
-        if anew:
+        if new_calibration:
             raise
         _log.warning("cannot store the baseline in %s: %s", folder.path, error.strerror)
     return replace(model, thresholds=thresholds, baseline=fitted)
 
 
-def _read(
+def _read_or_discard(
     site: ModelSite, folder: BaselineFolder
 ) -> tuple[StoredCalibration | None, SiteBaseline | None, bool]:
-    """The calibration, the baseline, and whether neither was damaged."""
+    """Return the calibration, the baseline, and whether both were intact.
+
+    A node deletes a damaged file that it can rebuild.
+    """
     stored, baseline, damaged = None, None, []
     try:
         baseline = folder.read_baseline()
@@ -109,7 +116,7 @@ def _read(
         stored = StoredCalibration.of(baseline.report.chosen) if baseline else None
     for path in damaged:
         if site.node and folder.has_sample:
-            DATA_LOSS.warning("%s was damaged, and is made again from the kept flows", path)
+            DATA_LOSS.warning("%s was damaged, and is rebuilt from the node's sample", path)
             with suppress(OSError):
                 path.unlink()
                 if stored and path == site.calibration_file:
@@ -117,29 +124,3 @@ def _read(
         else:
             DATA_LOSS.warning("%s is damaged, and is not used; run `fedids calibrate` again", path)
     return stored, baseline, not damaged
-
-
-def _of_first_format(
-    site: ModelSite, model: LoadedModel, stored: StoredCalibration
-) -> Thresholds | None:
-    """Such a calibration holds the shared score to its rate, until the node has a baseline."""
-    try:
-        scores = format_1_scores(site, model)
-    except InputError as error:
-        _log.warning("cannot calibrate model %s on the kept flows: %s", model.version, error)
-        return None
-    if scores is None or not len(scores):
-        return None
-    sample, target = (
-        scores.with_columns(weight=1, origin=pl.lit("calibration")),
-        stored.target or Target.default(),
-    )
-    cut = choose_classifier_threshold(sample, target, model.thresholds.log_odds)
-    budget = Budget(sample, target)
-    novelty = budget.lowest_threshold(
-        sample["novelty"].to_numpy(), budget.limit - cut.spent * budget.size
-    )
-    thresholds = Thresholds(log_odds=cut.log_odds, novelty=novelty)
-    with suppress(OSError):  # on a full disk it is worked out again at the next start
-        site.save_calibration(stored.with_thresholds(model.version, thresholds))
-    return thresholds

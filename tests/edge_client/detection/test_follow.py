@@ -13,7 +13,7 @@ from tests.support import FEDIDS, fedids
 
 
 @contextmanager
-def with_history(model, log, *flags, ending=signal.SIGTERM):
+def following(model, log, *flags, ending=signal.SIGTERM):
     """Gives a function that reads the events so far."""
     out = log.with_name("alerts.json")
     out.touch()
@@ -32,7 +32,7 @@ def uids(items):
 
 def test_each_flow_is_scored_once_through_rotations_and_a_restart(trained, tmp_path):
     log, flows, [port] = tmp_path / "conn.log", benign(70), free_ports(1)
-    with with_history(trained, log, "--all", "--metrics", f"127.0.0.1:{port}") as events:
+    with following(trained, log, "--all", "--metrics", f"127.0.0.1:{port}") as events:
         append(log, zeek_header() + zeek_lines(flows[:1]))
         wait_for(lambda: len(events()) == 1)  # long before its window is full
         text = "a bad line\n" + zeek_lines(flows[1:30])
@@ -65,7 +65,7 @@ def test_each_flow_is_scored_once_through_rotations_and_a_restart(trained, tmp_p
     log.rename(tmp_path / "conn.log.1")
     fields = tuple(reversed(flows[0]))
     append(log, zeek_header(fields, opened=2) + zeek_lines(flows[50:], fields))
-    with with_history(trained, log, "--all") as events:
+    with following(trained, log, "--all") as events:
         wait_for(lambda: len(events()) >= 70)
     assert uids(events()) == uids(flows)
 
@@ -78,14 +78,14 @@ def test_each_flow_of_suricata_s_threads_and_dates_is_scored_once(trained, tmp_p
 
     append(tmp_path / "eve-2026-01-05.1.json", '{"event_type": "stats"}\n' + "x" * 2**21 + "\n")
     write("eve-2026-01-05.2.json", flows[:10])
-    with with_history(trained, tmp_path / "eve-2026-01-05.2.json", "--all") as events:
+    with following(trained, tmp_path / "eve-2026-01-05.2.json", "--all") as events:
         wait_for(lambda: len(events()) == 10)
         write("eve-2026-01-05.3.json", flows[10:20])
         write("eve-2026-01-06.2.json", flows[20:25])
         wait_for(lambda: len(events()) == 25)
     write("eve-2026-01-05.2.json", flows[25:30])
     write("eve-2026-01-07.2.json", flows[30:])
-    with with_history(trained, tmp_path / "eve-*.json", "--all") as events:
+    with following(trained, tmp_path / "eve-*.json", "--all") as events:
         wait_for(lambda: len(events()) >= 40)
     assert sorted(int(event["flow_id"]) for event in events()) == list(range(40))
 
@@ -93,13 +93,13 @@ def test_each_flow_of_suricata_s_threads_and_dates_is_scored_once(trained, tmp_p
 def test_a_crash_loses_no_count_of_a_group(trained, tmp_path):
     log = tmp_path / "conn.log"
     append(log, zeek_header() + zeek_lines(scan(500)))
-    with with_history(trained, log, ending=signal.SIGKILL):
+    with following(trained, log, ending=signal.SIGKILL):
         wait_for(
             lambda: any(
                 '"count":499' in p.read_text() for p in tmp_path.glob("state/*/.bookmark.json")
             )
         )
-    with with_history(trained, log) as events:
+    with following(trained, log) as events:
         wait_for(lambda: len(events()) == 2)
     assert [event["fedids"]["count"] for event in events()] == [1, 499]
 
@@ -107,7 +107,7 @@ def test_a_crash_loses_no_count_of_a_group(trained, tmp_path):
 def test_a_quiet_link_still_gets_its_summary(trained, tmp_path):
     log = tmp_path / "conn.log"
     append(log, zeek_header() + zeek_lines(scan(30, gap=0)))
-    with with_history(trained, log, "--group-seconds", 0.5) as events:
+    with following(trained, log, "--group-seconds", 0.5) as events:
         wait_for(lambda: sum(event["fedids"]["count"] for event in events()) == 30)
 
 
@@ -129,7 +129,7 @@ def test_a_node_s_new_model_is_calibrated_taken_up_and_rolled_back(trained, site
         wait_for(is_in_use)
         return events()[-1]["fedids"]
 
-    with with_history(node, log, "--all") as events:
+    with following(node, log, "--all") as events:
         store.install(first)
         feed_until(first.version)
         fedids(
