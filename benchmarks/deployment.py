@@ -27,10 +27,9 @@ from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.runtime import NodeRuntime
 from shared_models.federation.apps import client_app
 from shared_models.federation.flower import QUIET_ENVIRONMENT
-from shared_models.federation.grid import child_names
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import TRAIN
-from shared_models.federation.round import run_round
+from shared_models.federation.parent import Parent
+from shared_models.federation.phases.train import TRAIN
 from shared_models.util.processes import child_process, free_ports
 from tests.deployments import TREE, Deployment, describe, provision, wait_for
 from tests.support import FEDIDS, write_csv
@@ -82,7 +81,7 @@ out = ""
 
 def run_echo_edges(folders):
     """Run edges that send the weights straight back, so that a round is all overhead."""
-    app = client_app(lambda phase, request: Reply(1, request.arrays))
+    app = client_app(lambda phase, request: Reply(1, request.arrays), [TRAIN])
     for folder in map(NodeFolder, map(Path, folders)):
         uplink = Uplink(NodeRuntime(folder), folder.config(EdgeConfig).parent, "native")
         threading.Thread(target=uplink.serve, args=(app,)).start()
@@ -112,7 +111,7 @@ def echo_federation(folder, tree, edges_per_process):
 
         def time_round():
             start = time.perf_counter()
-            result = run_round(cloud.grid, child_names(cloud.grid), TRAIN, request, 300)
+            result = Parent("cloud").run_round(cloud.grid, TRAIN, request, 300)
             assert result.reply.rows == len(edges)
             return time.perf_counter() - start
 

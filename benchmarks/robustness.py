@@ -21,6 +21,7 @@ from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE
 from cloud_server.history import History
 from cloud_server.stages import standing_out
 from edge_client.ingest.reading import read_flows
+from shared_models.families.plugins import NO_PLUGINS
 from shared_models.flows.selection import Selection
 from simulations import partitions
 from simulations.comparison.crew import run_jobs
@@ -29,7 +30,7 @@ from simulations.comparison.plan import Job
 from simulations.comparison.significance import estimate
 from simulations.comparison.tables import in_points
 from simulations.config import merge_config
-from simulations.engines.edge_host import pickled
+from simulations.engines.edge_host import pickle_plugins
 from simulations.scenario import lay_out
 
 FEDERATION = {"split": "random", "edges": 20, "gateways": 4, "alpha": 0.5, "device": "cpu"}
@@ -211,7 +212,7 @@ def main():
     ]
     if unfinished:
         run_jobs(
-            [(job, pickled(None)) for job in unfinished],
+            [(job, pickle_plugins(NO_PLUGINS)) for job in unfinished],
             CORES,
             lambda job: print(job.config.out.name, flush=True),
         )

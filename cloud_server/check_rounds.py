@@ -1,32 +1,31 @@
 """The rounds of the publish check: the edges score each model on the same rows and classes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from cloud_server.checkpoint import Progress
-from cloud_server.retraining import weights_of
 from shared_models.config.settings import BUILT_IN_MODELS
-from shared_models.federation.check_request import check_arrays
-from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import CHECK, Phase
+from shared_models.families.registry import Families
+from shared_models.federation.phase import SendRequest
+from shared_models.federation.phases.check import ask_for_predictions
 from shared_models.flows.classes import ClassList, FlowClass
 from shared_models.flows.spelling import spelling_key
 from shared_models.flows.survey import add_counts
 from shared_models.model.folder import Model
 from shared_models.model.metrics import Confusion
 from shared_models.model.spec import ModelSpec
-from shared_models.networks.base import NetworkFactory
+from shared_models.model.weights import WeightsMismatchError
 from shared_models.util.errors import RunError
 
-_OF_THE_CHECK = (
+_SHARED_SETTINGS = (
     *("seed", "split", "validation_share", "survey_min_rows", "deadline", "quorum"),
     *("aggregator", "aggregation", "compression", "compress"),
 )
 """Settings that decide which rows count. Both models get those of the new run."""
 
 
-def can_be_scored(old: Model, new: ModelSpec, factory: NetworkFactory | None) -> bool:
+def can_be_scored(old: Model, new: ModelSpec, families: Families) -> bool:
     """The edges must still have the old model's features, and its code if that is a user's."""
     settings = old.spec.settings
     needed, there = old.spec.encoder.source_schema, new.encoder.source_schema
@@ -35,25 +34,33 @@ def can_be_scored(old: Model, new: ModelSpec, factory: NetworkFactory | None) ->
         and set(needed.numeric) <= set(there.numeric)
         and set(needed.categorical) <= set(there.categorical)
         and settings.model in (*BUILT_IN_MODELS, new.settings.model)
-        and weights_of(old, factory) is not None
+        and _weights_fit(old, families)
     )
+
+
+def _weights_fit(model: Model, families: Families) -> bool:
+    try:
+        families.of(model.spec.settings.model).weights_of(model)
+    except WeightsMismatchError:
+        return False
+    return True
 
 
 def true_classes(run: Progress, earlier_attacks: Iterable[str]) -> ClassList:
     """The run's classes and the earlier attacks. A binary model is judged on each attack, too."""
     classes = run.spec.classes
 
-    def listing(members: Iterable[FlowClass]) -> ClassList:
+    def class_list(members: Iterable[FlowClass]) -> ClassList:
         once = {spelling_key(member.name): member for member in members}
         return classes.model_copy(update={"task": "multiclass", "members": tuple(once.values())})
 
     if classes.task == "binary":
-        classes = listing(
+        classes = class_list(
             FlowClass(name=name, benign=name in run.benign, training_rows=rows)
             for name, rows in add_counts(run.holdings.values()).items()
         )
     return classes.with_classes_of(
-        listing(FlowClass(name=name, benign=False, training_rows=0) for name in earlier_attacks)
+        class_list(FlowClass(name=name, benign=False, training_rows=0) for name in earlier_attacks)
     )
 
 
@@ -61,20 +68,19 @@ def score_on_edges(
     models: Sequence[Model],
     run: ModelSpec,
     classes: ClassList,
-    ask: Callable[[Phase, Request], Reply],
-    factory: NetworkFactory | None,
+    send: SendRequest,
+    families: Families,
 ) -> tuple[list[Confusion], set[str]]:
     """Each model's confusion over ``classes``, and the nodes that did not answer."""
-    shared = {key: getattr(run.settings, key) for key in _OF_THE_CHECK}
+    shared = {key: getattr(run.settings, key) for key in _SHARED_SETTINGS}
     confusions, answers = [], set()
     for model in models:
         settings = model.spec.settings.model_copy(update=shared)
         spec = model.spec.model_copy(update={"settings": settings})
-        arrays = (weights_of(model, factory) or {}) | check_arrays(classes, model.cut)
-        reply = ask(CHECK, Request(spec, arrays, settings.rounds, trip=1))
-        counts = reply.arrays["counts"]
+        weights = families.of(settings.model).weights_of(model)
+        counts, left_out = ask_for_predictions(send, spec, weights, model.cut, classes)
         confusions.append(_as_confusion(counts, spec.classes, classes))
-        answers.add((frozenset(reply.stats.left_out), tuple(counts.sum(axis=1))))
+        answers.add((frozenset(left_out), tuple(counts.sum(axis=1))))
     if len(answers) > 1:
         raise RunError("the edges did not score the old and the new model on the same rows")
     return confusions, set(answers.pop()[0])

@@ -9,10 +9,10 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from cloud_server.stages import Stage
-from shared_models.federation.messages import Arrays
 from shared_models.model.folder import HighCut
 from shared_models.model.metrics import Scores
 from shared_models.model.spec import ModelSpec, StoredWithSpec
+from shared_models.model.weights import Arrays
 from shared_models.util.atomic import write_atomically
 from shared_models.util.versioned_json import DamagedError, parse_stored
 

@@ -1,104 +1,52 @@
-"""What follows the last round: refit the output layer, set the thresholds, and profile."""
+"""What follows the last round: the family's last step, the alert thresholds, and the profile."""
 
 import itertools
 from dataclasses import replace
 
-import numpy as np
-from numpy.typing import NDArray
-
 from cloud_server.checkpoint import Checkpoint, Finish
-from cloud_server.profiling import profile_flows
-from cloud_server.refit import Matrix, refit_layer
 from cloud_server.stages import StageRecorder
-from shared_models.federation.messages import Arrays, Reply, Request
-from shared_models.federation.phases import HISTOGRAM, REFIT, VALIDATE, Phase
-from shared_models.flows.classes import ClassList
-from shared_models.model.metrics import Scores
-from shared_models.model.predictions import (
-    CUTS,
-    Cuts,
-    as_stored,
-    choose_threshold,
-    has_far_more_errors,
-    selection_score,
-)
-from shared_models.networks.base import Network
-from shared_models.networks.output_layer import read_layer, write_layer
-from shared_models.networks.weights import read_weights, write_weights
-
-_MOST_CURVATURE = 8_000_000
-"""With more values than this a reply would not fit the link, and there is no refit."""
+from shared_models.federation.family import ModelFamily
+from shared_models.federation.messages import Reply, Request
+from shared_models.federation.phase import Phase
+from shared_models.federation.phases.novelty import ask_for_novelty_threshold
+from shared_models.federation.phases.profile import ask_for_profile
+from shared_models.federation.phases.threshold import ask_for_operating_point
+from shared_models.model.metrics import is_improvement
+from shared_models.model.threshold import stored_threshold
+from shared_models.model.weights import Arrays
 
 
-def finish(state: Checkpoint, network: Network, meter: StageRecorder) -> Checkpoint:
-    """The refit is kept only if it validates better. Without validation rows, nothing changes."""
-    spec, trips = state.progress.spec, itertools.count(1)
-    settings, classes = spec.settings, spec.classes
+def finish_run(state: Checkpoint, family: ModelFamily, recorder: StageRecorder) -> Checkpoint:
+    """Refined weights are kept only if they validate better, and so need validation rows."""
+    spec, weights, trips = state.progress.spec, state.weights, itertools.count(1)
 
-    def reply_to(phase: Phase, arrays: Arrays) -> Reply:
+    def ask(phase: Phase, arrays: Arrays) -> Reply:
         request = Request(spec, arrays, state.progress.rounds_done, trip=next(trips))
-        return meter.ask(phase, request)
+        return recorder.send(phase, request)
 
-    def judged(weights: Arrays) -> tuple[float | None, Scores | None]:
-        if not (settings.alert.threshold and classes.can_take_a_threshold):
-            reply = reply_to(VALIDATE, weights)
-            confusion = reply.arrays["confusion"]
-            return None, Scores.of(confusion, classes.names, classes.benign) if reply.rows else None
+    # The last round's validation will not do: it had no limits, and maybe compressed weights.
+    before = ask_for_operating_point(ask, spec, weights) if state.progress.validation else None
+    chosen = before
+    if before and (refined := family.finish(ask, spec, weights)) is not None:
+        after = ask_for_operating_point(ask, spec, refined)
+        if after and is_improvement(after.scores, before.scores):
+            weights, chosen = refined, after
 
-        def histogram_at(cuts: Cuts) -> NDArray[np.int64]:
-            named = {} if cuts is CUTS else {"cuts": cuts}
-            return reply_to(HISTOGRAM, weights | named).arrays["histogram"]
-
-        rate = settings.alert.false_positive_rate
-        return choose_threshold(histogram_at, classes, rate) or (None, None)
-
-    weights, cut, scores, kept = state.weights, None, state.progress.validation, False
-    if scores:  # the rounds' own validation is unguarded, and may be of a compressed view
-        cut, scores = judged(weights)
-    before, layer = scores, network.output_layer()
-    fits = layer is not None and len(classes) * (layer.in_features + 1) ** 2 <= _MOST_CURVATURE
-    if before and layer is not None and fits and settings.refit.round_trips:
-        write_weights(network, weights)
-        matrix = refit_layer(
-            _doubting(read_layer(layer), classes),
-            lambda arrays: reply_to(REFIT, weights | arrays),
-            settings.refit,
-        )
-        write_layer(layer, matrix)
-        refitted = read_weights(network)
-        its_cut, after = judged(refitted)
-        if (
-            after
-            and selection_score(after) > selection_score(before)
-            and not has_far_more_errors(after, before)
-        ):
-            kept = True
-            weights, cut, scores = refitted, its_cut, after
-
-    profile, novelty_threshold = profile_flows(spec, reply_to)
-    threshold, high_cut = as_stored(cut)
+    counts, novelty = ask_for_profile(ask, spec)
+    novelty_threshold = ask_for_novelty_threshold(ask, spec, novelty) if novelty else None
+    threshold, high_cut = stored_threshold(chosen.cut if chosen else None)
     record = Finish(
         threshold=threshold,
         high_cut=high_cut,
         novelty_threshold=novelty_threshold,
-        refit_kept=kept,
-        macro_f1_before_refit=before.macro_f1 if before else None,
-        **meter.stage().model_dump(),
+        refit_kept=chosen is not before,
+        macro_f1_before_refit=before.scores.macro_f1 if before else None,
+        **recorder.stage().model_dump(),
     )
-    progress = state.progress.model_copy(
-        update={"finish": record, "validation": scores, "format_version": 2 if high_cut else 1}
-    )
-    return replace(state, progress=progress, weights=weights, profile=profile)
-
-
-def _doubting(layer: Matrix, classes: ClassList) -> Matrix:
-    """A class that only one edge vouches for starts the refit as unlikely.
-
-    An honest edge wins it back at little cost to the others. One that has invented it, for flows
-    that the others know, keeps a loss far above theirs, and so keeps little say.
-    """
-    layer[:, -1] -= [
-        np.log(max(m.training_rows / m.vouched_rows, 1)) if m.vouched_rows else 0
-        for m in classes.members
-    ]
-    return layer
+    changes = {
+        "finish": record,
+        "validation": chosen.scores if chosen else None,
+        "format_version": 2 if high_cut else 1,
+    }
+    progress = state.progress.model_copy(update=changes)
+    return replace(state, progress=progress, weights=weights, profile=counts | novelty)

@@ -13,7 +13,7 @@ from shared_models.config.files import parse_assignments, read_yaml, validate_co
 from shared_models.config.presets import overlay
 from shared_models.config.settings import GATEWAY_SETTINGS, Settings
 from shared_models.deployment.node_config import DEFAULT_DEADLINE
-from shared_models.federation.aggregation.limits import refuse_unfit_rules
+from shared_models.federation.aggregation.rules import refuse_unfit_rules
 from shared_models.federation.flower import Context, Grid, ServerApp
 from shared_models.model.folder import MODEL_FOLDER
 from shared_models.util.errors import InputError

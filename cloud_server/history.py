@@ -41,7 +41,7 @@ class History:
             file.flush()
             os.fsync(file.fileno())
 
-    def cut_to(self, rounds: int) -> None:
+    def truncate(self, rounds: int) -> None:
         """Also drops damaged lines. The run needs none of them."""
         lines = self._lines()
         kept = [line for line in lines if (r := _parsed(line)) and r.round <= rounds]

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 from cloud_server import runs
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
-from cloud_server.failures import ChangeWatch, may_pass, with_remedy
+from cloud_server.failures import ChangeWatch, is_transient, with_remedy
 from cloud_server.fleet import Fleet
 from cloud_server.history import History, RoundRecord
 from cloud_server.publish_check import InUse, PublishCheck
@@ -25,10 +25,10 @@ from shared_models.deployment.link.parent import listen_for_children
 from shared_models.deployment.node_config import CloudConfig
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.runtime import NodeRuntime
+from shared_models.families.registry import Families
 from shared_models.federation.flower import new_context
 from shared_models.federation.grid import NodeGrid
 from shared_models.model.folder import MODEL_FOLDER, Model, ModelFiles
-from shared_models.networks.base import NetworkFactory
 from shared_models.util.errors import InputError, RunError
 from shared_models.util.text import join_names
 
@@ -63,13 +63,13 @@ class CloudNode:
         with node.run(config.metrics), listen_for_children(config.listen, credentials, admission):
             yield self
 
-    def run(self, factory: NetworkFactory | None, *, new_run: bool, exit_when_done: bool) -> None:
+    def run(self, families: Families, *, new_run: bool, exit_when_done: bool) -> None:
         """Complete the current run, then keep delivering its model and start further runs."""
         self._node.update_status(rounds=self._config.training.rounds)
         run = self._retry(partial(self._first_run, new=new_run), raise_input_errors=exit_when_done)
         while True:
             decision = self._retry(
-                partial(self._complete_run, run, factory), raise_input_errors=exit_when_done
+                partial(self._complete_run, run, families), raise_input_errors=exit_when_done
             )
             if exit_when_done:
                 if decision.failed:
@@ -122,12 +122,12 @@ class CloudNode:
         self._node.update_status(round=0)
         return runs.current_run(self._runs, self._config.training, new=True, start_from=start)
 
-    def _complete_run(self, run: Path, factory: NetworkFactory | None) -> PublishDecision:
+    def _complete_run(self, run: Path, families: Families) -> PublishDecision:
         """Do whatever the run still lacks of training, checking and publishing."""
         runs.quarantine_damaged_files(run)
         decision = PublishDecision.load(run)
         if decision is None or not (decision.failed or (run / MODEL_FOLDER).exists()):
-            decision = self._train_and_check(run, factory, decision)
+            decision = self._train_and_check(run, families, decision)
             decision.save(run)
         if not decision.failed:
             decision = self._publish_if_allowed(run, decision)
@@ -139,7 +139,7 @@ class CloudNode:
         return decision
 
     def _train_and_check(
-        self, run: Path, factory: NetworkFactory | None, decision: PublishDecision | None
+        self, run: Path, families: Families, decision: PublishDecision | None
     ) -> PublishDecision:
         """Train and check the model. A run that has a ``decision`` only rebuilds its model."""
         start = None
@@ -149,16 +149,16 @@ class CloudNode:
         cloud = Cloud(
             self._config.training,
             run,
-            factory=factory,
+            families,
             on_round=partial(self._on_round, run),
             start_from=start,
             deployed=True,
         )
         try:
             cloud.server_app()(self.grid, new_context())
-            return decision or self._check_model(cloud, ModelFiles.read(run), factory)
+            return decision or self._check_model(cloud, ModelFiles.read(run), families)
         except Exception as error:  # record any failure, or a restart would only repeat it
-            self._tries = 0 if may_pass(error, self.fleet) else self._tries + 1
+            self._tries = 0 if is_transient(error, self.fleet) else self._tries + 1
             if isinstance(error, RunError | OSError) and self._tries < _MAX_TRIES:
                 raise
             if not isinstance(error, RunError | InputError):
@@ -173,9 +173,7 @@ class CloudNode:
                 lacked=holdings_fingerprint(cloud.progress.holdings if cloud.progress else {}),
             )
 
-    def _check_model(
-        self, cloud: Cloud, new: ModelFiles, factory: NetworkFactory | None
-    ) -> PublishDecision:
+    def _check_model(self, cloud: Cloud, new: ModelFiles, families: Families) -> PublishDecision:
         assert cloud.progress is not None
         self._node.refresh_model(force=True)
         skips_comparison = (
@@ -184,8 +182,8 @@ class CloudNode:
         check = PublishCheck(
             cloud.progress,
             InUse() if skips_comparison else self._model_in_use(),
-            lambda phase, request: cloud.ask(self.grid, phase, request).reply,
-            factory,
+            lambda phase, request: cloud.run_round(self.grid, phase, request).reply,
+            families,
             self.fleet.edges_by_gateway,
         )
         return check.decide(Model.of(new))
@@ -219,7 +217,9 @@ class CloudNode:
         due = min(decision.finished, time.time()) + 3600 * hours if hours else math.inf
         if decision.lacked and not (hours and self._node.models.current()):
             cloud = Cloud(self._config.training, run, deployed=True)
-            watch = ChangeWatch(decision.lacked, self.fleet, partial(cloud.holdings_now, self.grid))
+            watch = ChangeWatch(
+                decision.lacked, self.fleet, partial(cloud.survey_holdings, self.grid)
+            )
         is_delivered = False
         while (left := due - time.time()) > 0:
             is_delivered = is_delivered or self._check_delivery()
@@ -246,7 +246,7 @@ class CloudNode:
         with suppress(FileNotFoundError):  # a damaged checkpoint has been set aside
             progress = Checkpoint.load(run / CHECKPOINT_FILE).progress
             history = History(run / HISTORY_FILE)
-            history.cut_to(progress.rounds_done)
+            history.truncate(progress.rounds_done)
             self._manager.outliers = standing_out(progress.stages(history.read()))
 
     def _on_round(self, run: Path, record: RoundRecord) -> None:

@@ -8,14 +8,13 @@ from cloud_server.check_rounds import can_be_scored, score_on_edges, true_classe
 from cloud_server.checkpoint import Progress
 from cloud_server.publish_decision import KnownAttack, PublishDecision, holdings_fingerprint
 from cloud_server.surveying import NO_BENIGN
-from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import Phase
+from shared_models.families.registry import Families
+from shared_models.federation.phase import SendRequest
 from shared_models.flows.classes import ClassList
 from shared_models.flows.spelling import spelling_key
 from shared_models.model.folder import Model
 from shared_models.model.metrics import Confusion, Scores
-from shared_models.model.predictions import why_rate_is_unmet
-from shared_models.networks.base import NetworkFactory
+from shared_models.model.threshold import why_rate_is_unmet
 from shared_models.util.errors import InputError
 from shared_models.util.text import join_names
 
@@ -49,8 +48,8 @@ class InUse:
 class PublishCheck:
     run: Progress
     in_use: InUse
-    ask: Callable[[Phase, Request], Reply]
-    factory: NetworkFactory | None = None
+    send: SendRequest
+    families: Families
     edges_under: Callable[[], Mapping[str, list[str]]] = dict
     """By gateway."""
 
@@ -68,7 +67,7 @@ class PublishCheck:
             return PublishDecision(published=True, attacks={})
 
         models = [old, new] if old else [new]
-        confusions, silent = score_on_edges(models, spec, classes, self.ask, self.factory)
+        confusions, silent = score_on_edges(models, spec, classes, self.send, self.families)
         before, after = confusions[0] if old else None, confusions[-1]
         away = silent.union(*(self.edges_under().get(node, ()) for node in silent))
         is_first = old is None and not self.in_use.is_damaged
@@ -78,8 +77,8 @@ class PublishCheck:
             published=not reasons,
             reasons=tuple(reasons),
             warnings=tuple(self._warnings(after, classes)),
-            current=_scores(before, classes),
-            candidate=_scores(after, classes),
+            current=None if before is None else Scores.if_any(before, classes),
+            candidate=Scores.if_any(after, classes),
             attacks=self._attacks_in_use() if reasons else self._attacks(before, after, classes),
             lacked=holdings_fingerprint(self.run.holdings)
             if unchecked or (reasons and away)
@@ -88,7 +87,7 @@ class PublishCheck:
 
     def _why_incomparable(self) -> str | None:
         old = self.in_use.model
-        if old and not can_be_scored(old, self.run.spec, self.factory):
+        if old and not can_be_scored(old, self.run.spec, self.families):
             return "whose features or network the edges no longer have"
         if self.in_use.is_damaged and self.in_use.attacks is None and old is None:
             return "which is damaged"
@@ -150,7 +149,7 @@ class PublishCheck:
         ]
         advice = "mark more of its flows, and see that no benign rule covers the like"
         warnings = [f"it has not learned {join_names(unlearned)}: {advice}"] if unlearned else []
-        unmet = why_rate_is_unmet(spec.settings.alert, spec.classes, self.run.validation)
+        unmet = why_rate_is_unmet(spec, self.run.validation)
         return [*warnings, unmet] if unmet else warnings
 
     def _attacks(
@@ -186,9 +185,3 @@ class PublishCheck:
             if rows := sum(n for its_name, n in held.items() if spelling_key(its_name) == key):
                 holders[edge] = rows
         return holders or dict.fromkeys(earlier, 0)
-
-
-def _scores(confusion: Confusion | None, classes: ClassList) -> Scores | None:
-    if confusion is None or not confusion.any():
-        return None
-    return Scores.of(confusion, classes.names, classes.benign)

@@ -1,4 +1,7 @@
-"""What the survey, a round or the finish cost, and which nodes were odd in it."""
+"""What each stage of a run cost, and which nodes were left out of it or flagged in it.
+
+A stage is the survey, one cloud round, or all that follows the last round.
+"""
 
 import time
 from collections import Counter
@@ -6,9 +9,10 @@ from collections.abc import Callable, Sequence
 
 from pydantic import BaseModel
 
+from shared_models.federation.absence import INVALID_PREFIX
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import Phase
-from shared_models.federation.round import SENT, RoundResult
+from shared_models.federation.phase import Phase
+from shared_models.federation.round import RoundResult
 
 
 class Traffic(BaseModel):
@@ -28,24 +32,26 @@ class Traffic(BaseModel):
 class Stage(Traffic):
     seconds: float = 0
     estimated_seconds: float | None = None
-    """On the links and boxes that a simulation was told of."""
+    """How long it would take on the links and boxes that a simulation was given."""
     round_trips: int = 0
     left_out: dict[str, str] = {}
     stand_out: dict[str, str] = {}
 
 
 class StageRecorder:
-    """Asks the children, and keeps the account of one stage."""
+    """Runs the rounds of one stage, and adds up what they cost."""
 
     def __init__(
-        self, ask: Callable[[Phase, Request], RoundResult], estimate: Callable[[], float | None]
+        self,
+        run_round: Callable[[Phase, Request], RoundResult],
+        estimate: Callable[[], float | None],
     ) -> None:
-        self._ask, self._estimate = ask, estimate
+        self._run_round, self._estimate = run_round, estimate
         self._began, self._estimate_began = time.monotonic(), estimate()
         self._stage = Stage()
 
-    def ask(self, phase: Phase, request: Request) -> Reply:
-        result, stage = self._ask(phase, request), self._stage
+    def send(self, phase: Phase, request: Request) -> Reply:
+        result, stage = self._run_round(phase, request), self._stage
         stats = result.reply.stats
         stage.round_trips += 1
         stage.bytes_to_gateways += stats.bytes_from_edges
@@ -69,13 +75,15 @@ def estimated_seconds(stages: Sequence[Stage]) -> float | None:
 
 
 def standing_out(stages: Sequence[Stage]) -> dict[str, str]:
-    """Each node that stood out, the most often first, with its commonest way of doing so."""
-    ways: dict[str, Counter[str]] = {}
+    """The nodes that were flagged or sent invalid replies, most often first, and why."""
+    reasons: dict[str, Counter[str]] = {}
     for stage in stages:
-        refused = {node: why for node, why in stage.left_out.items() if why.startswith(SENT)}
+        refused = {
+            node: why for node, why in stage.left_out.items() if why.startswith(INVALID_PREFIX)
+        }
         for node, how in (refused | stage.stand_out).items():
-            ways.setdefault(node, Counter())[how] += 1
+            reasons.setdefault(node, Counter())[how] += 1
     return {
         node: f"{seen.most_common(1)[0][0]} (in {seen.total()} of {len(stages)} stages)"
-        for node, seen in sorted(ways.items(), key=lambda item: (-item[1].total(), item[0]))
+        for node, seen in sorted(reasons.items(), key=lambda item: (-item[1].total(), item[0]))
     }

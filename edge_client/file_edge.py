@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import torch
 from threadpoolctl import threadpool_limits
 
 from edge_client.baseline_fitter import BaselineFitter
@@ -16,15 +15,14 @@ from edge_client.floor import Floor
 from edge_client.ingest.labelling.rules import RuleSet
 from edge_client.ingest.reading import read_flows
 from edge_client.recent.flows import RecentFlows
-from edge_client.workbench import Workbench
 from shared_models.deployment.node_config import EdgeOptions
+from shared_models.families.plugins import Hardware, Plugins
+from shared_models.families.registry import Families
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import SURVEY, Phase
+from shared_models.federation.phase import Phase
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED, FlowTable, Schema
 from shared_models.model.spec import ModelSpec
-from shared_models.networks.base import NetworkFactory
-from shared_models.networks.devices import choose_device
 from shared_models.util.errors import InputError
 
 _CACHE_GIGABYTES = "2"
@@ -53,7 +51,7 @@ class FileEdge:
         self,
         name: str,
         options: EdgeOptions,
-        factory: NetworkFactory | None,
+        plugins: Plugins,
         recent: RecentFlows | None = None,
         make_edge: Callable[..., Edge] = Edge,
         baseline: BaselineFitter | None = None,
@@ -63,24 +61,26 @@ class FileEdge:
                 f"{name} has no flows: give --data or --follow, or those keys in federation.yaml"
             )
         RuleSet.read(options.rules)  # report a mistake now, not when the first flow arrives
-        torch.set_num_threads(options.threads)
         threadpool_limits(options.threads, "blas")
         self._name, self._options, self._recent = name, options, recent
         self._make_edge, self._baseline = make_edge, baseline
-        self._workbench = Workbench(choose_device(options.device), factory)
+        self._families = Families(plugins, Hardware(options.device, options.threads))
+        self.phases = self._families.phases
+        # Loading the family now shows a fault in the device at once.
+        self._device_type = self._families.of(options.model).device_type
         self._table = FlowTable.empty(_NO_FEATURES)
         self.problem: str | None = None
         self._read_flows()
 
     @property
     def facts(self) -> dict[str, object]:
-        return {"rows": len(self._table), "device": self._workbench.device.type}
+        return {"rows": len(self._table), "device": self._device_type}
 
     def columns(self) -> tuple[str, ...]:
         return self._table.schema.names
 
     def answer(self, phase: Phase, request: Request) -> Reply:
-        if phase is SURVEY:
+        if phase.reloads_flows:
             try:
                 self._read_flows()
             except InputError as error:  # it may quote the files, so it is only logged locally
@@ -119,5 +119,5 @@ class FileEdge:
     def _edge_for(self, table: FlowTable) -> Edge:
         flows = Selection.whole(table)
         return self._make_edge(
-            self._name, flows, self._workbench, fewest_rows=self._options.fewest_rows
+            self._name, flows, self._families, fewest_rows=self._options.fewest_rows
         )

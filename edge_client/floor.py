@@ -1,7 +1,8 @@
-"""An edge's floor, `fewest_rows`: which of its flows a reply may draw on.
+"""An edge's privacy floor, `fewest_rows`, decides which of its flows a reply may draw on.
 
 A parent chooses the classes, the split and the weights, and a refit's gradient has a part for each
-class. So the floor holds for each class in each share, before any request picks from them.
+class. So the floor holds for each class on each side of the split, before any request
+picks rows.
 """
 
 from dataclasses import dataclass, replace
@@ -10,30 +11,17 @@ import numpy as np
 
 from shared_models.flows.selection import Selection
 from shared_models.flows.spelling import spelling_key
-from shared_models.flows.splits import Mask
+from shared_models.flows.splits import LocalSplit, Mask
 from shared_models.flows.survey import WITHHELD_CATEGORY
 from shared_models.flows.table import UNLABELLED, Rows
-
-
-@dataclass(frozen=True)
-class LocalSplit:
-    """The two have rows in common only where one would be under the floor."""
-
-    training: Selection
-    validation: Selection
-
-    @property
-    def whole(self) -> Selection:
-        is_own = ~np.isin(self.training.rows, self.validation.rows)
-        return Selection.union([self.training.where(is_own), self.validation])
 
 
 @dataclass(frozen=True)
 class Floor:
     fewest_rows: int
 
-    def divide(self, flows: Selection, held: Mask) -> LocalSplit:
-        """Each share has at least `fewest_rows` flows of a class, or none of them.
+    def split(self, flows: Selection, held: Mask) -> LocalSplit:
+        """Each side gets at least `fewest_rows` flows of a class, or none of them.
 
         A smaller class is left out. Training takes the rows that it lacks from the ``held`` ones,
         and validation then also scores as many training rows as it lacks.
@@ -46,11 +34,11 @@ class Floor:
             if members.sum() < self.fewest_rows:
                 training[members] = validation[members] = False
                 continue
-            moved = np.flatnonzero(members & validation)[: self._lacking(members & training)]
+            moved = np.flatnonzero(members & validation)[: self._shortfall(members & training)]
             training[moved], validation[moved] = True, False
             if (members & held).any():
                 latest_first = np.flatnonzero(members & training)[::-1]
-                validation[latest_first[: self._lacking(members & validation)]] = True
+                validation[latest_first[: self._shortfall(members & validation)]] = True
         flows = self._without_rare_categories(flows, training | validation)
         return LocalSplit(flows.where(training), flows.where(validation))
 
@@ -59,12 +47,7 @@ class Floor:
         labels = np.unique(flows.label[np.bincount(classes)[classes] < self.fewest_rows])
         return sorted({flows.table.labels[at].class_name for at in labels if at != UNLABELLED})
 
-    @property
-    def smallest_batch_size(self) -> int:
-        """Rows are cut into equal batches, which may be just over half the size that is asked."""
-        return 2 * self.fewest_rows - 1
-
-    def _lacking(self, rows: Mask) -> int:
+    def _shortfall(self, rows: Mask) -> int:
         return max(self.fewest_rows - int(rows.sum()), 0)
 
     def _without_rare_categories(self, flows: Selection, counted: Mask) -> Selection:

@@ -17,6 +17,8 @@ from shared_models.deployment.model_store import ModelStore
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.deployment.publishing import PUBLISH, accept_models
 from shared_models.deployment.status import NodeStatus
+from shared_models.families.plugins import Plugins
+from shared_models.families.registry import Families
 from shared_models.federation.apps import client_app, handle
 from shared_models.federation.compression.error_feedback import COMPRESSION_FOLDER
 from shared_models.federation.flower import (
@@ -27,18 +29,17 @@ from shared_models.federation.flower import (
     RecordDict,
     error_reply,
 )
-from shared_models.federation.phases import PHASES
 
 _log = logging.getLogger(__name__)
 
 
 def _answer(message: Message, context: Context) -> Message:
     try:
-        resident = _app_for(context)
+        edge_app = _app_for(context)
     except Exception:  # Flower would send its text, which may quote the files
         _log.exception("cannot set the edge up")
         return error_reply(message, "cannot read its --node-config or its flows; see its log")
-    return resident(message, context)
+    return edge_app(message, context)
 
 
 def _app_for(context: Context) -> ClientApp:
@@ -53,9 +54,10 @@ def _app_for(context: Context) -> ClientApp:
     options = validate_config(
         EdgeOptions, {k: v for k, v in given.items() if k in EdgeOptions.model_fields}
     )
-    edge = FileEdge(name, options, pkgutil.resolve_name(options.model) if options.model else None)
+    plugins = Plugins(network=pkgutil.resolve_name(options.model) if options.model else None)
+    edge = FileEdge(name, options, plugins)
 
-    def greet(message: Message, context: Context) -> Message:
+    def hello_reply(message: Message, context: Context) -> Message:
         model = store.current() if store else None
         status = NodeStatus(name=name, role="edge", model=model.version if model else None)
         status = status.replace(declined=store.declined_version() if store else None)
@@ -68,13 +70,15 @@ def _app_for(context: Context) -> ClientApp:
         content = RecordDict({"hello": ConfigRecord({"json": hello.model_dump_json()})})
         return Message(content, reply_to=message)
 
-    resident = client_app(edge.answer, Path(state, COMPRESSION_FOLDER) if state else None)
-    handle(resident, HELLO, greet)
+    edge_app = client_app(
+        edge.answer, edge.phases, Path(state, COMPRESSION_FOLDER) if state else None
+    )
+    handle(edge_app, HELLO, hello_reply)
     if store is not None:
-        accept_models(resident, store.install)
-    return resident
+        accept_models(edge_app, store.install)
+    return edge_app
 
 
 app = ClientApp()
-for _message_type in (HELLO, PUBLISH, *(phase.message_type for phase in PHASES)):
+for _message_type in (HELLO, PUBLISH, *(phase.message_type for phase in Families().phases)):
     handle(app, _message_type, _answer)

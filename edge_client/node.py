@@ -17,11 +17,11 @@ from shared_models.deployment.node_config import EdgeConfig
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.publishing import accept_models
 from shared_models.deployment.runtime import NodeRuntime
+from shared_models.families.plugins import Plugins
 from shared_models.federation.apps import client_app
 from shared_models.federation.compression.error_feedback import COMPRESSION_FOLDER
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import Phase
-from shared_models.networks.base import NetworkFactory
+from shared_models.federation.phase import Phase
 
 _DETECTOR_OPTIONS = {
     "follow",
@@ -38,7 +38,7 @@ _DETECTOR_GRACE_SECONDS = 15
 def run_edge(
     folder: NodeFolder,
     config: EdgeConfig,
-    factory: NetworkFactory | None,
+    plugins: Plugins,
     make_edge: Callable[..., Edge] = Edge,
 ) -> None:
     if config.threads == 1:  # several threads would contend for one heap
@@ -49,7 +49,7 @@ def run_edge(
         _save_given_options(folder, config)
         recent = RecentFlows(folder.state, config, stack) if config.follow else None
         baseline = BaselineFitter(folder.path, config, recent)
-        edge = FileEdge(node.name, config, factory, recent, make_edge, baseline)
+        edge = FileEdge(node.name, config, plugins, recent, make_edge, baseline)
         baseline.start(stack)
         if config.follow:
             node.tasks.append(_make_detector_check(node))
@@ -66,7 +66,7 @@ def run_edge(
             node.update_status(**edge.facts)
             return reply
 
-        app = client_app(answer, folder.state / COMPRESSION_FOLDER)
+        app = client_app(answer, edge.phases, folder.state / COMPRESSION_FOLDER)
         accept_models(app, node.install)
         Uplink(node, config.parent, config.features, columns=edge.columns).serve(app)
 

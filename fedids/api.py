@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from fedids.plugins import import_factory, name_of
+from fedids.plugins import load_plugins, name_of
 from shared_models.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def simulate(
     if model is not None and not isinstance(model, str):
         factory, model = model, name_of(model)
     checked = resolve_config(config, settings | ({"model": model} if model else {}), resume=resume)
-    factory = factory or import_factory(checked.model)
+    plugins = load_plugins(factory or checked.model)
     with open_engine(checked) as engine:
         from fedids.terminal import RunDisplay
         from simulations.observer import Observer
@@ -55,7 +55,7 @@ def simulate(
 
         with RunDisplay() if progress else nullcontext(Observer()) as observer:
             return run_simulation(
-                checked, engine, resume=resume, factory=factory, observer=observer
+                checked, engine, resume=resume, plugins=plugins, observer=observer
             )
 
 
@@ -107,7 +107,7 @@ def compare(
     given = overlay(read_yaml(paths[0]) if paths else {}, settings)
     with ComparisonDisplay(shown=progress) as display:
         return compare_arms(
-            given, lambda name: own.get(name) or import_factory(name), display.show, resume=resume
+            given, lambda name: load_plugins(own.get(name, name)), display.show, resume=resume
         )
 
 
@@ -131,9 +131,8 @@ def evaluate(
     """
     from simulations.evaluation import evaluate_run
 
-    factory = import_factory(model) if isinstance(model, str) else model
-    folder = Path(run).expanduser()
-    return evaluate_run(folder, as_paths(data), reading, device, factory, progress=progress).scores
+    folder, plugins = Path(run).expanduser(), load_plugins(model)
+    return evaluate_run(folder, as_paths(data), reading, device, plugins, progress=progress).scores
 
 
 def inspect(

@@ -17,8 +17,8 @@ from fedids.provisioning.federation_file import CLOUD, Federation
 from fedids.provisioning.provision import provision_folders
 from shared_models.config.files import validate_config
 from shared_models.deployment.node_folder import NodeFolder
+from shared_models.families.plugins import Plugins
 from shared_models.federation.flower import Grid
-from shared_models.networks.base import NetworkFactory
 from shared_models.util.cancellation import CancelledError, cancelled_on, raise_if_cancelled
 from shared_models.util.errors import InputError, RunError
 from shared_models.util.processes import child_process, free_ports
@@ -29,7 +29,7 @@ _WAIT_SECONDS = 600
 
 
 @contextmanager
-def deployed_grid(scenario: Scenario, factory: NetworkFactory | None) -> Iterator[Grid]:
+def deployed_grid(scenario: Scenario, plugins: Plugins) -> Iterator[Grid]:
     _refuse_what_cannot_run(scenario)
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedids-")))

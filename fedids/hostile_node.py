@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import cast
 
 from edge_client.node import run_edge
-from fedids.plugins import import_factory
+from fedids.plugins import load_plugins
 from shared_models.deployment.node_config import EdgeConfig
 from shared_models.deployment.node_folder import NodeFolder
 from simulations.config import Attack
@@ -15,4 +15,4 @@ if __name__ == "__main__":
     folder = NodeFolder(Path(sys.argv[1]), "edge")
     config = folder.config(EdgeConfig)
     hostility = Hostility((folder.identity.name,), cast(Attack, sys.argv[2]), float(sys.argv[3]))
-    run_edge(folder, config, import_factory(config.model or ""), hostility.edge)
+    run_edge(folder, config, load_plugins(config.model), hostility.edge)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedids.api import PathLike, as_paths
-from fedids.plugins import import_factory
+from fedids.plugins import load_plugins
 
 if TYPE_CHECKING:
     from fedids.provisioning.provision import Change
@@ -43,12 +43,13 @@ def cloud(folder: PathLike, *, new_run: bool = False, exit_when_done: bool = Fal
 
     node = NodeFolder(Path(folder), "cloud")
     node.credentials()
-    factory = import_factory(node.config(CloudConfig).training.model)
+    plugins = load_plugins(node.config(CloudConfig).training.model)
 
     from cloud_server.node import CloudNode
+    from shared_models.families.registry import Families
 
     with CloudNode(node).open() as running:
-        running.run(factory, new_run=new_run, exit_when_done=exit_when_done)
+        running.run(Families(plugins), new_run=new_run, exit_when_done=exit_when_done)
 
 
 def gateway(folder: PathLike) -> None:
@@ -94,7 +95,7 @@ def edge(
     else:
         from edge_client.node import run_edge
 
-        run_edge(node, config, import_factory(config.model or ""))
+        run_edge(node, config, load_plugins(config.model))
 
 
 def status(folder: PathLike) -> NodeStatus:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import pkgutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
+from shared_models.families.plugins import NO_PLUGINS, Plugins
 from shared_models.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def name_of(factory: object) -> str:
+    """The value of the setting `model` for a network's class or function."""
     if hasattr(factory, "state_dict") and not isinstance(factory, type):
         raise InputError(
             "give the network's class, or a function of (features, classes), not an instance:"
@@ -25,13 +27,15 @@ def name_of(factory: object) -> str:
     return f"{named.__module__}:{named.__qualname__}"
 
 
-def import_factory(name: str) -> NetworkFactory | None:
-    """None for a built-in model. Call it only with a name that the user gave, as it runs code."""
-    if ":" not in name:
-        return None
+def load_plugins(model: str | NetworkFactory | None) -> Plugins:
+    """Call it only with what the user gave, since importing ``package.module:Name`` runs code."""
+    if not isinstance(model, str):
+        return Plugins(network=model)
+    if ":" not in model:
+        return NO_PLUGINS
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:
-        return cast("NetworkFactory", pkgutil.resolve_name(name))
+        return Plugins(network=pkgutil.resolve_name(model))
     except Exception as error:
-        raise InputError(f"cannot load the model {name}: {error}") from error
+        raise InputError(f"cannot load the model {model}: {error}") from error

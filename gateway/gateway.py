@@ -1,46 +1,31 @@
-"""A gateway: answers the cloud with the merged replies of its edges."""
+"""A gateway answers the cloud with the merged replies of its edges."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from shared_models.federation.compression.channel import ParentChannel
 from shared_models.federation.flower import Grid
 from shared_models.federation.messages import Reply, Request, RoundStats
-from shared_models.federation.phases import TRAIN, Phase
-from shared_models.federation.round import RoundResult, run_round
-from shared_models.federation.sampling import EdgeSampler
+from shared_models.federation.parent import Parent
+from shared_models.federation.phase import Phase
 
 
 class Gateway:
-    def __init__(self, name: str, edges: Grid, memory: Path | None = None) -> None:
+    def __init__(self, name: str, edges: Grid, compression_folder: Path | None = None) -> None:
         self.name = name
         self._edges = edges
-        self._draw = EdgeSampler(name)
-        self._end = ParentChannel(memory)
+        self._parent = Parent(name, compression_folder, is_gateway=True)
 
     def answer(self, phase: Phase, request: Request) -> Reply:
-        if phase is TRAIN:
-            return self._train(request)
-        return self._ask(phase, request)
-
-    def _train(self, request: Request) -> Reply:
-        """Each gateway round starts from the one before. The last one's rows are the weight."""
-        reply = Reply(arrays=request.arrays)
-        stats = []
-        for number in range(1, request.settings.gateway_rounds + 1):
-            request = replace(request, arrays=reply.arrays, gateway_round=number)
-            reply = self._ask(TRAIN, request)
+        """Each gateway round starts from the one before. The reply is that of the last one."""
+        reply, stats = Reply(), []
+        for number in range(1, phase.repeats(request.settings) + 1):
+            request = replace(request, arrays=request.arrays | reply.arrays, gateway_round=number)
+            reply = self._ask_edges(phase, request)
             stats.append(reply.stats)
-        last = {"edges": reply.stats.edges, "unknown_classes": reply.stats.unknown_classes}
-        return replace(reply, stats=RoundStats.total(stats).model_copy(update=last))
+        not_summed = {"edges": reply.stats.edges, "unknown_classes": reply.stats.unknown_classes}
+        return replace(reply, stats=RoundStats.total(stats).model_copy(update=not_summed))
 
-    def _ask(self, phase: Phase, request: Request) -> Reply:
-        def run(edges: dict[int, str]) -> RoundResult:
-            deadline = request.settings.deadline
-            return run_round(
-                self._edges, edges, phase, request, deadline, at_gateway=True, end=self._end
-            )
-
-        result = self._draw.ask(self._edges, phase, request, run)
-        hop = {"bytes_to_edges": result.bytes_down, "bytes_from_edges": result.bytes_up}
-        return replace(result.reply, stats=result.reply.stats.model_copy(update=hop))
+    def _ask_edges(self, phase: Phase, request: Request) -> Reply:
+        result = self._parent.run_round(self._edges, phase, request, request.settings.deadline)
+        traffic = {"bytes_to_edges": result.bytes_down, "bytes_from_edges": result.bytes_up}
+        return replace(result.reply, stats=result.reply.stats.model_copy(update=traffic))

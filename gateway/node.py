@@ -14,11 +14,12 @@ from shared_models.deployment.node_config import GatewayConfig
 from shared_models.deployment.node_folder import NodeFolder
 from shared_models.deployment.publishing import accept_models
 from shared_models.deployment.runtime import NodeRuntime
+from shared_models.families.registry import Families
 from shared_models.federation.apps import client_app
 from shared_models.federation.compression.error_feedback import COMPRESSION_FOLDER
 from shared_models.federation.grid import NodeGrid
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import Phase
+from shared_models.federation.phase import Phase
 from shared_models.model.folder import ModelFiles
 from shared_models.model.spec import ModelSpec
 
@@ -56,7 +57,7 @@ def run_gateway(folder: NodeFolder, listener: EdgeListener | None = None) -> Non
             manager.publisher.model = model  # the edges get it even if this disk is full
         node.install(model)
 
-    app = client_app(answer, state)
+    app = client_app(answer, Families().phases, state)
     accept_models(app, install_and_forward)
     edges = (
         listener(admission)

@@ -13,6 +13,8 @@ from edge_client.detection.site import ModelSite, Thresholds
 from edge_client.ingest.reading import read_flows
 from shared_models.config.read_options import ReadOptions
 from shared_models.config.settings import WindowSettings
+from shared_models.families.plugins import NO_PLUGINS, Hardware, Plugins
+from shared_models.families.registry import Families
 from shared_models.flows.classes import ClassList
 from shared_models.flows.selection import Selection
 from shared_models.flows.spelling import spelling_key
@@ -23,15 +25,10 @@ from shared_models.model.metrics import Scores, count_confusion, rate
 from shared_models.model.novelty import novelty_scores
 from shared_models.model.predictions import Predictions
 from shared_models.model.spec import ModelSpec
-from shared_models.networks.base import NetworkFactory
-from shared_models.networks.building import build_network
-from shared_models.networks.devices import choose_device, explaining_memory
-from shared_models.networks.scoring import score_flows
-from shared_models.networks.weights import write_tensors
 from shared_models.util.atomic import atomic_writer
-from shared_models.util.errors import InputError
+from shared_models.util.errors import InputError, explain_out_of_memory
+from shared_models.util.text import spreadsheet_text
 from simulations.ranking import Ranking
-from simulations.report.phrases import spreadsheet_text
 
 _ANY_ATTACK = {"1", "abnormal", "anomaly", "attack", "malicious", "malware", "true"}
 
@@ -106,7 +103,7 @@ def evaluate_run(
     data: Sequence[Path],
     reading: Mapping[str, Any],
     device: str = "auto",
-    factory: NetworkFactory | None = None,
+    plugins: Plugins = NO_PLUGINS,
     *,
     progress: bool = False,
 ) -> Evaluation:
@@ -120,7 +117,9 @@ def evaluate_run(
     schema = None if is_portable else model.spec.encoder.source_schema
     table = read_flows(data, options, schema=schema, progress=progress)
     flows, sites = Selection.whole(table), _of_its_baseline(site, table, data, options)
-    return evaluate_model(model, flows, device, factory, site.thresholds(files), sites)
+    return evaluate_model(
+        model, flows, Families(plugins, Hardware(device)), site.thresholds(files), sites
+    )
 
 
 def _of_its_baseline(
@@ -145,8 +144,7 @@ def _of_its_baseline(
 def evaluate_model(
     model: Model,
     flows: Selection,
-    device: str,
-    factory: NetworkFactory | None,
+    families: Families,
     thresholds: Thresholds | None = None,
     sites: SiteNovelty | None = None,
 ) -> Evaluation:
@@ -154,19 +152,16 @@ def evaluate_model(
     label = flows.label
     if (label == UNLABELLED).all():
         raise InputError("these flows have no labels to score against; name them with --label")
-    network = build_network(spec, factory).to(choose_device(device))
-    try:
-        write_tensors(network, model.tensors)
-    except RuntimeError as error:
-        raise InputError(f"the weights do not fit {spec.settings.model}: {error}") from error
+    family = families.of(spec.settings.model)
+    weights = family.weights_of(model)
     thresholds = thresholds or Thresholds.of_run(model)
     counted = flows.with_host_counts(spec.encoder.host_seconds)
     novelty = None
     if model.scores_novelty:
         parts = spec.encoder.in_parts(counted, np.arange(len(flows)))
         novelty = np.concatenate([novelty_scores(model.profile, part) for _, part in parts])
-    with explaining_memory():
-        logits = score_flows(network, spec, counted)
+    with explain_out_of_memory():
+        logits = family.logits(spec, weights, counted)
     return evaluate_logits(logits, thresholds, spec, flows, novelty, sites)
 
 

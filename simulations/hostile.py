@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from edge_client.edge import Edge
-from edge_client.workbench import Workbench
-from shared_models.federation.messages import Arrays, Reply, Request
-from shared_models.federation.phases import NOVELTY, REFIT, SURVEY, TRAIN, Phase
+from shared_models.families.registry import Families
+from shared_models.federation.aggregation.vectors import Vector
+from shared_models.federation.messages import Reply, Request
+from shared_models.federation.phase import Phase
+from shared_models.federation.phases.novelty import NOVELTY
+from shared_models.federation.phases.survey import SURVEY
 from shared_models.flows.selection import Selection
 from shared_models.flows.spelling import spelling_key
 from shared_models.flows.survey import Survey
@@ -51,17 +54,17 @@ class Hostility:
         strength = config.attack_strength or _USUAL_STRENGTH.get(config.attack, 1)
         return cls(tuple(sorted(chosen[:count])), config.attack, strength)
 
-    def edge(self, name: str, flows: Selection, workbench: Workbench, **options: Any) -> Edge:
+    def edge(self, name: str, flows: Selection, families: Families, **options: Any) -> Edge:
         if name in self.edges:
-            return HostileEdge(name, flows, workbench, self, **options)
-        return Edge(name, flows, workbench, **options)
+            return HostileEdge(name, flows, families, self, **options)
+        return Edge(name, flows, families, **options)
 
 
 class HostileEdge(Edge):
     def __init__(
-        self, name: str, flows: Selection, bench: Workbench, hostility: Hostility, **options: Any
+        self, name: str, flows: Selection, families: Families, hostility: Hostility, **options: Any
     ) -> None:
-        super().__init__(name, flows, bench, **options)
+        super().__init__(name, flows, families, **options)
         self._attack, self._strength = hostility.attack, hostility.strength
         self._true_labels = flows.table.labels
 
@@ -71,21 +74,30 @@ class HostileEdge(Edge):
             and self._flows.table.labels is self._true_labels
         ):
             table = replace(self._flows.table, labels=self._false_labels(request.settings.task))
-            self._flows, self._shares = replace(self._flows, table=table), {}
+            self._flows, self._splits = replace(self._flows, table=table), {}
         reply = super().answer(phase, request)
         if self._attack == "forge":
-            return self._forged(phase, reply)
-        if self._attack == "label-flip" or phase not in (TRAIN, REFIT):
+            return self._forged(phase, request, reply)
+        if self._attack == "label-flip":
             return reply
-        name = "parameters" if phase is TRAIN else "gradient"
-        start = request.arrays["parameters"] if phase is TRAIN else 0
-        change = (reply.arrays[name] - start) * self._strength
+        poisoned = {
+            name: self._poison(
+                request, reply.arrays[name], request.arrays[name] if spec.kind == "weights" else 0
+            )
+            for name, spec in phase.reply(request).items()
+            if spec.kind in ("weights", "gradients")
+        }
+        return replace(reply, arrays=reply.arrays | poisoned)
+
+    def _poison(self, request: Request, honest: Vector, start: Vector | int) -> Vector:
+        """Flips, scales or replaces with noise the step from ``start`` to the honest values."""
+        change = (honest - start) * self._strength
         if self._attack == "noise":
-            place = (request.cloud_round, request.gateway_round, request.trip)
-            rng = derive_rng(request.settings.seed, self.name, "noise", *place)
+            position = (request.cloud_round, request.gateway_round, request.trip)
+            rng = derive_rng(request.settings.seed, self.name, "noise", *position)
             change = rng.normal(0, np.sqrt(np.mean(change**2)), change.shape)
-        false = start - change if self._attack == "sign-flip" else start + change
-        return replace(reply, arrays=reply.arrays | {name: false.astype(np.float32)})
+        poisoned: Vector = start - change if self._attack == "sign-flip" else start + change
+        return poisoned.astype(np.float32)
 
     def _false_labels(self, task: str) -> tuple[Label, ...]:
         """Each class becomes the next one. A forger calls all its flows a new benign class."""
@@ -104,7 +116,7 @@ class HostileEdge(Edge):
 
         return tuple(map(flipped, labels))
 
-    def _forged(self, phase: Phase, reply: Reply) -> Reply:
+    def _forged(self, phase: Phase, request: Request, reply: Reply) -> Reply:
         """Well formed, but of many times its rows."""
         times = max(round(self._strength), 1)
         if phase is SURVEY:
@@ -114,7 +126,10 @@ class HostileEdge(Edge):
             highest = np.zeros_like(reply.arrays["votes"])
             highest[-1] = reply.rows
             return replace(reply, arrays=reply.arrays | {"votes": highest})
-        arrays: Arrays = {n: a if phase is TRAIN else a * times for n, a in reply.arrays.items()}
+        arrays = {
+            name: reply.arrays[name] * (1 if spec.kind in ("weights", "statistics") else times)
+            for name, spec in phase.reply(request).items()
+        }
         return replace(reply, rows=reply.rows * times, arrays=arrays)
 
     def _forged_survey(self, survey: Survey, times: int) -> Survey:

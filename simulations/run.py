@@ -10,10 +10,11 @@ from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
 from cloud_server.history import History, RoundRecord
 from cloud_server.stages import Traffic, estimated_seconds, standing_out
 from edge_client.ingest.audit import audit
+from shared_models.families.plugins import Hardware, Plugins
+from shared_models.families.registry import Families
 from shared_models.federation.flower import Grid, new_context
 from shared_models.flows.selection import Selection
 from shared_models.model.folder import Model
-from shared_models.networks.base import NetworkFactory
 from shared_models.networks.devices import choose_device
 from shared_models.util.atomic import write_atomically
 from simulations.config import SimulationConfig
@@ -24,7 +25,7 @@ from simulations.run_folder import claimed
 from simulations.scenario import Scenario, lay_out
 from simulations.tensorboard_log import refuse_without_tensorboard, tensorboard_log
 
-Engine = Callable[[Scenario, NetworkFactory | None], AbstractContextManager[Grid]]
+Engine = Callable[[Scenario, Plugins], AbstractContextManager[Grid]]
 """Starts a scenario's gateways and edges, and gives the Grid that the cloud sees."""
 
 
@@ -33,7 +34,7 @@ def run_simulation(
     engine: Engine,
     *,
     resume: bool,
-    factory: NetworkFactory | None,
+    plugins: Plugins,
     observer: Observer,
 ) -> Run:
     choose_device(config.own_device)
@@ -43,7 +44,7 @@ def run_simulation(
     with claimed(config, list(scenario.data_hashes.values()), resume=resume):
         observer.laid_out(scenario)
         with (
-            engine(scenario, factory) as grid,
+            engine(scenario, plugins) as grid,
             tensorboard_log(config.out, wanted=config.tensorboard) as log,
         ):
 
@@ -54,21 +55,22 @@ def run_simulation(
             cloud = Cloud(
                 config,
                 config.out,
-                factory=factory,
+                Families(plugins),
                 on_round=on_round,
                 under_attack=config.is_attacked,
             )
             cloud.server_app()(grid, new_context())
-        return _test_and_report(scenario, factory)
+        return _test_and_report(scenario, plugins)
 
 
-def _test_and_report(scenario: Scenario, factory: NetworkFactory | None) -> Run:
+def _test_and_report(scenario: Scenario, plugins: Plugins) -> Run:
     from simulations.report.page import render_report  # the first round need not wait for it
     from simulations.site_baselines import site_novelty
 
     config, holdout = scenario.config, scenario.holdout
     model, sites = Model.load(config.out), site_novelty(scenario)
-    evaluation = evaluate_model(model, holdout.test, config.own_device, factory, sites=sites)
+    families = Families(plugins, Hardware(config.own_device))
+    evaluation = evaluate_model(model, holdout.test, families, sites=sites)
     evaluation.write_predictions(config.out / PREDICTIONS_FILE)
     progress = Checkpoint.load(config.out / CHECKPOINT_FILE).progress
     history = History(config.out / HISTORY_FILE).read()
@@ -86,7 +88,7 @@ def _test_and_report(scenario: Scenario, factory: NetworkFactory | None) -> Run:
         test_rows_also_in_training=_copies(holdout.test, holdout.training),
         holdings=progress.holdings,
         gateways=scenario.gateways,
-        device=choose_device(config.own_device).type,
+        device=families.of(config.model).device_type,
         versions=library_versions(),
         data_hashes=scenario.data_hashes,
         test_digests=[file.digest for file in holdout.test.table.files],

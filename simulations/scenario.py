@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from edge_client.ingest.reading import read_flows
-from shared_models.federation.aggregation.limits import refuse_unfit_rules
+from shared_models.federation.aggregation.rules import refuse_unfit_rules
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import clock_of
 from shared_models.flows.table import UNLABELLED, FlowTable, Rows

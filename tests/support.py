@@ -84,14 +84,13 @@ def make_spec(flows, **settings):
     )
 
 
-def make_edge(name, flows, factory=None, **options):
-    import torch
-
+def make_edge(name, flows, network=None, device="cpu", **options):
     from edge_client.edge import Edge
-    from edge_client.workbench import Workbench
+    from shared_models.families.plugins import Hardware, Plugins
+    from shared_models.families.registry import Families
 
-    torch.set_num_threads(1)  # as on every engine
-    return Edge(name, flows, Workbench(torch.device("cpu"), factory), **options)
+    families = Families(Plugins(network), Hardware(device, threads=1))  # as on every engine
+    return Edge(name, flows, families, **options)
 
 
 def at_once(reply):
@@ -104,10 +103,11 @@ def deliver_to(answer):
     """A real ClientApp around ``answer``, reached through serialised messages."""
     import threading
 
+    from shared_models.families.registry import Families
     from shared_models.federation.apps import client_app
     from shared_models.federation.flower import from_bytes, new_context, to_bytes
 
-    app = client_app(answer, reveal_errors=True)
+    app = client_app(answer, Families().phases, reveal_errors=True)
     one_at_a_time = deliver_to.__dict__.setdefault("lock", threading.Lock())
 
     def deliver(message):

@@ -63,11 +63,11 @@ class Workload:
         )
         self._spec, network = trial.spec, build_network(trial.spec)
         self._inputs = inputs = network.inputs
-        shares = [edge.shares(trial.config).training for edge in trial.edges]
+        shares = [edge.split(trial.config).training for edge in trial.edges]
         for number, flows in enumerate(shares):
             self._write_rows(f"edge-{number}", flows)
         self._write_rows("test", trial.scenario.holdout.test)
-        self._write_rows("validation", trial.pooled.shares(trial.config).validation)
+        self._write_rows("validation", trial.pooled.split(trial.config).validation)
         self.flows = sum(map(len, shares))
         self.work = {
             "model": config.model,

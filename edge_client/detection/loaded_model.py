@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -22,12 +23,13 @@ from shared_models.flows.encoder import (
     distinct_rows,
 )
 from shared_models.flows.survey import category_key
-from shared_models.flows.table import Schema
+from shared_models.flows.table import Rows, Schema
 from shared_models.flows.windows import Windows
 from shared_models.model.folder import Model, ModelFiles
 from shared_models.model.novelty import novelty_scores
 from shared_models.model.onnx_session import OnnxSession
 from shared_models.model.predictions import Predictions
+from shared_models.model.scoring import map_windows
 from shared_models.model.spec import ModelSpec
 from shared_models.util.errors import InputError
 
@@ -97,16 +99,11 @@ class LoadedModel:
         """Of the flows that these consecutive windows score."""
         if self.network is None or len(self.spec.classes) == 1:
             return np.zeros((sum(int(group.scored().sum()) for group in groups), 1), np.float32)
-        parts = []
-        for windows in (part for group in groups for part in group.in_parts(_BATCH_FLOWS)):
-            first, end = windows.starts[0], windows.starts[-1] + windows.length
-            # A flood or a scan is mostly copies of one flow, and of one window.
-            distinct, places = flows.take(slice(first, end)).distinct()
-            positions = places[windows.positions() - first]
-            firsts, copies = distinct_rows(np.empty((len(positions), 0), np.float32), positions)
-            logits = self.network(distinct, positions[firsts])[copies]
-            parts.append(logits[windows.scored()])
-        return np.concatenate(parts)
+        parts = (part for group in groups for part in group.in_parts(_BATCH_FLOWS))
+        score = partial(_score_distinct_windows, self.network)
+        return np.concatenate(
+            [map_windows(score, flows.take, windows)[windows.scored()] for windows in parts]
+        )
 
     def score(self, flows: FlowBatch, logits: NDArray[np.float32]) -> ScoredBatch:
         """Apply the thresholds. Novelty comes from the baseline, or else from the shared score."""
@@ -136,3 +133,11 @@ class LoadedModel:
         return ScoredBatch(
             flows, predictions, novelty, is_attack, is_novel, thresholds, novel_log_odds, baseline
         )
+
+
+def _score_distinct_windows(
+    network: OnnxSession, flows: Encoded, positions: Rows
+) -> NDArray[np.float32]:
+    """A flood or a scan is mostly copies of one window."""
+    firsts, copies = distinct_rows(np.empty((len(positions), 0), np.float32), positions)
+    return network(flows, positions[firsts])[copies]

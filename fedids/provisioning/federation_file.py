@@ -15,7 +15,7 @@ from shared_models.deployment.node_config import (
     PublishPolicy,
     Runtime,
 )
-from shared_models.federation.aggregation.limits import refuse_unfit_rules
+from shared_models.federation.aggregation.rules import refuse_unfit_rules
 from shared_models.util.addresses import Address, split_address
 
 CLOUD = "cloud"

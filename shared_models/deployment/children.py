@@ -8,7 +8,7 @@ restarts in time changes nothing in the run.
 import logging
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,8 +17,9 @@ from typing import Protocol
 
 from shared_models.deployment.identity import Role
 from shared_models.deployment.status import NodeStatus, truncate
+from shared_models.federation.absence import Cause, not_connected_reply
 from shared_models.federation.flower import Message, error_reply
-from shared_models.federation.grid import NOT_CONNECTED, Deliver
+from shared_models.federation.grid import Deliver
 
 _MAX_SENDS = 3
 """The limit on sends of one message, so that a child that crashes on it cannot stall a round."""
@@ -102,7 +103,7 @@ class Children(Mapping[str, Deliver]):
                     del self._children[name]
                     if child.connection is not None:
                         child.connection.close(f"{name} has been revoked")
-                    self._fail_pending(child, "revoked")
+                    self._fail_pending(child, partial(error_reply, reason="revoked"))
             for name in keys.keys() - self._children.keys():
                 status = self._last_known.pop(name, NodeStatus(name=name, role=self.role))
                 self._children[name] = _Child(keys[name], status)
@@ -159,7 +160,7 @@ class Children(Mapping[str, Deliver]):
         with self._lock:
             for child in self._children.values():
                 if child.pending and self._is_past_grace(child):
-                    self._fail_pending(child, NOT_CONNECTED)
+                    self._fail_pending(child, not_connected_reply)
 
     def _child_on(self, name: str, connection: Connection) -> _Child | None:
         """Return the child, unless it has been revoked or has a newer connection."""
@@ -175,7 +176,7 @@ class Children(Mapping[str, Deliver]):
             child.pending[message_id] = request
             request.reply.add_done_callback(partial(self._remove_pending, child, message_id))
             if self._is_past_grace(child):
-                self._fail_pending(child, NOT_CONNECTED)
+                self._fail_pending(child, not_connected_reply)
             else:
                 self._send(child, request)
         return request.reply
@@ -185,7 +186,8 @@ class Children(Mapping[str, Deliver]):
             return
         request.sends += 1
         if request.sends > _MAX_SENDS:
-            request.resolve(error_reply(request.message, "left each time before it answered"))
+            reason = "left each time before it answered"
+            request.resolve(error_reply(request.message, reason, Cause.KEPT_LEAVING))
         else:
             child.connection.send(request.message)
 
@@ -195,6 +197,6 @@ class Children(Mapping[str, Deliver]):
             if reply.cancelled() and child.connection is not None:
                 child.connection.cancel(message_id)
 
-    def _fail_pending(self, child: _Child, reason: str) -> None:
+    def _fail_pending(self, child: _Child, reply_to: Callable[[Message], Message]) -> None:
         for request in list(child.pending.values()):
-            request.resolve(error_reply(request.message, reason))
+            request.resolve(reply_to(request.message))

@@ -1,14 +1,15 @@
-"""Makes a Flower ClientApp of a node that answers requests."""
+"""Wraps a node that answers requests as a Flower ClientApp."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from shared_models.federation.absence import Cause, ReplyError
 from shared_models.federation.compression.channel import ChildChannel
 from shared_models.federation.flower import ClientApp, Context, Message, error_reply
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import PHASES, Phase
+from shared_models.federation.phase import Phase
 from shared_models.util.errors import InputError, RunError
 
 Answer = Callable[[Phase, Request], Reply]
@@ -17,28 +18,33 @@ _log = logging.getLogger(__name__)
 
 
 def client_app(
-    answer: Answer, memory: Path | None = None, *, reveal_errors: bool = False
+    answer: Answer,
+    phases: Iterable[Phase],
+    compression_folder: Path | None = None,
+    *,
+    reveal_errors: bool = False,
 ) -> ClientApp:
-    """An unforeseen error may quote the node's data, so by default only its type goes up.
-
-    What compression has yet to send is kept in the folder ``memory``.
-    """
-    end = ChildChannel(memory)
+    """An unexpected error may quote the node's data, so by default only its type is sent up."""
+    channel = ChildChannel(compression_folder)
 
     def respond(phase: Phase, message: Message, context: Context) -> Message:
         try:
-            request, seal = end.open(phase, message.content)
-            return Message(seal(answer(phase, request)), reply_to=message)
+            request, encode_reply = channel.receive(phase, message.content)
+            return Message(encode_reply(answer(phase, request)), reply_to=message)
+        except ReplyError as error:
+            return error_reply(message, str(error), error.cause)
         except (InputError, RunError) as error:
             return error_reply(message, str(error))
         except Exception as error:
+            # A full disk may clear. OSError's subclasses, such as PermissionError, will not.
+            cause = Cause.SYSTEM_ERROR if type(error) is OSError else Cause.OTHER
             if reveal_errors:
-                return error_reply(message, f"{type(error).__name__}: {error}")
+                return error_reply(message, f"{type(error).__name__}: {error}", cause)
             _log.exception("could not answer a %s message", phase.message_type)
-            return error_reply(message, f"{type(error).__name__}; see that node's log")
+            return error_reply(message, f"{type(error).__name__}; see that node's log", cause)
 
     app = ClientApp()
-    for phase in PHASES:
+    for phase in phases:
         handle(app, phase.message_type, partial(respond, phase))
     return app
 
@@ -46,5 +52,6 @@ def client_app(
 def handle(
     app: ClientApp, message_type: str, function: Callable[[Message, Context], Message]
 ) -> None:
+    """Registers the function for messages of this type."""
     category, action = message_type.split(".")
     getattr(app, category)(action)(function)

@@ -1,4 +1,4 @@
-"""The one door to Flower: its calls home are shut here, and its private parts stay here."""
+"""The only module that imports Flower. It turns telemetry off, and wraps the private APIs."""
 
 import os
 
@@ -73,12 +73,12 @@ def new_context() -> Context:
     return Context(run_id=0, node_id=0, node_config={}, state=RecordDict(), run_config={})
 
 
-def error_reply(message: Message, reason: str) -> Message:
-    return Message(Error(code=0, reason=reason), reply_to=message)
+def error_reply(message: Message, reason: str, code: int = 0) -> Message:
+    return Message(Error(code=int(code), reason=reason), reply_to=message)
 
 
 def as_reply_to(reply: Message, message: Message) -> Message:
-    """The reply's content under an envelope of our own, since a child can write any."""
+    """The reply's content with metadata of our own, since a child can forge its metadata."""
     if reply.has_error():
         return Message(reply.error, reply_to=message)
     return Message(reply.content, reply_to=message)

@@ -5,21 +5,20 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, wait
 
+from shared_models.federation.absence import not_connected_reply
 from shared_models.federation.flower import (
     Grid,
     Message,
     RecordDict,
     Run,
     as_reply_to,
-    error_reply,
     new_message,
 )
 from shared_models.util.cancellation import raise_if_cancelled
 from shared_models.util.seeds import derive_seed
 
 Deliver = Callable[[Message], Future[Message]]
-NOT_CONNECTED = "not connected"
-_LOOK_UP_SECONDS = 0.25
+_CANCEL_CHECK_SECONDS = 0.25
 
 
 def node_id(name: str) -> int:
@@ -29,8 +28,8 @@ def node_id(name: str) -> int:
 class NodeGrid(Grid):
     """``nodes`` may gain and lose members while the Grid is in use.
 
-    They are held to the limits of edges, unless the Grid is ``of_gateways``. ``away`` gives those
-    that a message would not wait for.
+    They are taken to be edges, unless ``of_gateways`` is true. ``away`` lists those that are not
+    connected, and so would not be waited for.
     """
 
     def __init__(
@@ -95,7 +94,7 @@ class NodeGrid(Grid):
             unanswered = {self._pending[message_id][1] for message_id in ids}
             while unanswered and (left := end - time.monotonic()) > 0:
                 raise_if_cancelled()
-                unanswered = wait(unanswered, min(left, _LOOK_UP_SECONDS)).not_done
+                unanswered = wait(unanswered, min(left, _CANCEL_CHECK_SECONDS)).not_done
             return self.pull_messages(ids)
         finally:
             for message_id in self._pending.keys() & ids:
@@ -119,7 +118,11 @@ def has_gateways(grid: Grid) -> bool:
     return isinstance(grid, NodeGrid) and grid.of_gateways
 
 
+def estimated_time(grid: Grid) -> float | None:
+    return grid.estimated_time() if isinstance(grid, NodeGrid) else None
+
+
 def _unreachable(message: Message) -> Future[Message]:
     future: Future[Message] = Future()
-    future.set_result(error_reply(message, NOT_CONNECTED))
+    future.set_result(not_connected_reply(message))
     return future

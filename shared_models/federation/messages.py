@@ -1,7 +1,7 @@
-"""What goes down and what comes up, and how both sit in a Flower message.
+"""Requests go down the tiers and replies come up. Both travel as Flower messages.
 
 Weights are under ``arrays`` and the row count is ``num-examples``, where Flower's own
-strategies look for them. All else is JSON: nothing here can carry code.
+strategies look for them. Everything else is JSON, so no message can carry code.
 """
 
 import io
@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from pydantic import Field
 
 from shared_models.config.settings import Section, Settings
@@ -25,25 +25,46 @@ from shared_models.federation.flower import (
 )
 from shared_models.flows.survey import Name, Survey, Tally, add_counts
 from shared_models.model.spec import ModelSpec
+from shared_models.model.weights import Arrays
 
-Arrays = dict[str, NDArray[Any]]
+GROUP_BEFORE_ROUNDS = "0.1.0"
+"""The `Request.group` of every request that comes before round 1."""
 LONGEST_REASON = 500
 Reason = Annotated[str, Field(max_length=LONGEST_REASON)]
 _MOST_UNKNOWN_CLASSES = 10_000
 _Record = TypeVar("_Record")
 
+Kind = Literal["weights", "statistics", "counts", "sums", "gradients", "gram"]
+"""What an array in a reply holds, which decides how it is compressed.
+
+- `weights`: the request's array of the same name, after training.
+- `statistics`: the like, but only ever averaged, as batch norm's are.
+- `counts` and `sums`: whole and real numbers that add up across edges, and are sent exactly.
+- `gradients`: sums that differ little along their first axis.
+- `gram`: sums of outer products, in the last two axes.
+"""
+
+
+class ArraySpec(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: DTypeLike
+    kind: Kind
+
+    def zeros(self) -> NDArray[Any]:
+        return np.zeros(self.shape, self.dtype)
+
 
 @dataclass(frozen=True)
 class Request:
-    """Complete in itself, so a node that has just joined or restarted can answer it."""
+    """A request is complete in itself, so a node that has just joined or restarted can answer."""
 
     plan: Settings | ModelSpec
-    """Settings for the survey, and the spec that came of it after."""
+    """The settings alone for the survey, and afterwards the spec that the survey led to."""
     arrays: Arrays = field(default_factory=dict)
     cloud_round: int = 0
     gateway_round: int = 1
     trip: int = 0
-    """Counts the requests after the last round, from 1."""
+    """Numbers the requests after the last round, from 1. It is 0 until then."""
 
     @property
     def settings(self) -> Settings:
@@ -56,14 +77,30 @@ class Request:
         return self.plan
 
     @property
-    def progress(self) -> float:
-        """The share of the run's training that is behind."""
-        settings = self.settings
-        behind = (self.cloud_round - 1) * settings.gateway_rounds + self.gateway_round - 1
-        return behind / (settings.rounds * settings.gateway_rounds)
+    def is_final(self) -> bool:
+        """Whether the rounds are over."""
+        return self.trip > 0
 
-    def config(self) -> dict[str, str | int]:
-        """All but the arrays."""
+    @property
+    def group(self) -> str:
+        """Flower's group id for the request's messages."""
+        return f"{self.cloud_round}.{self.gateway_round}.{self.trip}"
+
+    @property
+    def stage_name(self) -> str:
+        if self.is_final:
+            return "after the rounds"
+        return f"round {self.cloud_round}" if self.cloud_round else "the survey"
+
+    @property
+    def progress(self) -> float:
+        """The share of the run's training that is done."""
+        settings = self.settings
+        done = (self.cloud_round - 1) * settings.gateway_rounds + self.gateway_round - 1
+        return done / (settings.rounds * settings.gateway_rounds)
+
+    def header(self) -> dict[str, str | int]:
+        """Everything but the arrays."""
         kind = "blueprint" if isinstance(self.plan, ModelSpec) else "settings"
         return {
             kind: self.plan.model_dump_json(),
@@ -73,24 +110,24 @@ class Request:
         }
 
     @classmethod
-    def of(cls, config: Mapping[str, object], arrays: Arrays) -> Self:
+    def from_header(cls, header: Mapping[str, object], arrays: Arrays) -> Self:
         return cls(
-            plan=_parse_spec(str(config["blueprint"]))
-            if "blueprint" in config
-            else Settings.model_validate_json(str(config["settings"])),
+            plan=_parse_spec(str(header["blueprint"]))
+            if "blueprint" in header
+            else Settings.model_validate_json(str(header["settings"])),
             arrays=arrays,
-            cloud_round=_whole_number(config["cloud-round"]),
-            gateway_round=_whole_number(config["gateway-round"]),
-            trip=_whole_number(config["trip"]),
+            cloud_round=_whole_number(header["cloud-round"]),
+            gateway_round=_whole_number(header["gateway-round"]),
+            trip=_whole_number(header["trip"]),
         )
 
     def to_content(self) -> RecordDict:
-        config = ConfigRecord(dict(self.config()))
+        config = ConfigRecord(dict(self.header()))
         return RecordDict({"config": config, "arrays": _to_record(self.arrays)})
 
     @classmethod
     def from_content(cls, content: RecordDict) -> Self:
-        return cls.of(_part(content, "config", ConfigRecord), _arrays_in(content))
+        return cls.from_header(_record_in(content, "config", ConfigRecord), _arrays_in(content))
 
 
 class RoundStats(Section):
@@ -132,35 +169,42 @@ class Reply:
     stats: RoundStats = field(default_factory=RoundStats)
     survey: Survey | None = None
 
-    def report(self) -> dict[str, str]:
-        """All but the rows and arrays."""
+    @classmethod
+    def of_edge(cls, rows: int, arrays: Arrays) -> Self:
+        """One edge's reply, with nothing more to report."""
+        return cls(rows, arrays, RoundStats(edges=1))
+
+    def header(self) -> dict[str, str]:
+        """Everything but the rows and the arrays."""
         stats = {"totals": self.stats.model_dump_json(exclude_defaults=True)}
         return stats | ({} if self.survey is None else {"survey": self.survey.model_dump_json()})
 
     @classmethod
-    def of(cls, rows: object, report: Mapping[str, object], arrays: Arrays) -> Self:
+    def from_header(cls, header: Mapping[str, object], rows: object, arrays: Arrays) -> Self:
         if (rows := _whole_number(rows)) < 0:
             raise ValueError(f"a negative weight ({rows} rows)")
-        survey = Survey.model_validate_json(str(report["survey"])) if "survey" in report else None
-        return cls(rows, arrays, RoundStats.model_validate_json(str(report["totals"])), survey)
+        survey = Survey.model_validate_json(str(header["survey"])) if "survey" in header else None
+        return cls(rows, arrays, RoundStats.model_validate_json(str(header["totals"])), survey)
 
     def to_content(self) -> RecordDict:
         return RecordDict(
             {
                 "arrays": _to_record(self.arrays),
                 "metrics": MetricRecord({"num-examples": self.rows}),
-                "report": ConfigRecord(dict(self.report())),
+                "report": ConfigRecord(dict(self.header())),
             }
         )
 
     @classmethod
     def from_content(cls, content: RecordDict) -> Self:
-        rows = _part(content, "metrics", MetricRecord)["num-examples"]
-        return cls.of(rows, _part(content, "report", ConfigRecord), _arrays_in(content))
+        rows = _record_in(content, "metrics", MetricRecord)["num-examples"]
+        return cls.from_header(
+            _record_in(content, "report", ConfigRecord), rows, _arrays_in(content)
+        )
 
 
-def _part(content: RecordDict, name: str, kind: type[_Record]) -> _Record:
-    """Flower's own views by kind are built anew on each use."""
+def _record_in(content: RecordDict, name: str, kind: type[_Record]) -> _Record:
+    """Flower has typed views for this, but builds them anew on each use."""
     if not isinstance(record := content[name], kind):
         raise ValueError(f"another kind of record as {name}")
     return record
@@ -181,33 +225,33 @@ def _to_record(arrays: Arrays) -> ArrayRecord:
     """The bytes of `Array(array)`, with a header that is written once for each shape."""
     record = ArrayRecord()
     for name, array in arrays.items():
-        dtype, header = _header_for(array.dtype, array.shape)
+        dtype, header = _npy_header(array.dtype, array.shape)
         record[name] = Array(dtype, array.shape, "numpy.ndarray", header + array.tobytes())
     return record
 
 
 @lru_cache(maxsize=32)
-def _header_for(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[str, bytes]:
+def _npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[str, bytes]:
     like = np.zeros(shape, dtype)
     data = Array(like).data
     return str(dtype), data[: len(data) - like.nbytes]
 
 
 def _arrays_in(content: RecordDict) -> Arrays:
-    record = _part(content, "arrays", ArrayRecord)
-    return {name: _in_place(array.data) for name, array in record.items()}
+    record = _record_in(content, "arrays", ArrayRecord)
+    return {name: _view_npy(array.data) for name, array in record.items()}
 
 
-def _in_place(npy: bytes) -> NDArray[Any]:
+def _view_npy(npy: bytes) -> NDArray[Any]:
     """Read-only. Flower's ``numpy()`` copies, which doubles a gateway's memory in a round."""
-    shape, by_columns, dtype, offset = _parse_header(
+    shape, by_columns, dtype, offset = _parse_npy_header(
         npy[: 10 + int.from_bytes(npy[8:10], "little")]
     )
     return np.frombuffer(npy, dtype, offset=offset).reshape(shape, order="F" if by_columns else "C")
 
 
 @lru_cache(maxsize=32)
-def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
+def _parse_npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any], int]:
     stream = io.BytesIO(header)
     np.lib.format.read_magic(stream)
     return *np.lib.format.read_array_header_1_0(stream), stream.tell()

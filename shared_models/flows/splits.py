@@ -1,5 +1,6 @@
 """Holds rows out for testing or validation. Each split returns a mask of the held-out rows."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,19 @@ from shared_models.util.errors import InputError
 Mask = NDArray[np.bool_]
 SplitKind = Literal["time", "grouped", "random"]
 _MIN_ROWS_TO_CHECK = 30
+
+
+@dataclass(frozen=True)
+class LocalSplit:
+    """An edge's flows. The parts overlap only where one would be under the edge's privacy floor."""
+
+    training: Selection
+    validation: Selection
+
+    @property
+    def whole(self) -> Selection:
+        only_training = ~np.isin(self.training.rows, self.validation.rows)
+        return Selection.union([self.training.where(only_training), self.validation])
 
 
 def hold_out(flows: Selection, kind: SplitKind, share: float, rng: np.random.Generator) -> Mask:

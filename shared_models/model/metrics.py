@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from shared_models.flows.classes import ClassList
+
 Confusion = NDArray[np.int64]
 
 
@@ -66,6 +68,28 @@ class Scores(BaseModel):
             },
             confusion=confusion.tolist(),
         )
+
+    @classmethod
+    def if_any(cls, confusion: Confusion, classes: ClassList) -> Self | None:
+        """None for a confusion matrix of no rows."""
+        return cls.of(confusion, classes.names, classes.benign) if confusion.any() else None
+
+
+def selection_score(scores: Scores) -> float:
+    """What models and thresholds are chosen by.
+
+    Macro-F1 alone would accept many false alarms for a few hits in a rare class.
+    """
+    return scores.macro_f1 + scores.accuracy - (scores.false_positive_rate or 0) / 2
+
+
+def has_far_more_errors(scores: Scores, than: Scores) -> bool:
+    """Macro-F1 turns on a few rows of a rare class, which one edge can invent. This does not."""
+    return 1 - scores.accuracy > 1.5 * (1 - than.accuracy) + 0.01
+
+
+def is_improvement(new: Scores, old: Scores) -> bool:
+    return selection_score(new) > selection_score(old) and not has_far_more_errors(new, old)
 
 
 def _matthews(confusion: Confusion) -> float:

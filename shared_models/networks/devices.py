@@ -72,16 +72,15 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 @contextmanager
-def explaining_memory() -> Iterator[None]:
+def translate_memory_errors() -> Iterator[None]:
+    """PyTorch has its own errors for a full GPU and a full CPU."""
     try:
         yield
     except torch.OutOfMemoryError as error:
         raise RunError(
             "the GPU is out of memory; use fewer --workers, a smaller --batch-size, or --device cpu"
         ) from error
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and _CPU_IS_FULL not in str(error):
-            raise
-        raise RunError(
-            "out of memory; use fewer --workers, a smaller --batch-size, or --max-rows"
-        ) from error
+    except RuntimeError as error:
+        if _CPU_IS_FULL in str(error):
+            raise MemoryError from error
+        raise

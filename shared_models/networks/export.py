@@ -12,16 +12,12 @@ from shared_models.flows.encoder import Encoded, Encoder
 from shared_models.flows.table import Rows
 from shared_models.model.onnx_session import INPUTS, OUTPUT, OnnxSession
 from shared_models.model.spec import ModelSpec
+from shared_models.model.weights import ExportError
 from shared_models.networks.base import Network
-from shared_models.util.errors import RunError
 
 _OPSET = 18
 _BATCH_SIZES = (1, 7, 1024)
 _TOLERANCE = 1e-3
-
-
-class ExportError(RunError):
-    """The network cannot be exported, or its export gives other answers."""
 
 
 class _OverWindows(nn.Module):

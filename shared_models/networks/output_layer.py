@@ -14,9 +14,11 @@ from torch import Tensor, nn
 
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED
+from shared_models.model.scoring import map_flows
 from shared_models.model.spec import ModelSpec
 from shared_models.networks.base import Network
-from shared_models.networks.scoring import map_flows
+from shared_models.networks.devices import translate_memory_errors
+from shared_models.networks.scoring import for_inference
 
 _MOST_ROWS_OF_A_CLASS = 4000
 """An edge's further rows are stood for by a sample, which bounds memory and time."""
@@ -46,7 +48,7 @@ def features_of(
         return seen.pop().reshape(*positions.shape, -1)
 
     with layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-        return map_flows(network, features, layer.in_features, spec, flows, wanted)
+        return map_flows(for_inference(network, features), layer.in_features, spec, flows, wanted)
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class FrozenRows:
             rows=int(np.count_nonzero(targets != UNLABELLED)),
         )
 
+    @translate_memory_errors()
     def sums(
         self, layers: NDArray[np.float32], *, curvature: bool
     ) -> dict[str, NDArray[np.floating]]:

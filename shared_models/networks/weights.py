@@ -11,7 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-Weights = dict[str, NDArray[Any]]
+from shared_models.model.weights import PARAMETERS, Arrays
+
+BUFFERS = "buffers"
 
 
 class FlatWeights:
@@ -31,26 +33,26 @@ class FlatWeights:
         self._pieces = list(map(Tensor.view_as, torch.split(self._flat, sizes), self._parameters))
 
     @torch.no_grad()
-    def read(self) -> Weights:
+    def read(self) -> Arrays:
         torch._foreach_copy_(self._pieces, self._parameters)
         buffers = [getattr(*place).flatten().double().cpu() for place in self._buffers]
         return {
-            "parameters": self._flat.to("cpu", copy=True).numpy(),
-            "buffers": torch.cat([torch.empty(0, dtype=torch.float64), *buffers]).numpy(),
+            PARAMETERS: self._flat.to("cpu", copy=True).numpy(),
+            BUFFERS: torch.cat([torch.empty(0, dtype=torch.float64), *buffers]).numpy(),
         }
 
     @torch.no_grad()
     def write(self, weights: Mapping[str, NDArray[Any]]) -> None:
         """Every tensor keeps its shape, dtype and device."""
-        self._flat.copy_(torch.tensor(weights["parameters"]))
+        self._flat.copy_(torch.tensor(weights[PARAMETERS]))
         torch._foreach_copy_(self._parameters, self._pieces)
         buffers = [getattr(*place) for place in self._buffers]
-        pieces = torch.split(torch.tensor(weights["buffers"]), [b.numel() for b in buffers])
+        pieces = torch.split(torch.tensor(weights[BUFFERS]), [b.numel() for b in buffers])
         for buffer, piece in zip(buffers, pieces, strict=True):
             buffer.copy_((piece if buffer.is_floating_point() else piece.round()).view_as(buffer))
 
 
-def read_weights(network: nn.Module) -> Weights:
+def read_weights(network: nn.Module) -> Arrays:
     return FlatWeights(network).read()
 
 
@@ -58,7 +60,7 @@ def write_weights(network: nn.Module, weights: Mapping[str, NDArray[Any]]) -> No
     FlatWeights(network).write(weights)
 
 
-def read_tensors(network: nn.Module) -> Weights:
+def read_tensors(network: nn.Module) -> Arrays:
     """The state by tensor name, as a model folder stores it."""
     return {name: t.cpu().contiguous().numpy() for name, t in network.state_dict().items()}
 

@@ -1,13 +1,20 @@
 """Formats text for messages and the terminal."""
 
+import re
 from collections.abc import Sequence
 
 _MAX_NAMES = 8
+_FORMULA = re.compile(r"(?![-+]?[\d.]+$)[-+=@\t\r]")
 
 
 def printable(text: str) -> str:
     """Return the text on one line, with `?` for each control character."""
     return "".join(c if c.isprintable() else "?" for c in " ".join(text.split()))
+
+
+def spreadsheet_text(text: str) -> str:
+    """Quote text that a spreadsheet would otherwise run as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def join_names(names: Sequence[str]) -> str:

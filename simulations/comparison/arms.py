@@ -17,19 +17,18 @@ from cloud_server.history import History
 from cloud_server.stages import Traffic
 from edge_client.detection.site import Thresholds
 from edge_client.edge import Edge
-from edge_client.floor import LocalSplit
-from edge_client.workbench import Workbench
 from shared_models.config.settings import Settings
+from shared_models.families.plugins import NO_PLUGINS, Hardware, Plugins
+from shared_models.families.registry import Families
 from shared_models.federation.apps import client_app
 from shared_models.federation.flower import Grid, new_context
 from shared_models.federation.messages import Request
-from shared_models.federation.phases import SURVEY
+from shared_models.federation.phases.survey import SURVEY
 from shared_models.flows.selection import Selection
+from shared_models.flows.splits import LocalSplit
 from shared_models.flows.survey import Survey
 from shared_models.model.folder import Model
 from shared_models.model.spec import ModelSpec
-from shared_models.networks.base import NetworkFactory
-from shared_models.networks.devices import choose_device
 from shared_models.util.atomic import write_atomically
 from simulations.comparison import outcome
 from simulations.comparison.outcome import OUTCOME_FILE, Figures, Outcome, Point
@@ -49,33 +48,33 @@ _NO_TRAFFIC: Figures = dict.fromkeys(Traffic.model_fields, 0)
 class _Pooled(Edge):
     """One node with the training rows of all edges, and their validation rows."""
 
-    def __init__(self, parts: Sequence[LocalSplit], workbench: Workbench) -> None:
+    def __init__(self, parts: Sequence[LocalSplit], families: Families) -> None:
         training = Selection.union([part.training for part in parts])
-        super().__init__("all", training, workbench)
+        super().__init__("all", training, families)
         self._pooled = LocalSplit(training, Selection.union([part.validation for part in parts]))
 
-    def shares(self, settings: Settings) -> LocalSplit:
+    def split(self, settings: Settings) -> LocalSplit:
         return self._pooled
 
 
 class Trial:
     """A job's edges, and the spec of their pooled flows."""
 
-    def __init__(self, job: Job, factory: NetworkFactory | None = None, worker: int = 0) -> None:
-        self.job, self.factory = job, factory
+    def __init__(self, job: Job, plugins: Plugins = NO_PLUGINS, worker: int = 0) -> None:
+        self.job, self._plugins = job, plugins
         self.scenario: Scenario = lay_out(job.config)
         self.config = config = self.scenario.config
-        workbench = Workbench(choose_device(config.device, worker), factory)
+        self._families = families = Families(plugins, Hardware(config.device, 1, worker))
         flows = {n: Selection(self.scenario.table, rows) for n, rows in self.scenario.edges.items()}
-        self.edges = [Edge(name, own, workbench) for name, own in flows.items()]
+        self.edges = [Edge(name, own, families) for name, own in flows.items()]
         sites = sites_of(list(flows), config.gateways if job.gateways is None else job.gateways)
         hostility = Hostility.of(config, flows, sites)
-        self.federated = [hostility.edge(*pair, workbench) for pair in flows.items()]
+        self.federated = [hostility.edge(*pair, families) for pair in flows.items()]
         surveys = [
             edge.answer(SURVEY, Request(config.base_settings())).survey for edge in self.edges
         ]
         self.spec = ModelSpec.from_survey(Survey.total(list(filter(None, surveys))), config)
-        self.pooled = _Pooled([edge.shares(config) for edge in self.edges], workbench)
+        self.pooled = _Pooled([edge.split(config) for edge in self.edges], families)
         self.curve: list[Point] = []
 
     def run(self) -> None:
@@ -137,13 +136,13 @@ class Trial:
     ) -> tuple[Evaluation, Figures]:
         config = self.config.model_copy(update={"local_epochs": self.spec.settings.local_epochs})
         with (
-            _in_this_process(nodes, self.scenario) as grid,
+            _in_this_process(nodes, self.scenario, self._plugins) as grid,
             tensorboard_log(folder, wanted=config.tensorboard) as log,
         ):
             cloud = Cloud(
                 config,
                 folder,
-                factory=self.factory,
+                self._families,
                 on_round=log,
                 spec=spec,
                 under_attack=config.is_attacked,
@@ -153,13 +152,13 @@ class Trial:
         self.curve = outcome.curve_of(history, config.gateway_rounds)
         costs = outcome.costs_of(history, Checkpoint.load(folder / CHECKPOINT_FILE).progress)
         test = self.scenario.holdout.test
-        return evaluate_model(Model.load(folder), test, config.device, self.factory), costs
+        return evaluate_model(Model.load(folder), test, self._families), costs
 
     def _classical(self, node: Edge, spec: ModelSpec) -> tuple[Evaluation, Figures]:
         from simulations.comparison.classical import fit_classical
 
         began = time.monotonic()
-        fitted = fit_classical(self.job.learner, spec, node.shares(self.config))
+        fitted = fit_classical(self.job.learner, spec, node.split(self.config))
         seconds = time.monotonic() - began
         test = self.scenario.holdout.test
         logits = fitted.logits(test.with_host_counts(spec.encoder.host_seconds))
@@ -168,7 +167,7 @@ class Trial:
 
     def _holding(self, edge: Edge) -> dict[str, int]:
         classes = self.spec.classes
-        targets = classes.targets(edge.shares(self.config).training)
+        targets = classes.targets(edge.split(self.config).training)
         counts = np.bincount(targets[targets >= 0], minlength=len(classes))
         return dict(zip(classes.names, counts.tolist(), strict=True))
 
@@ -181,17 +180,17 @@ class Trial:
 
 
 @contextmanager
-def _in_this_process(edges: Sequence[Edge], scenario: Scenario) -> Iterator[Grid]:
+def _in_this_process(edges: Sequence[Edge], scenario: Scenario, plugins: Plugins) -> Iterator[Grid]:
     """The edges take turns on one thread, as they share a network and torch's generator."""
     network = LinkSimulator(scenario.config, [edge.name for edge in edges], scenario.gateways)
     with ThreadPoolExecutor(1) as thread:
         apps = {
             edge.name: on_thread(
-                client_app(edge.answer, reveal_errors=True),
+                client_app(edge.answer, Families(plugins).phases, reveal_errors=True),
                 thread,
                 partial(network.worked.__setitem__, edge.name),
             )
             for edge in edges
         }
-        with cloud_grid(apps, scenario.gateways, scenario.config.out, network) as grid:
+        with cloud_grid(apps, scenario.gateways, scenario.config.out, network, plugins) as grid:
             yield grid

@@ -18,11 +18,15 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC
 
-from edge_client.floor import LocalSplit
 from shared_models.flows.selection import Selection
-from shared_models.model.metrics import Scores, count_confusion
-from shared_models.model.predictions import choose_threshold, score_histogram, selection_score
+from shared_models.flows.splits import LocalSplit
+from shared_models.model.metrics import count_confusion, selection_score
 from shared_models.model.spec import ModelSpec
+from shared_models.model.threshold import (
+    OperatingPoint,
+    choose_operating_point,
+    score_histogram,
+)
 from shared_models.networks import imbalance
 from shared_models.networks.blocks import Block
 from shared_models.networks.building import build_network
@@ -76,9 +80,9 @@ class Fitted:
         return np.hstack(columns, dtype=np.float32)
 
 
-def fit_classical(learner: str, spec: ModelSpec, shares: LocalSplit) -> Fitted:
+def fit_classical(learner: str, spec: ModelSpec, split: LocalSplit) -> Fitted:
     settings, classes = spec.settings, spec.classes
-    fitted, rng = Fitted(learner, spec, shares.training), derive_rng(settings.seed, learner)
+    fitted, rng = Fitted(learner, spec, split.training), derive_rng(settings.seed, learner)
 
     def rows_of(flows: Selection, *, training: bool) -> Labelled:
         targets = classes.targets(flows)
@@ -91,27 +95,29 @@ def fit_classical(learner: str, spec: ModelSpec, shares: LocalSplit) -> Fitted:
         block = block.take(np.arange(len(block.targets))[: _MOST_ROWS.get(fitted.kind)])
         return fitted.matrix(block.numeric[:, 0], block.codes[:, 0]), block.targets[:, 0]
 
-    training = rows_of(shares.training, training=True)
-    matrix, targets = validation = rows_of(shares.validation, training=False)
+    training = rows_of(split.training, training=True)
+    matrix, targets = validation = rows_of(split.validation, training=False)
     best: tuple[float, Any, float | None] = (-np.inf, None, None)
     with warnings.catch_warnings(action="ignore"):  # of classes with one row, and the like
         for estimator in _candidates(fitted.kind, spec, training, validation):
             fitted.estimator = estimator
             if not len(targets):
                 return fitted
-            logits, chosen = fitted.logits_of(matrix), None
-            if settings.alert.threshold and classes.can_take_a_threshold:
-                histogram_at = partial(score_histogram, logits, targets, classes.benign)
-                chosen = choose_threshold(histogram_at, classes, settings.alert.false_positive_rate)
-            if chosen:
-                scores = chosen.scores
-            else:
-                confusion = count_confusion(targets, logits.argmax(axis=1), len(classes))
-                scores = Scores.of(confusion, classes.names, classes.benign)
-            if selection_score(scores) > best[0]:
-                best = (selection_score(scores), fitted.estimator, chosen.cut if chosen else None)
+            point = _operating_point(spec, fitted.logits_of(matrix), targets)
+            if point and selection_score(point.scores) > best[0]:
+                best = (selection_score(point.scores), fitted.estimator, point.cut)
     _, fitted.estimator, fitted.cut = best
     return fitted
+
+
+def _operating_point(
+    spec: ModelSpec, logits: Matrix, targets: NDArray[np.int64]
+) -> OperatingPoint | None:
+    return choose_operating_point(
+        spec,
+        partial(score_histogram, logits, targets, spec.classes.benign),
+        partial(count_confusion, targets, logits.argmax(axis=1), len(spec.classes)),
+    )
 
 
 def _candidates(

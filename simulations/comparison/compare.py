@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from shared_models.config.files import read_yaml, validate_config
 from shared_models.config.presets import overlay
-from shared_models.networks.base import NetworkFactory
+from shared_models.families.plugins import Plugins
 from shared_models.networks.devices import choose_device
 from shared_models.util.atomic import write_atomically
 from shared_models.util.errors import InputError
@@ -25,7 +25,7 @@ from simulations.comparison.plan import TREE, CompareOptions, Job, Study, load_s
 from simulations.comparison.summary import with_rounds_to_target
 from simulations.comparison.tables import as_csv
 from simulations.config import absolute_paths
-from simulations.engines.edge_host import pickled
+from simulations.engines.edge_host import pickle_plugins
 from simulations.idle_settings import refuse_idle_settings
 from simulations.report.charts import STYLE
 from simulations.run_folder import check_same_run, locked, stored_config
@@ -38,13 +38,16 @@ _METHOD = (
     " passes over the data. Local-only scores are the mean over the edges' own models."
 )
 
-Factories = Callable[[str], NetworkFactory | None]
 OnProgress = Callable[[int, int, Job | None], None]
 """Is told how many jobs are done, of how many, and the one that has just ended."""
 
 
 def compare_arms(
-    given: Mapping[str, Any], factory_of: Factories, on_progress: OnProgress, *, resume: bool
+    given: Mapping[str, Any],
+    plugins_for: Callable[[str], Plugins],
+    on_progress: OnProgress,
+    *,
+    resume: bool,
 ) -> Comparison:
     """``given`` has the keys of a comparison and those of a simulation."""
     if not isinstance(given.get("out"), str | Path):
@@ -60,7 +63,7 @@ def compare_arms(
         raise InputError(f"the study's score must be one of {', '.join(SCORES)}")
     jobs = plan_jobs(options, study, values)
     refuse_idle_settings(given, [job.config for job in jobs])
-    factories = {job.learner: factory_of(job.learner) for job in jobs}
+    plugins = {job.learner: plugins_for(job.learner) for job in jobs}
     config = jobs[0].config
     choose_device(config.device)
     refuse_without_tensorboard(wanted=config.tensorboard)
@@ -81,14 +84,14 @@ def compare_arms(
         if open_jobs:
             workers = cpu_count() if config.workers == "auto" else config.workers
             open_jobs.sort(key=lambda job: job.learner != TREE)  # on much data it takes longest
-            run_jobs([(j, pickled(factories[j.learner])) for j in open_jobs], workers, on_done)
+            run_jobs([(j, pickle_plugins(plugins[j.learner])) for j in open_jobs], workers, on_done)
         outcomes = with_rounds_to_target([_outcome(job) for job in jobs], options.target)
         plots: list[Plot] = []
         if study.figures:
             from simulations.comparison.diagnostics import diagnose
 
             with matplotlib.rc_context(STYLE):
-                plots, timings = diagnose(study.figures, jobs, factories)
+                plots, timings = diagnose(study.figures, jobs, plugins)
             if timings:
                 write_atomically(folder / "latency.csv", as_csv(timings))
         cap = f" At most {config.max_rows:,} rows are used." if config.max_rows else ""

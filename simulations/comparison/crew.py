@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.1
 def run_jobs(
     jobs: Sequence[tuple[Job, bytes]], workers: int, on_done: Callable[[Job], None]
 ) -> None:
-    """Each job comes with its pickled network factory. Stops at the first that fails."""
+    """Each job comes with its pickled network plugins. Stops at the first that fails."""
     with tempfile.TemporaryDirectory(prefix="fedids-") as name:
         folder = Path(name)  # private, so only our own program reads this pickle
         (folder / "jobs").write_bytes(pickle.dumps((jobs, workers)))
@@ -59,11 +59,11 @@ def _main(folder: Path) -> None:
     running: dict[int, tuple[int, int]] = {}
     while waiting or running:
         if waiting and idle:
-            (number, (job, factory)), worker = waiting.pop(0), idle.pop()
+            (number, (job, plugins)), worker = waiting.pop(0), idle.pop()
             if (child := os.fork()) == 0:
                 failure = None
                 try:
-                    Trial(job, pickle.loads(factory), worker).run()
+                    Trial(job, pickle.loads(plugins), worker).run()
                 except Exception as error:
                     foreseen = isinstance(error, InputError | RunError)
                     failure = (

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from shared_models.families.plugins import Plugins
 from shared_models.flows.selection import Selection
 from shared_models.model.folder import MODEL_FOLDER, Model
 from shared_models.networks import imbalance
-from shared_models.networks.base import Network, NetworkFactory
+from shared_models.networks.base import Network
 from shared_models.networks.blocks import Block
 from shared_models.networks.building import build_network
 from shared_models.networks.ogg import Ogg
@@ -34,11 +35,11 @@ _FLOWS_BALANCED = 1 << 16
 
 
 class _Trained:
-    def __init__(self, job: Job, factory: NetworkFactory | None) -> None:
+    def __init__(self, job: Job, plugins: Plugins) -> None:
         self.name, self.holdout = job.name, lay_out(job.config).holdout
         model = Model.load(job.config.out)
         self.spec = model.spec
-        self.network: Network = build_network(model.spec, factory).eval()
+        self.network: Network = build_network(model.spec, plugins.network).eval()
         write_tensors(self.network, model.tensors)
         self.test = self.holdout.test.with_host_counts(model.spec.encoder.host_seconds)
         self.rng = derive_rng(job.config.seed, "figures")
@@ -51,11 +52,11 @@ class _Trained:
 
 
 def diagnose(
-    wanted: Sequence[Figure], jobs: Sequence[Job], factories: Mapping[str, NetworkFactory | None]
+    wanted: Sequence[Figure], jobs: Sequence[Job], plugins: Mapping[str, Plugins]
 ) -> tuple[list[Plot], list[dict[str, object]]]:
     """The plots, and the rows of `latency.csv`."""
     saved = {job.name: job for job in reversed(jobs) if (job.config.out / MODEL_FOLDER).is_dir()}
-    models = [_Trained(job, factories.get(job.learner)) for job in reversed(saved.values())]
+    models = [_Trained(job, plugins[job.learner]) for job in reversed(saved.values())]
     timings = list(_latencies(models)) if "latency" in wanted else []
     plots = [_latency_plot(timings)] if timings else []
     drawers = {"class-balance": _balance, "distance-map": _distances, "embedding": _embeddings}

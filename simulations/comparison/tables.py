@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from shared_models.util.text import spreadsheet_text
 from simulations.comparison.outcome import SCORES, Outcome, mean_of
 from simulations.comparison.significance import Estimate
 from simulations.comparison.summary import Panel, Row
-from simulations.report.phrases import byte_size, duration, spreadsheet_text
+from simulations.report.phrases import byte_size, duration
 
 HEADLINE = ("macro_f1", "false_positive_rate", "attack_recall", "accuracy")
 _COSTS: dict[str, tuple[str, Callable[[float], str]]] = {

@@ -9,9 +9,11 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from shared_models.federation.flower import Message, error_reply
-from shared_models.federation.grid import NOT_CONNECTED, Deliver, NodeGrid
-from shared_models.federation.round import SURVEY_GROUP, wire_size
+from shared_models.federation.absence import not_connected_reply
+from shared_models.federation.flower import Message
+from shared_models.federation.grid import Deliver, NodeGrid
+from shared_models.federation.messages import GROUP_BEFORE_ROUNDS
+from shared_models.federation.round import wire_size
 from shared_models.util.errors import InputError
 from shared_models.util.seeds import derive_rng
 from simulations.config import SimulationConfig, count_of
@@ -43,7 +45,7 @@ class LinkSimulator:
         seconds = 2e-3 * link.latency_ms + self.worked.get(node, 0) / self._speeds.get(node, 1)
         for sent, megabits in ((message, link.down_mbps or link.mbps), (reply, link.mbps)):
             seconds += 8e-6 * wire_size(sent) / (megabits or math.inf)
-        if node in self._speeds and links.delay_share and group != SURVEY_GROUP:
+        if node in self._speeds and links.delay_share and group != GROUP_BEFORE_ROUNDS:
             rng = derive_rng(self._config.seed, "delay", node, group, message.metadata.message_type)
             if rng.random() < links.delay_share:
                 seconds += rng.exponential(links.delay_seconds)
@@ -51,7 +53,11 @@ class LinkSimulator:
 
     def _draw_missing(self, group: str) -> frozenset[str]:
         """A cloud that lacks its quorum would try again, so such a draw is made again."""
-        count = 0 if group == SURVEY_GROUP else count_of(self._links.drop_share, len(self._edges))
+        count = (
+            0
+            if group == GROUP_BEFORE_ROUNDS
+            else count_of(self._links.drop_share, len(self._edges))
+        )
         rng, quorum_size = derive_rng(self._config.seed, "drop", group), self._config.quorum_size
         for _ in range(_DRAWS):
             missing = frozenset(self._edges[at] for at in rng.permutation(len(self._edges))[:count])
@@ -83,7 +89,7 @@ class _TimedGrid(NodeGrid):
         for message in messages:
             node = names[message.metadata.dst_node_id]
             if node in self._network.missing(message.metadata.group_id):
-                replies.append(error_reply(message, NOT_CONNECTED))
+                replies.append(not_connected_reply(message))
             else:
                 sent[message.metadata.message_id] = (node, message)
         longest, patience = 0.0, math.inf if timeout is None else timeout

@@ -6,19 +6,17 @@ from contextlib import contextmanager
 
 import torch
 
+from shared_models.families.plugins import Plugins
 from shared_models.federation.flower import Grid
-from shared_models.networks.base import NetworkFactory
 from shared_models.networks.devices import choose_device
-from simulations.engines.edge_host import WORKERS_PER_GPU, pickled
+from simulations.engines.edge_host import WORKERS_PER_GPU, pickle_plugins
 from simulations.engines.pool import WorkerPool
 from simulations.engines.tiers import queued_grid
 from simulations.scenario import Scenario
 
 
 @contextmanager
-def local_grid(
-    pool: WorkerPool, scenario: Scenario, factory: NetworkFactory | None
-) -> Iterator[Grid]:
+def local_grid(pool: WorkerPool, scenario: Scenario, plugins: Plugins) -> Iterator[Grid]:
     config = scenario.config
     workers = len(scenario.edges)
     if config.workers == "auto" and choose_device(config.device).type == "cuda":
@@ -28,12 +26,12 @@ def local_grid(
         scenario.table.folder,
         scenario.edges,
         config.device,
-        pickled(factory),
+        pickle_plugins(plugins),
         scenario.hostility,
     )
     pool.assign(pickle.dumps(assignment), workers)
     try:
-        with queued_grid(scenario, pool.jobs) as grid:
+        with queued_grid(scenario, plugins, pool.jobs) as grid:
             yield grid
     finally:
         pool.close()

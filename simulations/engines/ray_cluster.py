@@ -19,14 +19,14 @@ import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from edge_client.ingest.store import table_arrays
+from shared_models.families.plugins import Plugins
 from shared_models.federation.flower import Grid
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import FlowTable, Rows
-from shared_models.networks.base import NetworkFactory
 from shared_models.util.addresses import split_address
 from shared_models.util.errors import InputError, RunError
 from simulations.config import SimulationConfig
-from simulations.engines.edge_host import WORKERS_PER_GPU, EdgeHost, pickled
+from simulations.engines.edge_host import WORKERS_PER_GPU, EdgeHost, pickle_plugins
 from simulations.engines.jobs import JobQueue
 from simulations.engines.tiers import queued_grid
 from simulations.hostile import Hostility
@@ -42,7 +42,7 @@ _log = logging.getLogger(__name__)
 
 
 @contextmanager
-def ray_grid(scenario: Scenario, factory: NetworkFactory | None) -> Iterator[Grid]:
+def ray_grid(scenario: Scenario, plugins: Plugins) -> Iterator[Grid]:
     with ExitStack() as stack:
         if not ray.is_initialized():
             _attach(scenario.config.ray_address or os.environ.get("RAY_ADDRESS"))
@@ -53,7 +53,7 @@ def ray_grid(scenario: Scenario, factory: NetworkFactory | None) -> Iterator[Gri
         arguments = (
             shares,
             scenario.config.device,
-            pickled(factory),
+            pickle_plugins(plugins),
             scenario.hostility,
             version("fedids"),
         )
@@ -61,7 +61,7 @@ def ray_grid(scenario: Scenario, factory: NetworkFactory | None) -> Iterator[Gri
         crew = _Crew(lambda needs: actor.options(**needs).remote(*arguments))
         stack.callback(crew.close)
         crew.start(_slots(scenario.config, len(shares)))
-        yield stack.enter_context(queued_grid(scenario, crew.jobs))
+        yield stack.enter_context(queued_grid(scenario, plugins, crew.jobs))
 
 
 def _attach(address: str | None) -> None:
@@ -98,13 +98,13 @@ class _Worker:
     """Fetches an edge's rows from Ray's object store when it first runs that edge."""
 
     def __init__(
-        self, shares: dict[str, Any], device: str, factory: bytes, hostility: Hostility, wanted: str
+        self, shares: dict[str, Any], device: str, plugins: bytes, hostility: Hostility, wanted: str
     ) -> None:
         if version("fedids") != wanted:
             raise RunError(f"this node has fedids {version('fedids')}, and the run has {wanted}")
         device = device if ray.get_gpu_ids() else "cpu"
         self._host = EdgeHost(
-            lambda edge: Selection.whole(ray.get(shares[edge])), device, factory, hostility
+            lambda edge: Selection.whole(ray.get(shares[edge])), device, plugins, hostility
         )
 
     def ready(self) -> None:

@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from gateway.gateway import Gateway
+from shared_models.families.plugins import NO_PLUGINS, Plugins
+from shared_models.families.registry import Families
+from shared_models.federation.absence import ReplyError
 from shared_models.federation.apps import client_app
 from shared_models.federation.compression.channel import ChildChannel
 from shared_models.federation.compression.error_feedback import COMPRESSION_FOLDER
-from shared_models.federation.compression.payload import PAYLOAD
+from shared_models.federation.compression.payload import is_compressed
 from shared_models.federation.flower import (
     ClientApp,
     Grid,
@@ -24,7 +27,7 @@ from shared_models.federation.flower import (
 )
 from shared_models.federation.grid import Deliver, NodeGrid
 from shared_models.federation.messages import Reply
-from shared_models.federation.phases import PHASES
+from shared_models.federation.phase import Phase
 from shared_models.federation.round import QuorumError
 from shared_models.util.errors import RunError
 from simulations.engines.jobs import JobQueue
@@ -32,11 +35,10 @@ from simulations.engines.link_simulator import LinkSimulator
 from simulations.scenario import Scenario
 
 _Result = TypeVar("_Result")
-_PHASE_OF = {phase.message_type: phase for phase in PHASES}
 
 
 @contextmanager
-def queued_grid(scenario: Scenario, jobs: JobQueue) -> Iterator[Grid]:
+def queued_grid(scenario: Scenario, plugins: Plugins, jobs: JobQueue) -> Iterator[Grid]:
     """The cloud's Grid over edges whose messages workers take from the queue."""
     network = LinkSimulator(scenario.config, list(scenario.edges), scenario.gateways)
 
@@ -53,7 +55,7 @@ def queued_grid(scenario: Scenario, jobs: JobQueue) -> Iterator[Grid]:
 
     edges = {name: partial(deliver, name) for name in scenario.edges}
     try:
-        with cloud_grid(edges, scenario.gateways, scenario.config.out, network) as grid:
+        with cloud_grid(edges, scenario.gateways, scenario.config.out, network, plugins) as grid:
             yield grid
     except RunError as error:
         raise jobs.failure or error from None
@@ -65,23 +67,28 @@ def cloud_grid(
     gateways: Mapping[str, Sequence[str]],
     folder: Path | None = None,
     network: LinkSimulator | None = None,
+    plugins: Plugins = NO_PLUGINS,
 ) -> Iterator[Grid]:
     """The Grid that the cloud sees: the gateways, or the edges if there are none.
 
     What the nodes keep between rounds goes into the run's ``folder``.
     """
 
-    def memory_of(node: str) -> Path | None:
+    def folder_of(node: str) -> Path | None:
         return folder and folder / COMPRESSION_FOLDER / "nodes" / node
 
     grid_of, worked = (network.grid, network.worked) if network else (NodeGrid, {})
-    ends = {name: partial(_behind, ChildChannel(memory_of(name)), to) for name, to in edges.items()}
+    phases = {phase.message_type: phase for phase in Families(plugins).phases}
+    ends = {
+        name: partial(_decompress_for, deliver, ChildChannel(folder_of(name)), phases)
+        for name, deliver in edges.items()
+    }
     with ExitStack() as stack:
         children: dict[str, Deliver] = {}
         for name, members in gateways.items():
             grid = grid_of({edge: ends[edge] for edge in members})
-            gateway = Gateway(name, grid, memory_of(name))
-            app = client_app(gateway.answer, memory_of(name), reveal_errors=True)
+            gateway = Gateway(name, grid, folder_of(name))
+            app = client_app(gateway.answer, phases.values(), folder_of(name), reveal_errors=True)
             thread = ThreadPoolExecutor(1, name)
             stack.callback(thread.shutdown, wait=False, cancel_futures=True)
             children[name] = on_thread(
@@ -94,7 +101,7 @@ def cloud_grid(
             if top.estimated_time() is None:
                 raise
             advice = "on this network, raise `deadline` or lower `quorum`, and go on with --resume"
-            raise QuorumError(f"{error}; {advice}") from None
+            raise QuorumError(f"{error}; {advice}", error.absent) from None
 
 
 def on_thread(
@@ -112,25 +119,27 @@ def on_thread(
     return lambda message: thread.submit(answer, message)
 
 
-def _behind(end: ChildChannel, deliver: Deliver, message: Message) -> Future[Message]:
+def _decompress_for(
+    deliver: Deliver, channel: ChildChannel, phases: Mapping[str, Phase], message: Message
+) -> Future[Message]:
     """An edge's end of a compressed hop stays here, so that any worker can still run any edge."""
-    if PAYLOAD not in message.content:
+    if not is_compressed(message.content):
         return deliver(message)
     to = message.metadata
     try:
-        request, seal = end.open(_PHASE_OF[to.message_type], message.content)
-    except RunError as error:
+        request, encode_reply = channel.receive(phases[to.message_type], message.content)
+    except ReplyError as error:
         refused: Future[Message] = Future()
-        refused.set_result(error_reply(message, str(error)))
+        refused.set_result(error_reply(message, str(error), error.cause))
         return refused
 
-    def sealed(reply: Message) -> Message:
+    def compress(reply: Message) -> Message:
         if reply.has_error():
             return reply
-        return Message(seal(Reply.from_content(reply.content)), reply_to=message)
+        return Message(encode_reply(Reply.from_content(reply.content)), reply_to=message)
 
     plain = new_message(request.to_content(), to.message_type, to.dst_node_id, to.group_id, None)
-    return _then(deliver(plain), sealed)
+    return _then(deliver(plain), compress)
 
 
 def _then(first: Future[_Result], turn: Callable[[_Result], Message]) -> Future[Message]:

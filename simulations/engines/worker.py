@@ -12,6 +12,7 @@ import sys
 import threading
 from multiprocessing.connection import Connection
 
+import shared_models.families.neural.family  # noqa: F401 (loads torch once, before the fork)
 from edge_client.ingest.store import open_table
 from shared_models.flows.selection import Selection
 from simulations.engines.edge_host import EdgeHost
@@ -37,9 +38,9 @@ def main(sockets: list[int]) -> None:
 
 
 def _serve(connection: Connection, number: int) -> None:
-    folder, edges, device, factory, hostility = pickle.loads(connection.recv_bytes())
+    folder, edges, device, plugins, hostility = pickle.loads(connection.recv_bytes())
     table = open_table(folder)
-    host = EdgeHost(lambda edge: Selection(table, edges[edge]), device, factory, hostility, number)
+    host = EdgeHost(lambda edge: Selection(table, edges[edge]), device, plugins, hostility, number)
     while True:
         edge = connection.recv_bytes().decode()
         connection.send_bytes(host.answer(edge, connection.recv_bytes()))

@@ -1,15 +1,6 @@
 """Wording that the page and the terminal share."""
 
-import re
-
 from shared_models.config.settings import WindowSettings
-
-_FORMULA = re.compile(r"(?![-+]?[\d.]+$)[-+=@\t\r]")
-
-
-def spreadsheet_text(text: str) -> str:
-    """A spreadsheet would run a name that looks like a formula."""
-    return f"'{text}" if _FORMULA.match(text) else text
 
 
 def percent(fraction: float | None) -> str:

@@ -5,20 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import cloud_server.cloud
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
 from cloud_server.stages import standing_out
+from shared_models.families.neural.refit import REFIT
+from shared_models.families.registry import Families
 from shared_models.federation.messages import RoundStats
-from shared_models.federation.phases import (
-    HISTOGRAM,
-    NOVELTY,
-    PROFILE,
-    REFIT,
-    SURVEY,
-    TRAIN,
-    VALIDATE,
-)
+from shared_models.federation.phases.novelty import NOVELTY
+from shared_models.federation.phases.profile import PROFILE
+from shared_models.federation.phases.survey import SURVEY
+from shared_models.federation.phases.threshold import THRESHOLD
+from shared_models.federation.phases.train import TRAIN
+from shared_models.federation.phases.validate import VALIDATE
 from simulations.evaluation import evaluate_model
 from tests.support import deliver_to, make_edge, make_flows, train_federation
 
@@ -32,7 +30,9 @@ MANY = 10**6
 @pytest.fixture(autouse=True, scope="module")
 def without_the_export():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cloud_server.cloud, "export_onnx", lambda network, spec: None)
+        patch.setattr(
+            "shared_models.families.neural.family.export_onnx", lambda network, spec: None
+        )
         yield
 
 
@@ -54,7 +54,7 @@ def run(folder, lying_in=None, lie=None, **settings):
     model, history = train_federation(folder, edges, GATEWAYS, **SETTINGS | settings)
     stages = Checkpoint.load(folder / CHECKPOINT_FILE).progress.stages(history)
     named = standing_out(stages) | {n: why for s in stages for n, why in s.left_out.items()}
-    return model, evaluate_model(model, TEST, "cpu", None).scores, named
+    return model, evaluate_model(model, TEST, Families()).scores, named
 
 
 def in_survey(**fields):
@@ -88,8 +88,8 @@ WRECKING = {
         TRAIN,
         lambda reply: replace(with_arrays(parameters=np.zeros_like)(reply), rows=10**10),
     ),
-    "benign flows score highest": (HISTOGRAM, all_in("histogram", (0, 0, 64), (0, 1, 64))),
-    "attacks score lowest": (HISTOGRAM, all_in("histogram", (2, 0, 1), (2, 2, 1))),
+    "benign flows score highest": (THRESHOLD, all_in("histogram", (0, 0, 64), (0, 1, 64))),
+    "attacks score lowest": (THRESHOLD, all_in("histogram", (2, 0, 1), (2, 2, 1))),
 }
 OTHERS = {
     "attacks are benign": in_survey(edges_calling_benign=lambda s: s.edges_holding),
@@ -158,7 +158,7 @@ def test_false_validation_counts_cannot_have_a_refit_refused(tmp_path):
 
 def test_false_alarms_cannot_push_a_calibrated_threshold_out_of_reach(tmp_path, honest):
     lie = all_in("histogram", (0, 0, 64), (0, 1, 64), rows=100)
-    _, scores, _ = run(tmp_path, HISTOGRAM, lie, alert={"false_positive_rate": 0.05})
+    _, scores, _ = run(tmp_path, THRESHOLD, lie, alert={"false_positive_rate": 0.05})
     assert scores.attack_recall > honest[1].attack_recall - 0.03
 
 
@@ -184,4 +184,4 @@ def test_an_edge_that_alone_sees_an_attack_still_teaches_it(tmp_path):
     model, _ = train_federation(
         tmp_path, edges | {"e0": EDGES["e0"]}, GATEWAYS, model="ann", rounds=5
     )
-    assert evaluate_model(model, TEST, "cpu", None).scores.per_class["scan"].f1 > 0.8
+    assert evaluate_model(model, TEST, Families()).scores.per_class["scan"].f1 > 0.8

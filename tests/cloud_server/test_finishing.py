@@ -11,10 +11,11 @@ from scipy.special import expit, logit
 
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
-from cloud_server.refit import refit_layer
 from shared_models.config.settings import RefitSettings, Settings
-from shared_models.federation.messages import Reply
-from shared_models.federation.phases import REFIT, TRAIN
+from shared_models.families.neural.lbfgs import LayerSums, minimise
+from shared_models.families.neural.refit import REFIT
+from shared_models.families.registry import Families
+from shared_models.federation.phases.train import TRAIN
 from shared_models.flows.selection import Selection
 from shared_models.networks.output_layer import FrozenRows
 from simulations.evaluation import evaluate_model
@@ -35,12 +36,16 @@ def frozen(rng, label):
     )
 
 
+def layer_sums(rows, sums):
+    return LayerSums(rows, sums["loss"], sums["gradient"], sums.get("curvature"))
+
+
 def test_edges_with_only_benign_flows_leave_the_rounds_to_the_one_with_an_attack(tmp_path):
     edges = {f"calm-{n}": make_flows(900, label=[0] * 900, seed=n) for n in range(4)}
     edges["attacked"] = make_flows(940, label=[0] * 900 + [1] * 40, seed=9)
     model, history = train_federation(tmp_path / "default", edges, rounds=3, local_epochs=3)
     assert history[-1].rows_trained < 3 * 940
-    scores = evaluate_model(model, make_flows(1000, label=[0, 1] * 500, seed=7), "cpu", None).scores
+    scores = evaluate_model(model, make_flows(1000, label=[0, 1] * 500, seed=7), Families()).scores
     assert scores.attack_recall > 0.6 and scores.false_positive_rate < 0.03
     _, plain = train_federation(tmp_path / "mean", edges, rounds=1, aggregator="mean")
     assert plain[-1].rows_trained > 4000
@@ -52,11 +57,11 @@ def test_a_lone_edges_attack_is_refitted_although_the_layer_is_sure_that_all_is_
     rows, start = frozen(rng, rng.choice(2, 3000, p=[0.9, 0.1])), np.zeros((4, 7))
     start[0, -1] = 20
 
-    def ask(arrays):
-        sums = rows.sums(arrays["layers"], curvature=bool(arrays["wants-curvature"][0]))
-        return Reply(rows.rows * bool(sums["loss"].max() < 100 * rows.rows), sums)
+    def sums_at(layers, curvature):
+        sums = rows.sums(np.float32(layers), curvature=curvature)
+        return layer_sums(rows.rows * bool(sums["loss"].max() < 100 * rows.rows), sums)
 
-    layer = refit_layer(start, ask, RefitSettings())
+    layer = minimise(start, sums_at, RefitSettings())
     predicted, true = (rows.features.numpy() @ layer.T).argmax(axis=1), rows.targets.numpy()
     assert (predicted[true == 1] == 1).mean() > 0.3 and (predicted == true).mean() > 0.9
 
@@ -67,11 +72,10 @@ def test_few_round_trips_reach_the_optimum_of_the_pooled_rows(drop_out, slack):
     edges = [frozen(rng, rng.choice(4, 300, p=rng.dirichlet([3, 2, 1, 0.2]))) for _ in range(12)]
     start, settings, trips = rng.normal(size=(4, 7)), RefitSettings(), []
 
-    def ask(arrays):
+    def sums_at(layers, curvature):
         trips.append([edge for edge in edges if rng.random() >= drop_out])
-        wanted = bool(arrays["wants-curvature"][0])
-        sums = [e.sums(arrays["layers"], curvature=wanted) for e in trips[-1]]
-        return Reply(300 * len(sums), {name: sum(s[name] for s in sums) for name in sums[0]})
+        sums = [e.sums(np.float32(layers), curvature=curvature) for e in trips[-1]]
+        return layer_sums(300 * len(sums), {name: sum(s[name] for s in sums) for name in sums[0]})
 
     features = torch.cat([edge.features for edge in edges]).double()
     targets = torch.cat([edge.targets for edge in edges])
@@ -83,7 +87,7 @@ def test_few_round_trips_reach_the_optimum_of_the_pooled_rows(drop_out, slack):
 
     best = minimize(pooled_loss, start.ravel()).fun
     assert pooled_loss(start) > 2 * best
-    assert pooled_loss(refit_layer(start, ask, settings)) < best * (1 + slack)
+    assert pooled_loss(minimise(start, sums_at, settings)) < best * (1 + slack)
     assert len(trips) <= 18
 
 
@@ -123,12 +127,12 @@ def test_summed_histograms_give_the_scores_of_the_pooled_validation_rows(tmp_pat
     flows = make_flows(3000)
     edges = {f"e{n}": flows.where(flows.rows % 3 == n) for n in range(3)}
     model, _ = train_federation(tmp_path, edges, alert={"false_positive_rate": rate})
-    held = [make_edge(name, own).shares(Settings()).validation for name, own in edges.items()]
-    scores = evaluate_model(model, Selection.union(held), "cpu", None).scores
+    held = [make_edge(name, own).split(Settings()).validation for name, own in edges.items()]
+    scores = evaluate_model(model, Selection.union(held), Families()).scores
     assert scores.confusion == progress_of(tmp_path).validation.confusion
     if rate is not None:
         lower = replace(model, threshold=expit(logit(model.threshold) - 0.25))
-        laxer = evaluate_model(lower, Selection.union(held), "cpu", None).scores
+        laxer = evaluate_model(lower, Selection.union(held), Families()).scores
         assert scores.false_positive_rate <= rate < laxer.false_positive_rate
 
 
@@ -151,8 +155,8 @@ def test_a_rate_is_met_by_a_stored_model_whose_scores_round_to_one(tmp_path):
         alert={"false_positive_rate": 0.01, "novelty": False},
     )
     assert model.cut > 40
-    held = [edge.shares(Settings()).validation for edge in edges.values()]
-    confusion = sum(np.array(evaluate_model(model, h, "cpu", None).scores.confusion) for h in held)
+    held = [edge.split(Settings()).validation for edge in edges.values()]
+    confusion = sum(np.array(evaluate_model(model, h, Families()).scores.confusion) for h in held)
     assert confusion.tolist() == progress_of(tmp_path).validation.confusion
     assert confusion[0, 1:].sum() <= 0.01 * confusion[0].sum()
     assert confusion[1:, 1:].any()

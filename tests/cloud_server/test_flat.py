@@ -13,7 +13,7 @@ from shared_models.config.settings import Settings
 from shared_models.federation.flower import new_context
 from shared_models.federation.grid import NodeGrid, node_id
 from shared_models.federation.messages import Reply, Request, RoundStats
-from shared_models.federation.phases import TRAIN
+from shared_models.federation.phases.train import TRAIN
 from shared_models.util.errors import InputError
 from tests.support import at_once, deliver_to, federation, make_flows, make_spec, write_csv
 
@@ -24,7 +24,7 @@ def train_round(folder, replies, plan, gateways=None):
     edges = {name: deliver_to(lambda *_, reply=reply: reply) for name, reply in replies.items()}
     request = Request(plan, WEIGHTS, 1)
     with federation(edges, gateways) as grid:
-        return Cloud(request.settings, folder).ask(grid, TRAIN, request).reply
+        return Cloud(request.settings, folder).run_round(grid, TRAIN, request).reply
 
 
 def honest(names, rows=100):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from flwr.serverapp.strategy import FedAdam, FedAvgM
 
-from cloud_server.optimiser import server_step
 from shared_models.config.settings import ServerSettings
+from shared_models.federation.aggregation.server_optimiser import server_step
 from shared_models.federation.flower import Array, ArrayRecord, Message, new_message
 from shared_models.federation.messages import Reply
 

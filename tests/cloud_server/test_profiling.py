@@ -1,6 +1,6 @@
 import numpy as np
 
-from edge_client.profiling import hold_out_benign
+from shared_models.flows.splits import hold_out
 from shared_models.model.novelty import draw_basis, fit_whitening, moments, novelty_scores
 from shared_models.model.profile import COUNTS
 from shared_models.util.seeds import derive_rng
@@ -17,10 +17,11 @@ def test_novelty_from_summed_statistics_is_that_of_the_pooled_benign_rows(tmp_pa
     def encoded(flows, label):
         return spec.encoder.bind(flows)(np.flatnonzero(flows.label == label))
 
-    training = [
-        flows.where(~hold_out_benign(spec, flows, derive_rng(0, name, "novelty")))
-        for name, flows in edges.items()
-    ]
+    def not_held_out(name, flows):
+        drawn = hold_out(flows, "random", 0.25, derive_rng(0, name, "novelty"))
+        return flows.where(~drawn | (flows.label != 0))
+
+    training = [not_held_out(name, flows) for name, flows in edges.items()]
     basis = draw_basis(spec)
     pooled = basis | {
         "whitening": fit_whitening(sum(moments(basis, encoded(t, 0)) for t in training))

@@ -11,8 +11,9 @@ from cloud_server.cloud import CHECKPOINT_FILE, Cloud
 from cloud_server.publish_check import InUse, PublishCheck
 from cloud_server.publish_decision import KnownAttack
 from shared_models.config.settings import Settings
-from shared_models.federation.flower import error_reply, new_context
-from shared_models.federation.grid import NOT_CONNECTED
+from shared_models.families.registry import Families
+from shared_models.federation.absence import not_connected_reply
+from shared_models.federation.flower import new_context
 from shared_models.model.folder import Model
 from shared_models.util.errors import InputError, RunError
 from tests.support import at_once, federation, make_flows, make_spec
@@ -28,7 +29,7 @@ QUICK = {"model": "ann", "rounds": 3, "local_epochs": 3, "alert": {"novelty": Fa
 
 
 def away(message):
-    return at_once(error_reply(message, NOT_CONNECTED))
+    return at_once(not_connected_reply(message))
 
 
 def train(folder, edges, start=None, **settings):
@@ -44,9 +45,9 @@ def judge(run, in_use, edges=EDGES, *, first_edges=None, folder):
 
     def ask(phase, request):
         with federation(turns.pop(), SITE) as grid:
-            return cloud.ask(grid, phase, request).reply
+            return cloud.run_round(grid, phase, request).reply
 
-    return PublishCheck(progress, in_use, ask, None, lambda: SITE).decide(model)
+    return PublishCheck(progress, in_use, ask, Families(), lambda: SITE).decide(model)
 
 
 @pytest.fixture(scope="module")

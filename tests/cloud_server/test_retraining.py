@@ -3,7 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cloud_server.retraining import carried_on
+from cloud_server.retraining import warm_start
+from shared_models.families.registry import Families
 from shared_models.networks.building import build_network
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.weights import write_tensors, write_weights
@@ -19,7 +20,7 @@ def last(tmp_path_factory):
 
 
 def test_a_run_starts_from_the_last_model_with_a_new_class_in_its_place(last):
-    spec, weights = carried_on(last, make_spec(ALL), None)
+    spec, weights = warm_start(last, make_spec(ALL), Families().of(None))
     assert spec.classes.names == ["benign", "flood", "scan"]
     old, new = build_network(last.spec), build_network(spec)
     write_tensors(old, last.tensors)
@@ -29,15 +30,15 @@ def test_a_run_starts_from_the_last_model_with_a_new_class_in_its_place(last):
 
 
 def test_a_class_that_no_edge_has_any_more_stays(last):
-    spec, _ = carried_on(last, make_spec(ALL.where(ALL.label != 2)), None)
+    spec, _ = warm_start(last, make_spec(ALL.where(ALL.label != 2)), Families().of(None))
     assert [member.training_rows > 0 for member in spec.classes.members] == [True, True, False]
 
 
 def test_another_network_or_far_more_rows_start_afresh(last):
-    assert carried_on(last, make_spec(ALL, model="ogg"), None) is None
-    assert carried_on(last, make_spec(make_flows(15_000)), None) is None
+    assert warm_start(last, make_spec(ALL, model="ogg"), Families().of(None)) is None
+    assert warm_start(last, make_spec(make_flows(15_000)), Families().of(None)) is None
 
 
 def test_weights_of_a_network_that_a_later_release_shaped_otherwise_start_afresh(last):
     wider = replace(last, tensors=last.tensors | {"later.weight": np.zeros(2)})
-    assert carried_on(wider, make_spec(ALL), None) is None
+    assert warm_start(wider, make_spec(ALL), Families().of(None)) is None

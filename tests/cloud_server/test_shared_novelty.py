@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import cloud_server.cloud
-from shared_models.federation.phases import NOVELTY, PROFILE
+from shared_models.federation.phases.novelty import NOVELTY
+from shared_models.federation.phases.profile import PROFILE
 from shared_models.model.novelty import novelty_scores
 from tests.support import deliver_to, make_edge, make_flows, train_federation
 
@@ -18,7 +18,9 @@ RULES = pytest.mark.parametrize("aggregator", ["clip", "mean"])
 
 @pytest.fixture(autouse=True)
 def without_the_export(monkeypatch):
-    monkeypatch.setattr(cloud_server.cloud, "export_onnx", lambda network, spec: None)
+    monkeypatch.setattr(
+        "shared_models.families.neural.family.export_onnx", lambda network, spec: None
+    )
 
 
 def benign(rows, seed, **options):

@@ -3,7 +3,7 @@ import numpy as np
 from shared_models.config.settings import Settings
 from shared_models.federation.flower import to_bytes
 from shared_models.federation.messages import Request
-from shared_models.federation.phases import SURVEY
+from shared_models.federation.phases.survey import SURVEY
 from tests.support import CLASSES, deliver_to, make_edge, make_flows, train_federation
 
 
@@ -36,7 +36,7 @@ def test_no_value_or_category_of_a_row_leaves_an_edge(tmp_path):
 
 def test_validation_rows_are_scored_on_the_edge_and_change_no_weight(tmp_path):
     flows, altered = make_flows(400), make_flows(400)
-    validation = make_edge("edge", flows).shares(Settings()).validation.rows
+    validation = make_edge("edge", flows).split(Settings()).validation.rows
     altered.table.numeric[validation] = 1e9
     model, history = train_federation(tmp_path / "a", {"edge": flows}, batch_size=16)
     other, other_history = train_federation(tmp_path / "b", {"edge": altered}, batch_size=16)

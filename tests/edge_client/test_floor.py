@@ -6,18 +6,17 @@ import pytest
 from edge_client.file_edge import FileEdge
 from shared_models.config.settings import Settings
 from shared_models.deployment.node_config import EdgeOptions
-from shared_models.federation.check_request import check_arrays
+from shared_models.families.neural.refit import REFIT
+from shared_models.families.plugins import Plugins
+from shared_models.families.registry import Families
 from shared_models.federation.messages import Request
-from shared_models.federation.phases import (
-    CHECK,
-    HISTOGRAM,
-    NOVELTY,
-    PROFILE,
-    REFIT,
-    SURVEY,
-    TRAIN,
-    VALIDATE,
-)
+from shared_models.federation.phases.check import CHECK, check_arrays
+from shared_models.federation.phases.novelty import NOVELTY
+from shared_models.federation.phases.profile import PROFILE
+from shared_models.federation.phases.survey import SURVEY
+from shared_models.federation.phases.threshold import THRESHOLD
+from shared_models.federation.phases.train import TRAIN
+from shared_models.federation.phases.validate import VALIDATE
 from shared_models.flows.survey import category_key
 from shared_models.model.novelty import draw_basis, fit_whitening, moments
 from shared_models.networks.building import build_network
@@ -56,7 +55,7 @@ def replies(flows, spec, fewest_rows=FLOOR):
         SURVEY: {},
         TRAIN: weights,
         VALIDATE: weights,
-        HISTOGRAM: weights,
+        THRESHOLD: weights,
         CHECK: weights | check_arrays(spec.classes, None),
         REFIT: weights | layers | {"wants-curvature": np.array([True])},
         PROFILE: basis,
@@ -68,7 +67,7 @@ def replies(flows, spec, fewest_rows=FLOOR):
 
 def assert_same(some, others):
     for phase, reply in some.items():
-        assert (reply.rows, reply.report()) == (others[phase].rows, others[phase].report()), phase
+        assert (reply.rows, reply.header()) == (others[phase].rows, others[phase].header()), phase
         np.testing.assert_equal(reply.arrays, others[phase].arrays, phase.message_type)
 
 
@@ -98,7 +97,7 @@ def test_no_split_gives_a_reply_or_a_class_in_it_fewer_rows(settings):
     by_class = [
         list(answers[SURVEY].survey.class_rows.values()),
         answers[VALIDATE].arrays["confusion"].sum(axis=1),
-        answers[HISTOGRAM].arrays["histogram"].sum(axis=(1, 2)) // 2,
+        answers[THRESHOLD].arrays["histogram"].sum(axis=(1, 2)) // 2,
         answers[CHECK].arrays["counts"].sum(axis=1),
         answers[PROFILE].arrays["counts"][:, 0].sum(axis=1),
     ]
@@ -145,12 +144,12 @@ def test_a_small_edge_validates_and_teaches_an_attack_of_a_few_dozen_flows(tmp_p
     assert history[-1].validation.rows == 60 + 10 + 10
     assert model.spec.encoder.categorical[1].keys == ()
     test = make_flows(600, seed=9, label=[0, 1] * 300)
-    assert evaluate_model(model, test, "cpu", None).scores.per_class["flood"].f1 > 0.8
+    assert evaluate_model(model, test, Families()).scores.per_class["flood"].f1 > 0.8
 
 
 def test_an_edge_says_that_it_withholds_a_class_and_names_it_only_in_its_log(tmp_path, caplog):
     data = write_csv(tmp_path / "flows.csv", 103, label=[0] * 100 + [2] * 3)
-    edge = FileEdge("edge", EdgeOptions(data=str(data), device="cpu", **READ_CSV), None)
+    edge = FileEdge("edge", EdgeOptions(data=str(data), device="cpu", **READ_CSV), Plugins())
     assert "fewest_rows" in edge.problem
     assert "scan" not in edge.problem
     assert "scan" in caplog.text

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import fedids as api
-from shared_models.networks.export import ExportError
+from shared_models.model.weights import ExportError
 from simulations.comparison.arms import Trial
 from simulations.comparison.plan import CompareOptions, load_study, plan_jobs
 from simulations.hostile import HostileEdge
@@ -63,7 +63,7 @@ def test_a_model_that_an_attack_has_wrecked_is_scored_even_if_it_cannot_be_expor
     def mismatch(network, spec):
         raise ExportError("it gives other scores")
 
-    monkeypatch.setattr("cloud_server.cloud.export_onnx", mismatch)
+    monkeypatch.setattr("shared_models.families.neural.family.export_onnx", mismatch)
     options = {"model": "ann", "edges": 3, "rounds": 1, "hostile_edges": 1, "workers": 1}
     assert api.simulate(data=flows_csv, out=tmp_path, **options, **READ_CSV).test.rows > 290
     assert not (tmp_path / "model" / "model.onnx").exists()

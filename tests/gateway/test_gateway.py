@@ -4,7 +4,7 @@ from gateway.gateway import Gateway
 from shared_models.config.settings import Settings
 from shared_models.federation.grid import NodeGrid
 from shared_models.federation.messages import Reply, Request, RoundStats
-from shared_models.federation.phases import TRAIN
+from shared_models.federation.phases.train import TRAIN
 from tests.support import deliver_to
 
 

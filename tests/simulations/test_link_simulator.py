@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 import pytest
 
+from shared_models.families.neural.refit import REFIT
+from shared_models.families.registry import Families
 from shared_models.federation.apps import client_app
-from shared_models.federation.grid import child_names
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import REFIT, TRAIN
-from shared_models.federation.round import run_round
+from shared_models.federation.parent import Parent
+from shared_models.federation.phases.train import TRAIN
 from shared_models.networks.building import build_network
 from shared_models.networks.output_layer import read_layer
 from shared_models.networks.weights import read_weights
@@ -35,13 +36,13 @@ def one_round(number=1, gateways=GATEWAYS, **settings):
     """Each edge takes 100 s on a core of this machine. Gives the stats, and the estimate."""
     config = config_of(**settings)
     network = LinkSimulator(config, EDGES, gateways)
-    app = client_app(lambda phase, request: Reply(10, request.arrays))
+    app = client_app(lambda phase, request: Reply(10, request.arrays), [TRAIN])
     with ThreadPoolExecutor(1) as thread:
         took = {name: partial(lambda n, _: network.worked.update({n: 100}), name) for name in EDGES}
         edges = {name: on_thread(app, thread, took[name]) for name in EDGES}
         with cloud_grid(edges, gateways, None, network) as grid:
             request, began = Request(config.base_settings(), MEGABIT, number), grid.estimated_time()
-            reply = run_round(grid, child_names(grid), TRAIN, request, None).reply
+            reply = Parent("cloud").run_round(grid, TRAIN, request, None).reply
             return reply.stats, grid.estimated_time() - began
 
 
@@ -102,7 +103,7 @@ def test_an_attack_changes_both_updates_and_gradients(attack, factor):
     spec, honest = make_spec(flows, model="ann"), make_edge("e0", flows)
     hostility = Hostility.of(config_of(hostile_edges=1, attack=attack), ROWS, GATEWAYS)
     honest.name = hostility.edges[0]
-    hostile = hostility.edge(honest.name, flows, honest._workbench)
+    hostile = hostility.edge(honest.name, flows, Families())
     weights = read_weights(network := build_network(spec))
     layers = {"layers": np.float32([read_layer(network.output_layer())])}
     for phase, name, more in [

@@ -21,7 +21,7 @@ def test_every_score_is_scikit_learns(seed, with_ties):
     logits = (rng.normal(size=(405, 4)) + 2 * np.eye(5, 4)[true]).astype(np.float32)
     if with_ties:
         logits[200:] = logits[rng.integers(5, size=205)]
-    verdicts, attack = Predictions.of(logits, BENIGN), true > 0
+    verdicts, attack = Predictions.at(logits, BENIGN, None), true > 0
     probabilities = np.pad(softmax(logits.astype(float), axis=1), ((0, 0), (0, 1)))
     np.testing.assert_allclose(verdicts.attack_score, 1 - probabilities[:, 0], atol=1e-6)
 

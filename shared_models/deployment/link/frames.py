@@ -4,7 +4,6 @@ A frame is one byte for its kind, followed by a Flower message, JSON or a messag
 is sent in pieces, so that on a slow link the receiver can tell that the sender is alive.
 """
 
-import math
 from collections.abc import Iterator
 from enum import IntEnum
 from importlib.metadata import version
@@ -12,17 +11,13 @@ from importlib.metadata import version
 from pydantic import BaseModel, Field
 
 from shared_models.deployment.status import NodeStatus, ShortText
+from shared_models.federation.wire import LARGEST_FRAME, PIECE_BYTES
 from shared_models.flows.survey import Name
 
 SERVICE, METHOD = "fedids.Link", "Join"
-LARGEST_FRAME = 64 << 20
 _MAX_CONTROL_FRAME = 4 << 20
 VERSION = version("fedids")
 
-_HEADERS, _TLS_OVERHEAD = 1 + 5 + 9, 22
-"""Of a piece: its kind, gRPC's and HTTP/2's. Of a TLS 1.3 record."""
-_PIECE = (1 << 14) - _HEADERS
-"""Fills one TLS record, which is the least that a receiver can read."""
 _NEVER = 2**31 - 1
 GRPC_OPTIONS = [
     ("grpc.max_receive_message_length", LARGEST_FRAME),
@@ -74,9 +69,9 @@ def frame(kind: Kind, body: bytes | str = b"") -> bytes:
 
 
 def split_frame(data: bytes) -> Iterator[bytes]:
-    for start in range(1, max(len(data), 2), _PIECE):
-        is_last = start + _PIECE >= len(data)
-        yield frame(Kind(data[0]) if is_last else Kind.PART, data[start : start + _PIECE])
+    for start in range(1, max(len(data), 2), PIECE_BYTES):
+        is_last = start + PIECE_BYTES >= len(data)
+        yield frame(Kind(data[0]) if is_last else Kind.PART, data[start : start + PIECE_BYTES])
 
 
 class Assembler:
@@ -101,11 +96,6 @@ class Assembler:
             return None
         body, self._body = bytes(self._body), bytearray()
         return kind, body
-
-
-def on_the_wire(size: int) -> int:
-    """What TCP carries for a message of this size, with the frame, gRPC, HTTP/2 and TLS 1.3."""
-    return size + (_HEADERS + _TLS_OVERHEAD) * max(math.ceil(size / _PIECE), 1)
 
 
 def size_problem(data: bytes) -> str | None:

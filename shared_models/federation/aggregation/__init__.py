@@ -1,1 +1,4 @@
-"""How a parent merges replies so that no child can take over."""
+"""How a parent merges its children's replies, so that no Byzantine child can take over.
+
+`rules.py` lists the aggregation rules for weights. `sums.py` adds up everything else.
+"""

@@ -1,75 +1,81 @@
 """The valid replies of one round, each with the rows that it may count for."""
 
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 
 from shared_models.config.settings import Tier
-from shared_models.federation.aggregation.limits import Sizes, row_cap, tolerated
+from shared_models.federation.aggregation.limits import row_cap
+from shared_models.federation.aggregation.rules import RULES, assumed_byzantine
+from shared_models.federation.aggregation.vectors import Doubles, Vector
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import (
-    HISTOGRAM,
-    NOVELTY,
-    PROFILE,
-    SURVEY,
-    TRAIN,
-    VALIDATE,
-    Phase,
-)
 from shared_models.model.spec import ModelSpec
 
-FAR = 3
-"""A child that is this many times over a limit is named."""
-_VALIDATION_ROOM = 2
+_FLAGGED_FROM = 3
+"""A child that claims this many times the cap on rows is flagged."""
+_VALIDATION_SLACK = 2
 """A split by time may hold out more than its share."""
 
 
 class RoundReplies:
+    """What a phase reduces. Every reply here has rows."""
+
     def __init__(
-        self, phase: Phase, request: Request, tier: Tier, replies: Mapping[str, Reply]
+        self,
+        request: Request,
+        tier: Tier,
+        replies: Mapping[str, Reply],
+        *,
+        of_validation_rows: bool = False,
+        always_limits_claims: bool = False,
     ) -> None:
-        self.request, self.rule, self.tier = request, tier.rule, tier
+        settings = request.settings
+        self.request, self.tier = request, tier
         self.names, self.replies = list(replies), list(replies.values())
-        self.guarded = tier.rule != "mean" or phase in (PROFILE, NOVELTY)
-        """If not, the limits only name those far over them. Novelty is no part of plain FedAvg."""
-        self.hostile = tolerated(
-            tier.rule, request.settings.aggregation.tolerated_share, len(replies)
-        )
-        self._counts_all_rows = phase in (SURVEY, TRAIN)
-        validating = phase in (VALIDATE, HISTOGRAM)
-        share = request.settings.validation_share
-        self.scale = share / (1 - share) if validating else 1
-        """This phase's rows for each training row."""
-        self._room = _VALIDATION_ROOM if validating else 1
-        if validating and not request.trip:  # it steers nothing, and should be exact
-            self._room *= FAR
-        self.stand_out: dict[str, str] = {}
+        self.limits_claims = RULES[tier.rule].is_robust or always_limits_claims
+        """If not, a child that is far over a limit is only flagged."""
+        self.byzantine = assumed_byzantine(tier.rule, settings, len(replies))
+        self.flagged: dict[str, str] = {}
+        """The children that are far from their siblings, and how."""
 
-    @cached_property
-    def claimed_rows(self) -> Sizes:
-        return np.array([reply.rows for reply in self.replies], np.float64)
+        share = settings.validation_share
+        self._rows_per_training_row = share / (1 - share) if of_validation_rows else 1
+        slack = _VALIDATION_SLACK if of_validation_rows else 1
+        if of_validation_rows and not request.is_final:
+            slack *= _FLAGGED_FROM  # a round's validation decides nothing, and should be exact
+        self._cap = self._row_cap(slack)
+        self.claimed_rows = np.array([reply.rows for reply in self.replies], np.float64)
+        self.rows: Doubles = self.claimed_rows
+        """What each reply counts for."""
+        if self._cap is not None and self.limits_claims:
+            self.rows = np.minimum(self.claimed_rows, self._cap)
 
-    @cached_property
-    def rows(self) -> Sizes:
-        if (most := self._most_rows()) is None:
-            return self.claimed_rows
-        if self._counts_all_rows:
-            self.name(
-                self.claimed_rows > FAR * most, "has, or claims, far more rows than the others"
-            )
-        return np.minimum(self.claimed_rows, most) if self.guarded else self.claimed_rows
+    def arrays(self, name: str) -> list[Vector]:
+        """Each child's array of this name."""
+        return [reply.arrays[name] for reply in self.replies]
 
-    def name(self, which: np.typing.ArrayLike, how: str) -> None:
+    def federation_rows(self, *, only_benign: bool = False) -> float:
+        """About how many rows the whole federation has for this phase, by its survey."""
+        classes = self.request.spec.classes.members
+        training_rows = sum(c.training_rows for c in classes if c.benign or not only_benign)
+        return self._rows_per_training_row * training_rows
+
+    def flag(self, which: np.typing.ArrayLike, how: str) -> None:
+        """Reports the marked children to the operator. The first reason for each is kept."""
         for index in np.flatnonzero(which):
-            self.stand_out.setdefault(self.names[index], how)
+            self.flagged.setdefault(self.names[index], how)
 
-    def _most_rows(self) -> int | None:
-        limits, plan = [], self.request.plan
+    def flag_oversized(self) -> None:
+        if self._cap is not None:
+            is_oversized = self.claimed_rows > _FLAGGED_FROM * self._cap
+            self.flag(is_oversized, "has, or claims, far more rows than the others")
+
+    def _row_cap(self, slack: int) -> int | None:
+        caps, plan = [], self.request.plan
         claims = [reply.rows for reply in self.replies]
-        if self.tier.at_cloud and (most := row_cap(claims, self.hostile)):
-            limits.append(most * self._room)
-        # A round's few edges say little about what is large, so this goes by the whole federation.
+        if self.tier.at_cloud and (cap := row_cap(claims, self.byzantine)):
+            caps.append(cap * slack)
+        # One round's few edges say little about what is large, so edges are capped by the survey.
         if self.tier.of_edges and isinstance(plan, ModelSpec) and plan.most_rows:
-            limits.append(int(np.ceil(plan.most_rows * self.scale * self._room)))
-        return min(limits, default=None)
+            caps.append(int(np.ceil(plan.most_rows * self._rows_per_training_row * slack)))
+        return min(caps, default=None)

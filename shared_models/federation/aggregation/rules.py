@@ -1,70 +1,136 @@
-"""The rules that merge weights. They add in float64 and in the order given, so the order of
-arrival never matters."""
+"""The aggregation rules, which merge the weights that children have trained.
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+To add one, write its function, list it in `RULES`, and add its name to `Rule` in the settings.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.federation.aggregation.limits import Sizes
+from shared_models.config.settings import Rule, Settings
+from shared_models.federation.aggregation import vectors
+from shared_models.federation.aggregation.vectors import Doubles, Vector
+from shared_models.util.errors import InputError
 
-Vector = NDArray[Any]
-_VALUES_AT_ONCE = 1 << 21
-
-
-def weighted_sum(arrays: Sequence[Vector], weights: Iterable[float]) -> Sizes:
-    total = np.zeros(arrays[0].shape, np.float64)
-    for array, weight in zip(arrays, weights, strict=True):
-        total += np.multiply(array, weight, dtype=np.float64)
-    return total
+# Lengths of an update, as multiples of the usual length for its rows.
+_CLIP_AT = 2
+_CLIP_OPPOSED_AT, _CLIP_OPPOSED_OF_TWO_AT = 0.5, 1
+"""An update that points against the others still counts, as it may teach a new attack."""
 
 
-def weighted_mean(arrays: Sequence[Vector], weights: Sizes) -> Sizes:
+@dataclass(frozen=True)
+class Updates:
+    """What a rule merges. The arrays, and ``trained``, have an entry for each child."""
+
+    start: Vector
+    """The weights that the children were sent."""
+    trained: Sequence[Vector]
+    rows: Doubles
+    byzantine: int
+    """How many of the children the rule should withstand."""
+    relative_lengths: Doubles
+    """An update's length over the usual length for its rows."""
+    is_far_too_long: NDArray[np.bool_]
+    is_opposed: NDArray[np.bool_]
+    """Whether an update points against the others."""
+
+
+class Merged(NamedTuple):
+    weights: Doubles
+    rows: Doubles
+    """What each child counted for, which is 0 for one that the rule dropped."""
+
+
+@dataclass(frozen=True)
+class AggregationRule:
+    merge: Callable[[Updates], Merged]
+    fewest_children: int = 1
+    """A round with fewer replies than this is merged by `clip`."""
+    most_byzantine: Callable[[int], int] = lambda children: 1
+    """The most that the rule can withstand among so many children."""
+    is_robust: bool = True
+    """Whether choosing the rule also limits what a child may claim in every other phase."""
+    needs_dense_updates: bool = False
+    """Whether it takes each coordinate's middle values, which top-k makes mostly zero."""
+
+
+def _mean(updates: Updates) -> Merged:
     """FedAvg (McMahan et al., 2017)."""
-    return weighted_sum(arrays, weights) / float(weights.sum())
+    return Merged(vectors.weighted_mean(updates.trained, updates.rows), updates.rows)
 
 
-def clipped_mean(start: Vector, vectors: Sequence[Vector], weights: Sizes, kept: Sizes) -> Sizes:
-    """Of each vector's step from ``start``, only the share ``kept`` counts (Sun et al., 2019)."""
-    total = weighted_sum([*vectors, start], [*(weights * kept), float(weights @ (1 - kept))])
-    return total / float(weights.sum())
+def _clip(updates: Updates) -> Merged:
+    """FedAvg with norm clipping (Sun et al., 2019). It drops updates that are far too long."""
+    opposed_limit = _CLIP_OPPOSED_AT if len(updates.trained) > 2 else _CLIP_OPPOSED_OF_TWO_AT
+    limits = np.where(updates.is_opposed, opposed_limit, _CLIP_AT)
+    kept = limits / np.maximum(updates.relative_lengths, limits)
+    rows = updates.rows * ~updates.is_far_too_long
+    return Merged(vectors.clipped_mean(updates.start, updates.trained, rows, kept), rows)
 
 
-def trimmed_mean(vectors: Sequence[Vector], cut: int) -> Sizes:
-    """Of each coordinate, without its ``cut`` lowest and highest values (Yin et al., 2018)."""
-    parts = (np.sort(part, axis=0)[cut : len(part) - cut] for part in _in_parts(vectors))
-    return np.concatenate([part.mean(axis=0) for part in parts])
+def _median(updates: Updates) -> Merged:
+    """The coordinate-wise median (Yin et al., 2018)."""
+    return Merged(vectors.median(updates.trained), updates.rows)
 
 
-def median(vectors: Sequence[Vector]) -> Sizes:
-    return trimmed_mean(vectors, (len(vectors) - 1) // 2)
+def _trimmed_mean(updates: Updates) -> Merged:
+    """The coordinate-wise trimmed mean (Yin et al., 2018)."""
+    return Merged(vectors.trimmed_mean(updates.trained, updates.byzantine), updates.rows)
 
 
-def krum_choice(vectors: Sequence[Vector], hostile: int) -> NDArray[np.bool_]:
-    """All but the ``hostile`` that are furthest from their neighbours (Blanchard et al., 2017)."""
-    count = len(vectors)
-    products = sum((part @ part.T for part in _in_parts(vectors)), np.zeros((count, count)))
-    distances = products.diagonal() + products.diagonal()[:, None] - 2 * products
-    np.fill_diagonal(distances, np.inf)
-    scores = np.sort(distances)[:, : count - hostile - 2].sum(axis=1)
-    return np.isin(np.arange(count), np.argsort(scores, kind="stable")[: count - hostile])
+def _multi_krum(updates: Updates) -> Merged:
+    """Multi-Krum (Blanchard et al., 2017)."""
+    rows = updates.rows * vectors.krum_choice(updates.trained, updates.byzantine)
+    return Merged(vectors.weighted_mean(updates.trained, rows), rows)
 
 
-def clamp_statistics(start: Vector, vectors: Sequence[Vector], hostile: int) -> Sizes:
-    """Each statistic, kept near the range that ``start`` and the other vectors vouch for.
+def _minority(children: int) -> int:
+    return (children - 1) // 2
 
-    What they have positive stays so, since it may be a variance.
+
+RULES: Mapping[Rule, AggregationRule] = {
+    "clip": AggregationRule(_clip),
+    "mean": AggregationRule(_mean, is_robust=False),
+    "median": AggregationRule(_median, 3, _minority, needs_dense_updates=True),
+    "trimmed-mean": AggregationRule(_trimmed_mean, 3, _minority, needs_dense_updates=True),
+    "multi-krum": AggregationRule(_multi_krum, 5, lambda children: _minority(children - 2)),
+}
+FAR_TOO_LONG = 3 * _CLIP_AT
+
+
+def assumed_byzantine(rule: Rule, settings: Settings, children: int) -> int:
+    """How many of the children a parent treats as possibly Byzantine."""
+    if children < 2:
+        return 0
+    wanted = int(settings.aggregation.tolerated_share * children)
+    return max(min(wanted, RULES[rule].most_byzantine(children)), 1)
+
+
+def refuse_unfit_rules(settings: Settings, edges_under: Mapping[str, int], at_cloud: int) -> None:
+    """Raises InputError for a rule that has too few children, or that top-k would stall.
+
+    ``edges_under`` counts each gateway's edges, and ``at_cloud`` the cloud's children.
     """
-    ranked = np.sort(np.array([start, *vectors], np.float64), axis=0)
-    low, high = ranked[hostile], ranked[-1 - hostile]
-    room = high - low + np.maximum(np.abs(low), np.abs(high))
-    kept: Sizes = np.clip(vectors, np.where(low > 0, low / 4, low - room), high + room)
-    return kept
-
-
-def _in_parts(vectors: Sequence[Vector]) -> Iterator[Sizes]:
-    """Children by some of the coordinates, so that memory never holds a second copy of all."""
-    width = max(_VALUES_AT_ONCE // len(vectors), 1)
-    for first in range(0, len(vectors[0]), width):
-        yield np.array([vector[first : first + width] for vector in vectors], np.float64)
+    tiers = [(False, "the cloud", at_cloud)]
+    tiers += [(True, *min(edges_under.items(), key=lambda site: site[1]))] if edges_under else []
+    faults = []
+    for of_edges, parent, children in tiers:
+        tier, key = settings.tier(of_edges=of_edges), "gateways" if of_edges else "cloud"
+        asked = settings.sample_size(children) if of_edges or not edges_under else children
+        if asked < (needed := RULES[tier.rule].fewest_children):
+            sampled = f", of which edge_share draws {asked}" if asked < children else ""
+            fitting = "median" if asked >= RULES["median"].fewest_children else "clip"
+            faults.append(
+                f"{tier.rule} needs {needed} children in a round, and {parent} has"
+                f" {children}{sampled}: set aggregation.{key} to another rule, such as {fitting}"
+            )
+        elif tier.up == "top-k" and RULES[tier.rule].needs_dense_updates:
+            faults.append(
+                f"the {tier.rule} of top-k's sparse updates is mostly zero, so {parent} would learn"
+                f" little: set compress.to_{key} to int8, or aggregation.{key} to clip"
+            )
+    if faults:
+        raise InputError("; ".join(faults))

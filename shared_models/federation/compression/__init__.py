@@ -1,1 +1,1 @@
-"""Fewer bytes on a hop. The rest of the federation sees only whole requests and replies."""
+"""Compresses the messages on a hop. Other code sees only whole requests and replies."""

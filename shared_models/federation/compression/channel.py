@@ -1,8 +1,8 @@
-"""The two ends of a hop.
+"""The two ends of a compressed hop, both with error feedback.
 
-Up, a child sends its update, and adds what the code lost to its next one. Down, the parent keeps
-the view of the weights that its children have, and sends the step from there towards its own; so
-that error is fed back too. A child that lacks the view gets it whole, with the very same bits.
+A child sends its update, and adds what the codec lost to its next one. A parent tracks the
+*reference weights*, which are those that its children have, and sends the step from there towards
+its own weights. A child that lacks the reference weights gets them whole, with the very same bits.
 """
 
 import hashlib
@@ -13,21 +13,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shared_models.config.settings import Codec, Tier
+from shared_models.federation.absence import Cause, ReplyError
 from shared_models.federation.compression.codecs import Floats, decode, encode
 from shared_models.federation.compression.error_feedback import ErrorFeedback
-from shared_models.federation.compression.payload import PAYLOAD, unwrap, wrap
-from shared_models.federation.compression.replies import pack_reply
+from shared_models.federation.compression.payload import EXACT, is_compressed, pack, unpack
+from shared_models.federation.compression.replies import encode_reply
 from shared_models.federation.flower import RecordDict
-from shared_models.federation.messages import Arrays, Reply, Request
-from shared_models.federation.phases import TRAIN, Phase
-from shared_models.util.errors import RunError
+from shared_models.federation.messages import Reply, Request
+from shared_models.federation.phase import Phase
+from shared_models.model.weights import PARAMETERS, Arrays
 
-LACKS_THE_VIEW = "lacks the weights that the difference is from"
+_REFERENCE, _STEPS, _REPLY_CODEC = "view", "steps", "reply-as"
+"""Keys in a compressed request's header."""
 _STEPS_KEPT = 3
-"""For children that missed rounds. More of them would outweigh the whole view."""
+"""For children that missed rounds. More steps would be larger than the whole weights."""
 
 
 class _Step(NamedTuple):
+    """From one set of reference weights to the next, each named by its digest."""
+
     start: str
     end: str
     parts: Arrays
@@ -35,60 +39,61 @@ class _Step(NamedTuple):
 
 class ParentChannel:
     def __init__(self, folder: Path | None = None) -> None:
-        self._memory = ErrorFeedback(folder and folder / "down")
+        self._references = ErrorFeedback(folder and folder / "down")
         self._steps: deque[_Step] = deque(maxlen=_STEPS_KEPT)
-        self._held: dict[str, str] = {}
-        """The view that each child last answered to."""
-        self._offered: str | None = None
+        self._digest_held_by: dict[str, str] = {}
+        self._digest_sent: str | None = None
 
-    def offer(self, phase: Phase, request: Request, tier: Tier) -> Callable[[str], RecordDict]:
-        """Gives the content for each child."""
-        self._offered = None
+    def encode(self, phase: Phase, request: Request, tier: Tier) -> Callable[[str], RecordDict]:
+        """Returns a function that gives the message's content for each child."""
+        self._digest_sent = None
         if not tier.compresses:
             content = request.to_content()
             return lambda child: content
-        note: dict[str, Any] = request.config() | {"reply-as": tier.up}
-        exact, view = dict(request.arrays), None
-        if "parameters" in exact:
-            view = self._view(phase, request, tier.down)
-            self._offered = note["view"] = _digest(view)
-            del exact["parameters"]
+        header: dict[str, Any] = request.header() | {_REPLY_CODEC: tier.up}
+        exact, whole = dict(request.arrays), dict(request.arrays)
+        if exact.pop(PARAMETERS, None) is not None:
+            whole[PARAMETERS] = self._next_reference(phase, request, tier.down)
+            self._digest_sent = header[_REFERENCE] = _digest(whole[PARAMETERS])
 
         @cache
         def content_from(held: str | None) -> RecordDict:
-            if view is not None and (steps := self._steps_between(held, note["view"])) is not None:
-                numbered = {str(number): parts for number, parts in enumerate(steps)}
-                return wrap(note | {"steps": len(steps)}, {"exact": exact} | numbered)
-            return wrap(note, {"exact": exact | ({} if view is None else {"parameters": view})})
+            steps = self._steps_between(held, header[_REFERENCE]) if _REFERENCE in header else None
+            if steps is None:
+                return pack(header, {EXACT: whole})
+            numbered = {str(number): parts for number, parts in enumerate(steps)}
+            return pack(header | {_STEPS: len(steps)}, {EXACT: exact} | numbered)
 
-        return lambda child: content_from(self._held.get(child))
+        return lambda child: content_from(self._digest_held_by.get(child))
 
-    def taken_by(self, child: str) -> None:
-        if self._offered is not None:
-            self._held[child] = self._offered
+    def confirm(self, child: str) -> None:
+        """Notes that the child has answered the last request, and so has its weights."""
+        if self._digest_sent is not None:
+            self._digest_held_by[child] = self._digest_sent
 
     def forget(self, child: str) -> None:
-        self._held.pop(child, None)
+        """The child's next request will carry whole weights."""
+        self._digest_held_by.pop(child, None)
 
-    def _view(self, phase: Phase, request: Request, codec: Codec) -> Floats:
-        """After the last round it is exact: the threshold must be that of the stored model."""
-        weights: Floats = request.arrays["parameters"]
-        if request.trip:
-            self._memory.clear()
-        if request.trip or codec == "none":
+    def _next_reference(self, phase: Phase, request: Request, codec: Codec) -> Floats:
+        """After the last round it is exact, since the threshold must be that of the saved model."""
+        weights: Floats = request.arrays[PARAMETERS]
+        if request.is_final:
+            self._references.clear()
+        if request.is_final or codec == "none":
             return weights
-        # A round's validation has the weights that the next round starts from.
-        number = request.cloud_round
-        place = (number, request.gateway_round) if phase is TRAIN else (number + 1, 1)
-        view = weights
-        if (last := self._memory.before(request.spec, place)) is not None:
+        position = (request.cloud_round, request.gateway_round)
+        if phase.rows != "training":  # a round validates the weights that the next one starts from
+            position = (request.cloud_round + 1, 1)
+        reference = weights
+        if (last := self._references.before(request.spec, position)) is not None:
             parts = encode(weights - last, codec, request.settings.compress.top_share)
-            view = last + decode(parts, len(last))
-            step = _Step(_digest(last), _digest(view), parts)
+            reference = last + decode(parts, len(last))
+            step = _Step(_digest(last), _digest(reference), parts)
             if not self._steps or self._steps[-1][:2] != step[:2]:
                 self._steps.append(step)
-        self._memory.keep(request.spec, place, view)
-        return view
+        self._references.save(request.spec, position, reference)
+        return reference
 
     def _steps_between(self, start: str | None, end: str) -> list[Arrays] | None:
         path = []
@@ -100,55 +105,54 @@ class ParentChannel:
 
 
 class ChildChannel:
-    """Answers in the form that it is asked in."""
+    """Compresses a reply only if the request was compressed, and as that request asks."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        self._memory = ErrorFeedback(folder and folder / "up")
-        self._view: Floats | None = None
+        self._residuals = ErrorFeedback(folder and folder / "up")
+        self._reference: Floats | None = None
 
-    def open(
+    def receive(
         self, phase: Phase, content: RecordDict
     ) -> tuple[Request, Callable[[Reply], RecordDict]]:
-        """The request, and the function that makes content of its reply."""
-        if PAYLOAD not in content:
+        """Returns the request, and a function that turns its reply into a message's content."""
+        if not is_compressed(content):
             return Request.from_content(content), Reply.to_content
-        note, groups = unwrap(content)
-        arrays = groups.get("exact", {})
-        if "view" in note:
-            view = arrays.get("parameters", self._view)
-            for number in range(note.get("steps", 0)):
-                view = self._stepped(view, groups[str(number)])
-            if view is None or _digest(view) != note["view"]:
-                raise RunError(LACKS_THE_VIEW)
-            self._view = arrays["parameters"] = view
-        request = Request.of(note, arrays)
-        if request.trip:
-            self._memory.clear()
+        header, groups = unpack(content)
+        arrays = groups.get(EXACT, {})
+        if _REFERENCE in header:
+            reference = arrays.get(PARAMETERS, self._reference)
+            for number in range(header.get(_STEPS, 0)):
+                reference = _take_step(reference, groups[str(number)])
+            if reference is None or _digest(reference) != header[_REFERENCE]:
+                reason = "lacks the weights that the difference is from"
+                raise ReplyError(reason, Cause.NO_REFERENCE)
+            self._reference = arrays[PARAMETERS] = reference
+        request, codec = Request.from_header(header, arrays), header[_REPLY_CODEC]
+        if request.is_final:
+            self._residuals.clear()
 
-        def seal(reply: Reply) -> RecordDict:
-            update = self._update(request, reply, note["reply-as"]) if phase is TRAIN else None
-            return pack_reply(reply, note["reply-as"], update)
+        def encode_update(update: Floats) -> Arrays:
+            return self._with_error_feedback(request, update, codec)
 
-        return request, seal
+        return request, lambda reply: encode_reply(reply, phase, request, codec, encode_update)
 
-    @staticmethod
-    def _stepped(view: Floats | None, parts: Arrays) -> Floats | None:
-        try:
-            return None if view is None else view + decode(parts, len(view))
-        except ValueError:  # its view is of another network
-            return None
-
-    def _update(self, request: Request, reply: Reply, codec: Codec) -> Arrays:
-        update = reply.arrays["parameters"] - request.arrays["parameters"]
+    def _with_error_feedback(self, request: Request, update: Floats, codec: Codec) -> Arrays:
         if codec == "none":
             return encode(update, codec)
-        place = (request.cloud_round, request.gateway_round)
-        if (unsent := self._memory.before(request.spec, place)) is not None:
-            update += unsent
+        position = (request.cloud_round, request.gateway_round)
+        if (residual := self._residuals.before(request.spec, position)) is not None:
+            update = update + residual
         parts = encode(update, codec, request.settings.compress.top_share)
-        self._memory.keep(request.spec, place, update - decode(parts, len(update)))
+        self._residuals.save(request.spec, position, update - decode(parts, len(update)))
         return parts
 
 
-def _digest(view: Floats) -> str:
-    return hashlib.sha256(view.tobytes()).hexdigest()[:32]
+def _take_step(reference: Floats | None, parts: Arrays) -> Floats | None:
+    try:
+        return None if reference is None else reference + decode(parts, len(reference))
+    except ValueError:  # the reference weights are of another model
+        return None
+
+
+def _digest(weights: Floats) -> str:
+    return hashlib.sha256(weights.tobytes()).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""Lossy codes for arrays of floats. They leave many equal bytes, for the parcel to squeeze out."""
+"""Lossy codecs for arrays of floats. They leave many equal bytes, which deflating then removes."""
 
 import math
 from typing import Any
@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shared_models.config.settings import Codec
-from shared_models.federation.messages import Arrays
+from shared_models.model.weights import Arrays
 
 Floats = NDArray[np.float32]
 _BLOCK = 256
-"""Values that share a scale."""
+"""This many values share a scale."""
 _LEVELS = {"int8": 127, "top-k": 7}
-"""On each side of zero. Those that top-k keeps are all large, and need few."""
+"""The levels on each side of zero. The values that top-k keeps are all large, and need few."""
 
 
 def encode(values: NDArray[Any], codec: Codec, top_share: float = 1) -> Arrays:
@@ -38,7 +38,7 @@ def decode(parts: Arrays, size: int) -> Floats:
     if "scales" in parts:
         if len(scales := parts["scales"].ravel()) != math.ceil(len(values) / _BLOCK):
             raise ValueError("scales that do not fit their values")
-        with np.errstate(over="ignore", invalid="ignore"):  # the phase's check names these
+        with np.errstate(over="ignore", invalid="ignore"):  # the reply's check refuses these
             values *= np.repeat(scales.astype(np.float32), _BLOCK)[: len(values)]
     if "mask" not in parts:
         return values.reshape(size)
@@ -48,7 +48,7 @@ def decode(parts: Arrays, size: int) -> Floats:
 
 
 def encode_series(arrays: NDArray[Any], codec: Codec) -> Arrays:
-    """Arrays that differ little. The first keeps more digits, as edges' gradients cancel out."""
+    """Encodes similar arrays as differences. The first keeps more digits, as gradients cancel."""
     first = {f"first-{name}": part for name, part in encode(arrays[0], "fp16").items()}
     return first | encode(np.diff(arrays, axis=0), codec)
 
@@ -61,8 +61,8 @@ def decode_series(parts: Arrays, shape: tuple[int, ...]) -> Floats:
         return changes.reshape(shape).cumsum(axis=0)
 
 
-def encode_products(matrices: NDArray[Any], codec: Codec) -> Arrays:
-    """Sums of outer products, as triangular factors: rounding cannot make those indefinite."""
+def encode_gram(matrices: NDArray[Any], codec: Codec) -> Arrays:
+    """Encodes sums of outer products as triangular factors, so rounding keeps them semidefinite."""
     values, vectors = np.linalg.eigh(matrices.astype(np.float64))
     roots = np.sqrt(np.maximum(values, 0))[..., None] * vectors.mT
     factors = np.linalg.qr(roots, mode="r")
@@ -71,7 +71,7 @@ def encode_products(matrices: NDArray[Any], codec: Codec) -> Arrays:
     return encode((factors / heights[..., None])[..., rows, columns], codec) | {"heights": heights}
 
 
-def decode_products(parts: Arrays, shape: tuple[int, ...]) -> Floats:
+def decode_gram(parts: Arrays, shape: tuple[int, ...]) -> Floats:
     rows, columns = np.triu_indices(shape[-1])
     factors = np.zeros(shape)
     triangles = decode(parts, math.prod(shape[:-2]) * len(rows))

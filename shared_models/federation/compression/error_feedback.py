@@ -1,4 +1,4 @@
-"""What one end of a hop carries from round to round, on disk so that a restart changes nothing.
+"""The vector that one end of a hop keeps between rounds, on disk so that it survives a restart.
 
 A round may be asked again after any crash, so each round's vector has a file of its own. Losing
 one costs only a little accuracy or one whole message, and so no fault here stops a round.
@@ -18,7 +18,7 @@ from shared_models.model.spec import ModelSpec
 from shared_models.util.atomic import write_atomically
 
 COMPRESSION_FOLDER = "compression"
-Place = tuple[int, int]
+Position = tuple[int, int]
 """A cloud round and a gateway round."""
 _FORMAT_VERSION = 1
 _ROUNDS_KEPT = 3
@@ -27,27 +27,28 @@ _ROUNDS_KEPT = 3
 
 class ErrorFeedback:
     def __init__(self, folder: Path | None) -> None:
-        """Without a folder it remembers nothing."""
+        """Without a folder it keeps nothing."""
         self._folder = folder
 
-    def before(self, spec: ModelSpec, place: Place) -> Floats | None:
-        files = self._files(_name_of(spec))
-        if earlier := [known for known in files if known < place]:
+    def before(self, spec: ModelSpec, position: Position) -> Floats | None:
+        """The latest vector that this run saved for an earlier position."""
+        files = self._files(_run_key(spec))
+        if earlier := [known for known in files if known < position]:
             with suppress(OSError, SafetensorError, KeyError):
                 return safetensors.numpy.load(files[earlier[-1]].read_bytes())["vector"]
         return None
 
-    def keep(self, spec: ModelSpec, place: Place, vector: Floats) -> None:
+    def save(self, spec: ModelSpec, position: Position, vector: Floats) -> None:
         if self._folder is None:
             return
-        run = _name_of(spec)
-        files = self._files(run) | {place: self._folder / f"{run}.{place[0]}.{place[1]}"}
-        places = sorted(known for known in files if known <= place)
-        last_of_each = list({known[0]: known for known in places}.values())
-        needed = {files[known] for known in places[-2:] + last_of_each[-_ROUNDS_KEPT:]}
+        run = _run_key(spec)
+        files = self._files(run) | {position: self._folder / f"{run}.{position[0]}.{position[1]}"}
+        positions = sorted(known for known in files if known <= position)
+        last_of_each = list({known[0]: known for known in positions}.values())
+        needed = {files[known] for known in positions[-2:] + last_of_each[-_ROUNDS_KEPT:]}
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(files[place], safetensors.numpy.save({"vector": vector}))
+            write_atomically(files[position], safetensors.numpy.save({"vector": vector}))
             for path in set(self._folder.iterdir()) - needed:
                 path.unlink()
 
@@ -55,7 +56,7 @@ class ErrorFeedback:
         if self._folder is not None:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _files(self, run: str) -> dict[Place, Path]:
+    def _files(self, run: str) -> dict[Position, Path]:
         files = {}
         for path in self._folder.glob(f"{run}.*.*") if self._folder else ():
             with suppress(ValueError):
@@ -64,6 +65,6 @@ class ErrorFeedback:
         return dict(sorted(files.items()))
 
 
-def _name_of(spec: ModelSpec) -> str:
+def _run_key(spec: ModelSpec) -> str:
     run = spec.model_dump_json(exclude={"settings": CHANGEABLE_ON_RESUME})
     return f"v{_FORMAT_VERSION}-{hashlib.sha256(run.encode()).hexdigest()[:16]}"

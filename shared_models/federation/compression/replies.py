@@ -1,47 +1,52 @@
-"""A reply as a parcel. Weights go as their difference from the request's."""
+"""Compresses each array of a reply in the way that suits its kind."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from shared_models.config.settings import Codec
 from shared_models.federation.compression import codecs
-from shared_models.federation.compression.payload import unwrap, wrap
+from shared_models.federation.compression.payload import EXACT, is_compressed, pack, unpack
 from shared_models.federation.flower import RecordDict
-from shared_models.federation.messages import Arrays, Reply, Request
-from shared_models.federation.phases import Phase
+from shared_models.federation.messages import Reply, Request
+from shared_models.federation.phase import Phase
+from shared_models.model.weights import Arrays
 
-_PRODUCTS = ("curvature", "moments")
-
-
-def pack_reply(reply: Reply, codec: Codec, update: Arrays | None) -> RecordDict:
-    """``update`` is the coded difference, which stands in for the parameters."""
-    exact, groups = dict(reply.arrays), {}
-    if update is not None:
-        groups["parameters"] = update
-    if codec != "none":
-        fine: Codec = "fp16" if codec == "fp16" else "int8"
-        for name in _PRODUCTS:
-            if name in exact:
-                groups[name] = codecs.encode_products(exact[name], fine)
-        if "gradient" in exact:
-            groups["gradient"] = codecs.encode_series(exact["gradient"], fine)
-    groups["exact"] = {name: array for name, array in exact.items() if name not in groups}
-    return wrap(reply.report() | {"rows": reply.rows}, groups)
+_ENCODERS = {"gram": codecs.encode_gram, "gradients": codecs.encode_series}
+_DECODERS = {"gram": codecs.decode_gram, "gradients": codecs.decode_series}
 
 
-def unpack_reply(content: RecordDict, phase: Phase, request: Request) -> Reply:
-    """Sizes come from the request, so that a few bytes cannot ask for much memory."""
-    note, groups = unwrap(content)
-    reply = Reply.of(note["rows"], note, groups.pop("exact", {}))
-    expected, arrays = phase.arrays(request), {}
+def encode_reply(
+    reply: Reply,
+    phase: Phase,
+    request: Request,
+    codec: Codec,
+    encode_update: Callable[[codecs.Floats], Arrays],
+) -> RecordDict:
+    """Weights go as their difference from the request's, through ``encode_update``."""
+    dense_codec: Codec = "fp16" if codec == "fp16" else "int8"
+    groups = {}
+    for name, spec in phase.reply(request).items():
+        if spec.kind == "weights":
+            groups[name] = encode_update(reply.arrays[name] - request.arrays[name])
+        elif spec.kind in _ENCODERS and codec != "none":
+            groups[name] = _ENCODERS[spec.kind](reply.arrays[name], dense_codec)
+    groups[EXACT] = {name: array for name, array in reply.arrays.items() if name not in groups}
+    return pack(reply.header() | {"rows": reply.rows}, groups)
+
+
+def decode_reply(content: RecordDict, phase: Phase, request: Request) -> Reply:
+    """Shapes come from the request, so that a few bytes cannot ask for much memory."""
+    if not is_compressed(content):
+        return Reply.from_content(content)
+    header, groups = unpack(content)
+    reply = Reply.from_header(header, header["rows"], groups.pop(EXACT, {}))
+    specs, arrays = phase.reply(request), {}
     for name, parts in groups.items():
-        shape = expected[name].shape
-        if name in _PRODUCTS:
-            arrays[name] = codecs.decode_products(parts, shape)
-        elif name == "gradient":
-            arrays[name] = codecs.decode_series(parts, shape)
+        shape, _, kind = specs[name]
+        if kind == "weights":
+            update = codecs.decode(parts, math.prod(shape)).reshape(shape)
+            arrays[name] = update + request.arrays[name]
         else:
-            arrays[name] = codecs.decode(parts, math.prod(shape)).reshape(shape)
-    if "parameters" in arrays:
-        arrays["parameters"] += request.arrays["parameters"]
+            arrays[name] = _DECODERS[kind](parts, shape)
     return replace(reply, arrays=reply.arrays | arrays)

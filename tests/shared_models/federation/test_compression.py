@@ -6,21 +6,21 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-import cloud_server.cloud
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
 from cloud_server.stages import Traffic
 from shared_models.config.settings import Settings
+from shared_models.families.neural.refit import REFIT
+from shared_models.families.registry import Families
 from shared_models.federation.apps import client_app
 from shared_models.federation.compression import codecs
-from shared_models.federation.compression.channel import ParentChannel
-from shared_models.federation.compression.payload import PAYLOAD, wrap
-from shared_models.federation.compression.replies import pack_reply, unpack_reply
+from shared_models.federation.compression.payload import PAYLOAD, pack
+from shared_models.federation.compression.replies import decode_reply, encode_reply
 from shared_models.federation.flower import ConfigRecord, Message, RecordDict, new_context
-from shared_models.federation.grid import NodeGrid, child_names
+from shared_models.federation.grid import NodeGrid
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import REFIT, TRAIN
-from shared_models.federation.round import run_round
+from shared_models.federation.parent import Parent
+from shared_models.federation.phases.train import TRAIN
 from shared_models.networks.output_layer import FrozenRows
 from simulations.evaluation import evaluate_model
 from tests.support import at_once, make_flows, make_spec, train_federation
@@ -46,7 +46,7 @@ def test_coded_products_stay_right_in_their_smallest_directions(rows, seed):
     rng = np.random.default_rng(seed)
     features = rng.normal(size=(rows, 20)) * np.logspace(0, -3, 20)
     products = features.T @ features
-    decoded = codecs.decode_products(codecs.encode_products(products, "int8"), (20, 20))
+    decoded = codecs.decode_gram(codecs.encode_gram(products, "int8"), (20, 20))
     floor = 1e-5 * products.trace() + 1e-30
     np.testing.assert_allclose(*map(np.linalg.eigvalsh, (decoded, products)), rtol=0.1, atol=floor)
 
@@ -61,8 +61,10 @@ def test_honest_gradients_pass_their_check_after_compression(codec, step, surene
     layers = np.float32(10**sureness * np.eye(3, 9) + steps)
     asked = {"layers": layers, "wants-curvature": np.array([True])}
     request = Request(Settings(compression=codec), asked)
-    packed = pack_reply(Reply(300, rows.sums(layers, curvature=True)), codec, None)
-    REFIT.check(request, reply := unpack_reply(packed, REFIT, request))
+    packed = encode_reply(
+        Reply(300, rows.sums(layers, curvature=True)), REFIT, request, codec, None
+    )
+    REFIT.verify(request, reply := decode_reply(packed, REFIT, request))
     assert reply.arrays["gradient"].shape == layers.shape
 
 
@@ -78,9 +80,9 @@ class Hop:
     def restart(self, *names):
         for name in names:
             if name == "parent":
-                self.end = ParentChannel(self.folder / name)
+                self.parent = Parent(name, self.folder / name)
             else:
-                self.apps[name] = client_app(self.answering(name), self.folder / name)
+                self.apps[name] = client_app(self.answering(name), [TRAIN], self.folder / name)
 
     def answering(self, name):
         def answer(phase, request):
@@ -99,7 +101,7 @@ class Hop:
             NodeGrid(nodes),
             Request(self.spec, {"parameters": weights}, number, **more),
         )
-        return run_round(grid, child_names(grid), TRAIN, request, None, end=self.end)
+        return self.parent.run_round(grid, TRAIN, request)
 
     def run(self, rounds, before=lambda number: None):
         weights, self.bytes_down = np.zeros(SIZE, np.float32) + UPDATE[::-1], []
@@ -174,7 +176,7 @@ def test_a_damaged_memory_stops_no_round(tmp_path):
         (RecordDict({PAYLOAD: ConfigRecord({"zlib": b"not zlib"})}), "cannot be read"),
         (RecordDict({PAYLOAD: ConfigRecord({"zlib": 5})}), "not bytes"),
         *(
-            (wrap({"rows": 1, "totals": "{}"}, {"parameters": parts}), reason)
+            (pack({"rows": 1, "totals": "{}"}, {"parameters": parts}), reason)
             for parts, reason in [
                 (codecs.encode(UPDATE[:5], "int8"), "reshape"),
                 (codecs.encode(UPDATE, "int8") | {"scales": np.ones(1)}, "scales"),
@@ -183,7 +185,7 @@ def test_a_damaged_memory_stops_no_round(tmp_path):
         ),
     ],
 )
-def test_a_bad_parcel_is_left_out_and_named(tmp_path, content, reason):
+def test_a_bad_payload_is_left_out_and_named(tmp_path, content, reason):
     hop = Hop(tmp_path, compression="int8")
     hop.apps["b"] = lambda message, context: Message(content, reply_to=message)
     assert reason in hop.round(UPDATE, 1).reply.stats.left_out["b"]
@@ -194,12 +196,14 @@ TREE = {"north": ["a", "b"], "south": ["c", "d"]}
 
 
 def test_each_hop_and_direction_is_compressed_on_its_own_and_a_run_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr(cloud_server.cloud, "export_onnx", lambda network, spec: None)
+    monkeypatch.setattr(
+        "shared_models.families.neural.family.export_onnx", lambda network, spec: None
+    )
     settings = {"model": "ann", "rounds": 4, "gateway_rounds": 2}
 
     def run(name, **more):
         model, history = train_federation(tmp_path / name, EDGES, TREE, **settings, **more)
-        assert evaluate_model(model, make_flows(999), "cpu", None).scores.accuracy > 0.93
+        assert evaluate_model(model, make_flows(999), Families()).scores.accuracy > 0.93
         stages = Checkpoint.load(tmp_path / name / CHECKPOINT_FILE).progress.stages(history)
         assert not any(stage.left_out for stage in stages)
         return model, Traffic.total(history[1:]), Traffic.total(stages)

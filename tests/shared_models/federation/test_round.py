@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shared_models.config.settings import Settings
-from shared_models.federation.aggregation.merging import merge
 from shared_models.federation.apps import client_app
 from shared_models.federation.flower import Array, Message, new_context
-from shared_models.federation.grid import NodeGrid, child_names
+from shared_models.federation.grid import NodeGrid
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import TRAIN
-from shared_models.federation.round import QuorumError, run_round
+from shared_models.federation.parent import Parent
+from shared_models.federation.phases.train import TRAIN
+from shared_models.federation.round import QuorumError
 from shared_models.networks.building import build_network
 from shared_models.networks.weights import read_weights
 from tests.support import at_once, deliver_to, make_edge, make_flows, make_spec
@@ -36,7 +36,7 @@ def answering(reply):
 
 def train_round(nodes, request=REQUEST, deadline=None):
     grid = NodeGrid(nodes)
-    return run_round(grid, child_names(grid), TRAIN, request, deadline).reply
+    return Parent("cloud").run_round(grid, TRAIN, request, deadline).reply
 
 
 def garbled(message):
@@ -71,7 +71,7 @@ def test_a_bad_reply_is_left_out_and_named(bad, reason):
 
 def test_a_round_below_its_quorum_fails_and_says_why():
     nodes = {"a": answering(reply_of(1)), "b": answering(reply_of(np.nan)), "c": garbled}
-    with pytest.raises(QuorumError, match=r"1 of 3 .* 2 must \(b: sent NaN"):
+    with pytest.raises(QuorumError, match=r"1 of 3 .* quorum is 2 \(b: sent NaN"):
         train_round(nodes)
 
 
@@ -89,7 +89,7 @@ def test_a_late_reply_does_not_count_in_the_next_round():
     grid = NodeGrid({"prompt": answering(reply_of(1)), "slow": one_round_late})
     for _ in range(2):
         started = time.monotonic()
-        merged = run_round(grid, child_names(grid), TRAIN, REQUEST, 0.05).reply
+        merged = Parent("cloud").run_round(grid, TRAIN, REQUEST, 0.05).reply
         assert time.monotonic() - started >= 0.05
         assert merged.arrays["parameters"].tolist() == [1, 1, 1, 1]
 
@@ -103,7 +103,7 @@ def test_a_mean_of_means_is_the_mean(rows, seed):
 
     def mean(replies):
         tier = REQUEST.settings.tier(of_edges=False)
-        return merge(TRAIN, REQUEST, tier, {str(n): reply for n, reply in enumerate(replies)})
+        return TRAIN.merge(REQUEST, tier, {str(n): reply for n, reply in enumerate(replies)})
 
     tiered = mean([mean(replies[:cut]), mean(replies[cut:])]).arrays["parameters"]
     assert tiered.dtype == np.float32
@@ -138,7 +138,7 @@ def test_an_unforeseen_error_does_not_carry_the_nodes_data_up():
 
     grid = NodeGrid({})
     message = grid.create_message(REQUEST.to_content(), TRAIN.message_type, 1, "1")
-    reason = client_app(leak)(message, new_context()).error.reason
+    reason = client_app(leak, [TRAIN])(message, new_context()).error.reason
     assert "KeyError" in reason
     assert "10.1.2.3" not in reason
 

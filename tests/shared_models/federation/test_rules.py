@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shared_models.config.settings import Settings
-from shared_models.federation.aggregation import rules
-from shared_models.federation.aggregation.limits import refuse_unfit_rules, rescale_counts, row_cap
-from shared_models.federation.aggregation.merging import merge
+from shared_models.federation.aggregation import vectors as arithmetic
+from shared_models.federation.aggregation.limits import rescale_counts, row_cap
+from shared_models.federation.aggregation.rules import refuse_unfit_rules
 from shared_models.federation.flower import Message, new_message
 from shared_models.federation.messages import Reply, Request, RoundStats
-from shared_models.federation.phases import TRAIN
+from shared_models.federation.phases.train import TRAIN
 from shared_models.util.errors import InputError
 
 ROBUST = ("clip", "median", "trimmed-mean", "multi-krum")
@@ -25,7 +25,7 @@ def merged(rule, replies, start=None):
     start = start or {"parameters": np.zeros(SIZE, np.float32)}
     request = Request(Settings(aggregator=rule), start, cloud_round=1)
     named = {f"n{number}": reply for number, reply in enumerate(replies)}
-    return merge(TRAIN, request, request.settings.tier(of_edges=False), named)
+    return TRAIN.merge(request, request.settings.tier(of_edges=False), named)
 
 
 def reply_of(update, rows=100, **buffers):
@@ -119,9 +119,9 @@ def test_no_child_can_make_a_variance_negative_or_huge(rule, count, lie):
 
 def test_rules_give_the_same_in_parts_as_at_once(monkeypatch):
     vectors = list(np.random.default_rng(0).normal(size=(7, 50)))
-    whole = rules.median(vectors), rules.krum_choice(vectors, 2)
-    monkeypatch.setattr(rules, "_VALUES_AT_ONCE", 20)
-    np.testing.assert_equal((rules.median(vectors), rules.krum_choice(vectors, 2)), whole)
+    whole = arithmetic.median(vectors), arithmetic.krum_choice(vectors, 2)
+    monkeypatch.setattr(arithmetic, "_VALUES_AT_ONCE", 20)
+    np.testing.assert_equal((arithmetic.median(vectors), arithmetic.krum_choice(vectors, 2)), whole)
 
 
 @given(st.lists(st.integers(1, 10**6), min_size=2, max_size=30))

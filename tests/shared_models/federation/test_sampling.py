@@ -9,7 +9,7 @@ from shared_models.deployment.children import Children
 from shared_models.deployment.status import NodeStatus
 from shared_models.federation.grid import NodeGrid
 from shared_models.federation.messages import Reply, Request, RoundStats
-from shared_models.federation.phases import TRAIN
+from shared_models.federation.phases.train import TRAIN
 from shared_models.federation.round import QuorumError
 from shared_models.util.cancellation import CancelledError
 from shared_models.util.errors import RunError

@@ -3,17 +3,20 @@ from functools import partial
 import numpy as np
 import pytest
 
-from shared_models.config.settings import AlertSettings
-from shared_models.model.predictions import (
-    Predictions,
-    as_stored,
+from shared_models.model.predictions import Predictions, log_odds_of
+from shared_models.model.threshold import (
     choose_threshold,
     score_histogram,
+    stored_threshold,
     why_rate_is_unmet,
 )
 from tests.support import make_flows, make_spec
 
 CLASSES = make_spec(make_flows(200)).classes
+
+
+def spec_with_rate(rate):
+    return make_spec(make_flows(200), alert={"false_positive_rate": rate})
 
 
 def chosen_for(benign_odds, attack_odds, rate=None):
@@ -24,13 +27,14 @@ def chosen_for(benign_odds, attack_odds, rate=None):
 
 
 def threshold_for(*given):
-    return as_stored(chosen_for(*given).cut)[0]
+    return stored_threshold(chosen_for(*given).cut)[0]
 
 
 def test_an_alarm_gets_the_likeliest_attack_even_if_benign_is_likelier():
     logits = np.log(np.float32([[0.4, 0.25, 0.35], [0.7, 0.2, 0.1]]))
     predicted = [
-        Predictions.of(logits, CLASSES.benign, t).predicted.tolist() for t in (None, 0.5, 0.2)
+        Predictions.at(logits, CLASSES.benign, log_odds_of(t)).predicted.tolist()
+        for t in (None, 0.5, 0.2)
     ]
     assert predicted == [[0, 0], [2, 0], [2, 1]]
 
@@ -58,7 +62,7 @@ def test_a_rate_is_met_however_high_the_odds_and_with_little_to_spare(highest):
     scores = chosen_for(np.linspace(0, highest, 2000), np.full(50, highest), 0.05).scores
     assert 0.03 < scores.false_positive_rate <= 0.05
     assert scores.attack_recall == 1
-    assert why_rate_is_unmet(AlertSettings(false_positive_rate=0.05), CLASSES, scores) is None
+    assert why_rate_is_unmet(spec_with_rate(0.05), scores) is None
 
 
 @pytest.mark.parametrize(
@@ -67,4 +71,4 @@ def test_a_rate_is_met_however_high_the_odds_and_with_little_to_spare(highest):
 )
 def test_a_rate_that_cannot_be_met_is_explained(benign_odds, said):
     scores = chosen_for(benign_odds, np.full(50, 9), 0.01).scores
-    assert said in why_rate_is_unmet(AlertSettings(false_positive_rate=0.01), CLASSES, scores)
+    assert said in why_rate_is_unmet(spec_with_rate(0.01), scores)

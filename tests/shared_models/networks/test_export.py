@@ -4,8 +4,9 @@ import torch
 
 from shared_models.config.settings import BUILT_IN_MODELS
 from shared_models.model.onnx_session import OnnxSession
+from shared_models.model.weights import ExportError
 from shared_models.networks.building import build_network
-from shared_models.networks.export import ExportError, export_onnx
+from shared_models.networks.export import export_onnx
 from tests.support import make_flows, make_spec
 
 FLOWS = make_flows(200, ordered=True)

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from edge_client.workbench import Workbench
 from shared_models.federation.messages import Request
-from shared_models.federation.phases import TRAIN
+from shared_models.federation.phases.train import TRAIN
 from shared_models.networks import training
 from shared_models.networks.building import build_network
 from shared_models.networks.devices import has_bfloat16
 from shared_models.networks.train_step import TrainStep
-from shared_models.networks.weights import read_weights
+from shared_models.networks.training import train_step_for
+from shared_models.networks.weights import read_weights, write_weights
 from shared_models.util.errors import RunError
 from tests.support import link_installed, make_edge, make_flows, make_spec
 
@@ -110,11 +110,12 @@ def test_replayed_steps_are_the_plain_ones(model):
 def test_a_step_stays_on_its_device_and_reads_nothing_back(model):
     """The meta device holds no values, so a stray tensor or a read fails, as in a graph."""
     spec = make_spec(FLOWS, model=model, window=WINDOW, train={"proximal_mu": 0.1})
-    weights = read_weights(build_network(spec))
-    mounted = Workbench(torch.device("meta")).mount(Request(spec, weights, 1))
-    mounted.train_step.begin(1e-3, offsets=torch.ones(3))
-    mounted.train_step(*batches(spec, "meta")[0])
-    assert {parameter.grad.device.type for parameter in mounted.network.parameters()} == {"meta"}
+    weights, network = read_weights(build_network(spec)), build_network(spec).to("meta")
+    write_weights(network, weights)
+    step = train_step_for(network, spec)
+    step.begin(1e-3, offsets=torch.ones(3))
+    step(*batches(spec, "meta")[0])
+    assert {parameter.grad.device.type for parameter in network.parameters()} == {"meta"}
 
 
 class Greedy(torch.nn.Linear):
@@ -126,8 +127,7 @@ class Greedy(torch.nn.Linear):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_running_out_of_memory_says_what_to_do(device):
-    spec, edge = make_spec(FLOWS, model="own:Greedy"), make_edge("edge", FLOWS, Greedy)
-    edge._workbench.device = torch.device(device)
+    spec, edge = make_spec(FLOWS, model="own:Greedy"), make_edge("edge", FLOWS, Greedy, device)
     with pytest.raises(RunError, match="out of memory; use fewer --workers"):
         edge.answer(TRAIN, Request(spec, read_weights(build_network(spec, Greedy)), 1))
 

@@ -31,7 +31,7 @@ def trained(flows, spec, *, factory=None, device="cpu"):
 
 def attack_scores(network, spec, flows):
     logits = score_flows(network, spec, flows)
-    return Predictions.of(logits, spec.classes.benign).attack_score
+    return Predictions.at(logits, spec.classes.benign, None).attack_score
 
 
 def accuracy(network, spec, flows):

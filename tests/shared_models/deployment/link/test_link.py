@@ -30,7 +30,8 @@ from shared_models.federation.apps import client_app
 from shared_models.federation.flower import ConfigRecord, RecordDict, new_message
 from shared_models.federation.grid import NodeGrid
 from shared_models.federation.messages import Reply, Request
-from shared_models.federation.phases import SURVEY, TRAIN
+from shared_models.federation.phases.survey import SURVEY
+from shared_models.federation.phases.train import TRAIN
 from shared_models.flows.survey import Survey
 from shared_models.flows.table import Schema
 from shared_models.model.folder import Model, ModelFiles
@@ -69,7 +70,7 @@ class Site(ExitStack):
 
     def start_child(self, name, answer=None, *, parent=None, features="native", columns=()):
         node = NodeRuntime(NodeFolder(self.nodes / name))
-        app = client_app(answer or adding(1))
+        app = client_app(answer or adding(1), [SURVEY, TRAIN])
         accept_models(app, node.install)
         uplink = child.Uplink(node, parent or self.parent, features, columns=lambda: columns)
         threading.Thread(target=uplink.serve, args=(app,), daemon=True).start()

@@ -1,13 +1,13 @@
-"""The cloud's step from the merged weights: plain, with momentum, or Adam.
+"""The cloud's step towards the merged weights: plain, with momentum, or with Adam.
 
-FedAvgM is from Hsu et al. (2019), and FedAdam from Reddi et al. (2021), with Flower's correction
-of its bias. Only parameters take the step: extrapolating a variance could make it negative.
+FedAvgM is from Hsu et al. (2019), and FedAdam from Reddi et al. (2021), with Flower's bias
+correction. Only the parameters take the step: extrapolating a variance could make it negative.
 """
 
 import numpy as np
 
 from shared_models.config.settings import ServerSettings
-from shared_models.federation.messages import Arrays
+from shared_models.model.weights import PARAMETERS, Arrays
 
 
 def server_step(
@@ -16,7 +16,7 @@ def server_step(
     """The next weights and optimiser state, for step ``number`` (from 1). State starts empty."""
     if settings.optimiser == "sgd" and settings.momentum == 0 and settings.learning_rate == 1:
         return merged, {}
-    update = np.subtract(merged["parameters"], current["parameters"], dtype=np.float64)
+    update = np.subtract(merged[PARAMETERS], current[PARAMETERS], dtype=np.float64)
     first = settings.momentum * state.get("first", 0.0)
     if settings.optimiser == "sgd":
         step = first + update
@@ -29,5 +29,5 @@ def server_step(
         correction = (1 - settings.beta2 ** (number + 1)) ** 0.5
         correction /= 1 - settings.momentum ** (number + 1)
         step = correction * state["first"] / (np.sqrt(state["second"]) + settings.tau)
-    parameters = current["parameters"] + settings.learning_rate * step
-    return merged | {"parameters": parameters.astype(np.float32)}, state
+    parameters = current[PARAMETERS] + settings.learning_rate * step
+    return merged | {PARAMETERS: parameters.astype(np.float32)}, state

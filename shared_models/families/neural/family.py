@@ -1,0 +1,186 @@
+"""`ModelFamily` for torch networks."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from shared_models.families.neural.refit import fits_in_a_message, refit_output_layer
+from shared_models.families.neural.warm_start import add_classes, has_same_architecture
+from shared_models.families.plugins import Hardware
+from shared_models.federation.family import TrainedRound, TrainingState
+from shared_models.federation.messages import Request
+from shared_models.federation.phase import Ask
+from shared_models.federation.phases.train import LocalResult, train_and_average
+from shared_models.flows.selection import Selection
+from shared_models.model.folder import Model
+from shared_models.model.spec import ModelSpec
+from shared_models.model.weights import PARAMETERS, Arrays, Logits, WeightsMismatchError
+from shared_models.networks.base import Network, NetworkFactory
+from shared_models.networks.building import build_network, pretraining_rounds
+from shared_models.networks.devices import choose_device, translate_memory_errors
+from shared_models.networks.export import export_onnx
+from shared_models.networks.output_layer import FrozenRows, read_layer, write_layer
+from shared_models.networks.scoring import score_flows
+from shared_models.networks.train_step import TrainStep
+from shared_models.networks.training import train_locally, train_step_for
+from shared_models.networks.weights import (
+    BUFFERS,
+    FlatWeights,
+    read_tensors,
+    read_weights,
+    write_tensors,
+    write_weights,
+)
+
+
+class _CachedNetwork:
+    """A network on its device, kept between requests since building one is slow."""
+
+    def __init__(self, spec: ModelSpec, network: Network) -> None:
+        self.spec, self.network, self.weights = spec, network, FlatWeights(network)
+        self._loaded: Arrays = {}
+        """The weights that the network has, unless it has trained since."""
+
+    @cached_property
+    def train_step(self) -> TrainStep:
+        return train_step_for(self.network, self.spec)
+
+    def load(self, weights: Arrays, *, to_train: bool) -> None:
+        given = {name: weights[name] for name in (PARAMETERS, BUFFERS)}
+        loaded, self._loaded = self._loaded, {}
+        if not loaded or not all(np.array_equal(loaded[name], given[name]) for name in given):
+            self.weights.write(given)
+        self._loaded = {} if to_train else given
+
+
+class NeuralFamily:
+    def __init__(self, own_network: NetworkFactory | None, hardware: Hardware) -> None:
+        if hardware.threads:
+            torch.set_num_threads(hardware.threads)
+        self._own_network = own_network
+        self._device = choose_device(hardware.device, hardware.worker)
+        self._cached: _CachedNetwork | None = None
+
+    @property
+    def device_type(self) -> str:
+        return self._device.type
+
+    def initial_weights(self, spec: ModelSpec) -> Arrays:
+        return read_weights(self._build(spec))
+
+    def warm_start(self, previous: Model, spec: ModelSpec) -> Arrays | None:
+        if not has_same_architecture(previous.spec, spec):
+            return None
+        try:
+            old = self._network_of(previous)
+        except WeightsMismatchError:
+            return None
+        new = add_classes(old, previous.spec.classes, spec.classes, lambda: self._build(spec))
+        return None if new is None else read_weights(new)
+
+    def train_round(
+        self, ask: Ask, spec: ModelSpec, state: TrainingState, number: int
+    ) -> TrainedRound:
+        # The optimiser restarts after pretraining, or its momentum would move the frozen part.
+        pretraining = pretraining_rounds(spec.settings)
+        step = number - pretraining if number > pretraining else number
+        return replace(train_and_average(ask, spec, state, step), pretraining=number <= pretraining)
+
+    def finish(self, ask: Ask, spec: ModelSpec, weights: Arrays) -> Arrays | None:
+        """Refits the output layer, if the network ends in one."""
+        if not spec.settings.refit.round_trips:
+            return None
+        network = self._build(spec, weights)
+        if (layer := network.output_layer()) is None:
+            return None
+        if not fits_in_a_message(matrix := read_layer(layer)):
+            return None
+        write_layer(layer, refit_output_layer(ask, spec, weights, matrix))
+        return read_weights(network)
+
+    @translate_memory_errors()
+    def logits(
+        self,
+        spec: ModelSpec,
+        weights: Arrays,
+        flows: Selection,
+        wanted: NDArray[np.bool_] | None = None,
+        *,
+        cloud_round: int | None = None,
+    ) -> Logits:
+        return score_flows(self._on_device(spec, weights, cloud_round).network, spec, flows, wanted)
+
+    def export_tensors(self, spec: ModelSpec, weights: Arrays) -> Arrays:
+        return read_tensors(self._build(spec, weights))
+
+    def export_onnx(self, spec: ModelSpec, weights: Arrays) -> bytes:
+        return export_onnx(self._build(spec, weights), spec)
+
+    def weights_of(self, model: Model) -> Arrays:
+        return read_weights(self._network_of(model))
+
+    @translate_memory_errors()
+    def train_locally(
+        self, request: Request, flows: Selection, *, seed: int, fewest_rows: int
+    ) -> LocalResult:
+        """An edge's part in the train phase."""
+        spec, settings = request.spec, request.settings
+        cached = self._on_device(spec, request.arrays, request.cloud_round, to_train=True)
+        # With a strong weight decay or proximal term, the weights show little but the last batch.
+        # Rows are cut into equal batches, which may be just over half the size that is asked.
+        batch_size = max(settings.batch_size, 2 * fewest_rows - 1)
+        settings = settings.model_copy(update={"batch_size": batch_size})
+        training = train_locally(
+            cached.network,
+            spec.model_copy(update={"settings": settings}),
+            flows,
+            train_step=cached.train_step,
+            progress=request.progress,
+            seed=seed,
+        )
+        weights = cached.weights.read()
+        return LocalResult(weights, training.rows, training.rows_trained, training.loss)
+
+    @translate_memory_errors()
+    def freeze_rows(
+        self, request: Request, flows: Selection, rng: np.random.Generator, fewest_rows: int
+    ) -> FrozenRows:
+        """An edge's part in the refit phase."""
+        network = self._on_device(request.spec, request.arrays).network
+        return FrozenRows.of(network, request.spec, flows, rng, fewest_rows)
+
+    def _build(self, spec: ModelSpec, weights: Arrays | None = None) -> Network:
+        """A new network on the CPU."""
+        network = build_network(spec, self._own_network)
+        if weights is not None:
+            write_weights(network, weights)
+        return network
+
+    def _network_of(self, model: Model) -> Network:
+        """A model from a later release may have had a setting that shapes the network."""
+        network = self._build(model.spec)
+        try:
+            write_tensors(network, model.tensors)
+        except RuntimeError as error:
+            name = model.spec.settings.model
+            raise WeightsMismatchError(f"the weights do not fit {name}: {error}") from error
+        return network
+
+    def _on_device(
+        self,
+        spec: ModelSpec,
+        weights: Arrays,
+        cloud_round: int | None = None,
+        *,
+        to_train: bool = False,
+    ) -> _CachedNetwork:
+        cached = self._cached
+        if cached is None or not (cached.spec is spec or cached.spec == spec):
+            cached = self._cached = _CachedNetwork(spec, self._build(spec).to(self._device))
+        cached.load(weights, to_train=to_train)
+        last_of_pretraining = pretraining_rounds(spec.settings)
+        cached.network.pretraining = cloud_round is not None and cloud_round <= last_of_pretraining
+        return cached
