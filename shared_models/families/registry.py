@@ -4,7 +4,6 @@ To add a family, list its entry in `_BUILT_IN`. The entry's phases must load wit
 own libraries, since gateways merge them too.
 """
 
-from shared_models.config.settings import BUILT_IN_MODELS
 from shared_models.families.neural.refit import REFIT
 from shared_models.families.plugins import NO_PLUGINS, FamilyEntry, Hardware, Plugins
 from shared_models.federation.family import ModelFamily
@@ -19,7 +18,8 @@ def _load_neural(plugins: Plugins, hardware: Hardware) -> ModelFamily:
     return NeuralFamily(plugins.network, hardware)
 
 
-_NEURAL = FamilyEntry(BUILT_IN_MODELS, (TRAIN, REFIT), _load_neural)
+_NEURAL = FamilyEntry((), (TRAIN, REFIT), _load_neural)
+"""It lists no models, as it has all that no other family lists, including a user's own networks."""
 _BUILT_IN = (_NEURAL,)
 _ON_THE_CPU = Hardware()
 
@@ -48,5 +48,4 @@ class Families:
         return phase in COMMON_PHASES or phase in self._entry_of(model).phases
 
     def _entry_of(self, model: str | None) -> FamilyEntry:
-        """A name that no family lists is that of a user's own network."""
         return next((entry for entry in self._entries if model in entry.models), _NEURAL)
