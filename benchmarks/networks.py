@@ -58,7 +58,7 @@ def flows_per_second(model, length, batch, args, device):
         )
 
         def train():
-            step.begin(LEARNING_RATE)
+            step.start_round(LEARNING_RATE)
             order = torch.randperm(shape[0], device=device)
             for tensors in zip(*(part[order].split(batch) for part in rows), strict=True):
                 step(*tensors)

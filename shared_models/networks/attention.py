@@ -23,14 +23,14 @@ class GatedAttention(nn.Module):
         self.relative = nn.Parameter(
             torch.randn(3, 2 * positions - 1, head_channels) / head_channels**0.5
         )
-        # Gq, Gk, Gv1, Gv2. Positions start with little say, as their codes are still noise.
+        # Gq, Gk, Gv1, Gv2. The position terms start small, because they are still random.
         self.gates = nn.Parameter(torch.tensor([0.1, 0.1, 1.0, 0.1]))
         steps = torch.arange(positions)
         self.register_buffer("offsets", steps - steps[:, None] + positions - 1, persistent=False)
 
     def forward(self, sequence: Tensor) -> Tensor:
-        """Flows by positions by channels, in and out."""
-        # Not `unflatten`, whose export to ONNX fixes the number of flows.
+        """The input and the output are both flows by positions by channels."""
+        # `unflatten` would fix the number of flows in the ONNX export, so this uses `view`.
         by_head = self.query_key_value(sequence).view(*sequence.shape[:2], 3, self.heads, -1)
         query, key, value = by_head.permute(2, 0, 3, 1, 4)
         gate_query, gate_key, gate_value, gate_position = self.gates

@@ -1,4 +1,4 @@
-"""The two baselines with losses of their own. All parts train in one step, so they federate."""
+"""The two autoencoder baselines. All their losses train in one step, so they can be federated."""
 
 from itertools import pairwise
 
@@ -12,13 +12,13 @@ from shared_models.networks.base import Network
 from shared_models.networks.inputs import FlowInput
 from shared_models.networks.layers import dense
 
-_NOISE = 16
+_NOISE_WIDTH = 16
 _GRADIENT_PENALTY = 10
-_WORTH_OF_A_GENERATED_ROW = 0.1
+_GENERATED_LOSS_WEIGHT = 0.1
 
 
 class _AutoEncoder(nn.Module):
-    """Non-symmetric: several layers in, one layer out."""
+    """A non-symmetric autoencoder: several layers encode, and one decodes."""
 
     def __init__(self, *widths: int) -> None:
         super().__init__()
@@ -26,7 +26,7 @@ class _AutoEncoder(nn.Module):
         self.decode = nn.Linear(widths[-1], widths[0])
 
 
-class _Stack(Network):
+class _StackedAutoEncoder(Network):
     def __init__(self, inputs: FlowInput, classes: int, *stages: tuple[int, ...]) -> None:
         super().__init__(inputs)
         self.stages, width = nn.ModuleList(), inputs.width
@@ -34,66 +34,68 @@ class _Stack(Network):
             self.stages.append(_AutoEncoder(width, *widths))
             width = widths[-1]
         self.output = nn.Linear(width, classes)
-        self._levels: list[Tensor] = []
-        """The last batch, and each stage's code of it."""
+        self._activations: list[Tensor] = []
+        """The last batch, followed by each stage's encoding of it."""
 
     def classify(self, windows: Tensor) -> Tensor:
-        self._levels = [windows]
+        self._activations = [windows]
         for stage in self.stages:
-            self._levels.append(stage.get_submodule("encode")(self._levels[-1]))
-        logits: Tensor = self.output(self._levels[-1])
+            self._activations.append(stage.get_submodule("encode")(self._activations[-1]))
+        logits: Tensor = self.output(self._activations[-1])
         return logits
 
     def auxiliary_loss(self, targets: Tensor) -> Tensor:
         errors = [
             mse_loss(stage.get_submodule("decode")(code), given.detach())
-            for stage, (given, code) in zip(self.stages, pairwise(self._levels), strict=True)
+            for stage, (given, code) in zip(self.stages, pairwise(self._activations), strict=True)
         ]
         return torch.stack(errors).sum()
 
 
-class StackedNdae(_Stack):
+class StackedNdae(_StackedAutoEncoder):
     """S-NDAE: two stacked non-symmetric deep autoencoders, under a linear classifier."""
 
     def __init__(self, inputs: FlowInput, classes: int) -> None:
         super().__init__(inputs, classes, (64, 32, 32), (32, 32, 32))
 
 
-class CwganCssae(_Stack):
+class CwganCssae(_StackedAutoEncoder):
     """A stacked autoencoder that also learns from the rows of a conditional Wasserstein GAN.
 
-    Its sensitivity to cost is the setting ``train.imbalance``.
+    The setting ``train.imbalance`` makes it cost-sensitive.
     """
 
     def __init__(self, inputs: FlowInput, classes: int) -> None:
         super().__init__(inputs, classes, (128,), (64,), (32,))
         width = inputs.width
-        self.generator = dense(_NOISE + classes, 64, 128).append(nn.Linear(128, width))
+        self.generator = dense(_NOISE_WIDTH + classes, 64, 128).append(nn.Linear(128, width))
         self.critic = dense(width + classes, 128, 64, activation=nn.ELU).append(nn.Linear(64, 1))
 
     def auxiliary_loss(self, targets: Tensor) -> Tensor:
         reconstruction = super().auxiliary_loss(targets)
-        known = targets != UNLABELLED
-        real, targets = self._levels[0].detach().flatten(0, 1)[known], targets[known]
-        # Every class of the batch is generated equally often, which lifts the rare ones.
-        drawn = torch.multinomial(1 / targets.bincount()[targets], len(targets), replacement=True)
-        real, targets = real[drawn], targets[drawn]
+        labelled = targets != UNLABELLED
+        real, targets = self._activations[0].detach().flatten(0, 1)[labelled], targets[labelled]
+        # Every class of the batch is generated equally often, which oversamples the rare ones.
+        sampled = torch.multinomial(1 / targets.bincount()[targets], len(targets), replacement=True)
+        real, targets = real[sampled], targets[sampled]
         condition = one_hot(targets, self.output.out_features).to(real.dtype)
-        noise = torch.randn(len(real), _NOISE, device=real.device)
+        noise = torch.randn(len(real), _NOISE_WIDTH, device=real.device)
         fake = self.generator(torch.cat([noise, condition], dim=1))
 
-        def judged(rows: Tensor) -> Tensor:
-            verdict: Tensor = self.critic(torch.cat([rows, condition], dim=1))
-            return verdict
+        def critic_score(rows: Tensor) -> Tensor:
+            score: Tensor = self.critic(torch.cat([rows, condition], dim=1))
+            return score
 
-        between = real.lerp(fake.detach(), torch.rand_like(real[:, :1])).requires_grad_()
-        [slope] = torch.autograd.grad(judged(between).sum(), between, create_graph=True)
-        critic = (judged(fake.detach()) - judged(real)).mean()
-        critic = critic + _GRADIENT_PENALTY * (slope.norm(dim=1) - 1).square().mean()
+        interpolated = real.lerp(fake.detach(), torch.rand_like(real[:, :1])).requires_grad_()
+        [gradient] = torch.autograd.grad(
+            critic_score(interpolated).sum(), interpolated, create_graph=True
+        )
+        critic = (critic_score(fake.detach()) - critic_score(real)).mean()
+        critic = critic + _GRADIENT_PENALTY * (gradient.norm(dim=1) - 1).square().mean()
         frozen = {name: weight.detach() for name, weight in self.critic.named_parameters()}
         generator = -functional_call(
             self.critic, frozen, torch.cat([fake, condition], dim=1)
         ).mean()
-        taught = cross_entropy(self.classify(fake.detach()), targets)
-        total: Tensor = reconstruction + critic + generator + _WORTH_OF_A_GENERATED_ROW * taught
+        on_generated = cross_entropy(self.classify(fake.detach()), targets)
+        total: Tensor = reconstruction + critic + generator + _GENERATED_LOSS_WEIGHT * on_generated
         return total

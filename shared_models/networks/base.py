@@ -1,4 +1,4 @@
-"""The shape that all networks share."""
+"""The base class of all networks, and the wrapper for a user's own."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ class Network(nn.Module):
 
     output: nn.Linear
     has_fast_paths = False
-    """Whether its step can take bfloat16, and be replayed as a CUDA graph."""
+    """Whether its training step can run in bfloat16 and be replayed as a CUDA graph."""
 
     def __init__(self, inputs: FlowInput) -> None:
         super().__init__()
@@ -25,17 +25,18 @@ class Network(nn.Module):
         """True in the rounds that train only a first part of the network."""
 
     def forward(self, numeric: Tensor, codes: Tensor) -> Tensor:
-        return self.classify(self.describe(self.inputs(numeric, codes)))
+        return self.classify(self.flow_features(self.inputs(numeric, codes)))
 
-    def over_windows(self, numeric: Tensor, codes: Tensor, positions: Tensor) -> Tensor:
-        """The same, of flows that are given once. ``positions`` index them for each window."""
-        return self.classify(self.describe(self.inputs(numeric, codes)[None])[0][positions])
+    def forward_windows(self, numeric: Tensor, codes: Tensor, positions: Tensor) -> Tensor:
+        """Like `forward`, but each flow is given once, and ``positions`` index each window's."""
+        return self.classify(self.flow_features(self.inputs(numeric, codes)[None])[0][positions])
 
-    def describe(self, flows: Tensor) -> Tensor:
-        """The part that sees each flow alone, so that overlapping windows can share it."""
+    def flow_features(self, flows: Tensor) -> Tensor:
+        """Run the layers that see one flow at a time. Overlapping windows share the result."""
         return flows
 
     def classify(self, windows: Tensor) -> Tensor:
+        """Map windows of `flow_features` to logits."""
         raise NotImplementedError
 
     def output_layer(self) -> nn.Linear | None:
@@ -60,14 +61,14 @@ class UserNetwork(Network):
         return logits if takes_windows else logits.reshape(*windows.shape[:2], *logits.shape[1:])
 
     def output_layer(self) -> nn.Linear | None:
-        """The module's last linear layer, if a trial shows that nothing comes after it."""
+        """The module's last linear layer, if a test input shows that it gives the logits."""
         layers = [m for m in self.module.modules() if isinstance(m, nn.Linear)]
         if not layers or layers[-1].bias is None:
             return None
         layer, outputs = layers[-1], list[Tensor]()
-        trial = torch.linspace(-9, 9, 6 * self.inputs.width, device=layer.weight.device)
+        probe = torch.linspace(-9, 9, 6 * self.inputs.width, device=layer.weight.device)
         hook = layer.register_forward_hook(lambda _, __, output: outputs.append(output.clone()))
         with hook, torch.no_grad():
-            logits = self.eval().classify(trial.view(2, 3, -1))
+            logits = self.eval().classify(probe.view(2, 3, -1))
         is_last = len(outputs) == 1 and torch.equal(outputs[0].flatten(), logits.flatten())
         return layer if is_last else None

@@ -12,20 +12,22 @@ from shared_models.networks.graph import GraphConvolution, nearest_neighbours, n
 from shared_models.networks.gru import Gru
 from shared_models.networks.inputs import FlowInput
 from shared_models.networks.layers import (
-    AlongFlow,
     Convolutions,
+    FlowAsSequence,
     convolution,
     dense,
-    halved,
-    halving,
+    max_pool,
+    pooled_length,
 )
 
 _UNITS = 128
 Stage = tuple[nn.Module, int]
-"""A module over windows by flows by features, and the width that it gives."""
+"""A module that takes windows by flows by features, and the width of its output."""
 
 
-class Staged(Network):
+class StagedNetwork(Network):
+    """Runs stages in turn, then a linear layer. Each stage is built from its input's width."""
+
     def __init__(self, inputs: FlowInput, classes: int, *stages: Callable[[int], Stage]) -> None:
         super().__init__(inputs)
         self.body, width = nn.Sequential(), inputs.width
@@ -40,17 +42,17 @@ class Staged(Network):
 
 
 class _Cnn(nn.Module):
-    """Along each flow. ``layers`` are a kernel, its channels and whether pooling follows."""
+    """Convolves along each flow. A layer is (kernel size, channels, whether pooling follows)."""
 
     def __init__(self, width: int, settings: Settings, *layers: tuple[int, int, bool]) -> None:
         super().__init__()
-        self.sequence = AlongFlow(width, settings.stwga.projection)
+        self.sequence = FlowAsSequence(width, settings.stwga.projection)
         self.layers = Convolutions()
         positions, before = self.sequence.positions, self.sequence.channels
         for kernel, channels, pools in layers:
             self.layers.extend([convolution(before, channels, kernel), nn.ReLU()])
-            self.layers.extend([halving()] if pools else [])
-            positions, before = halved(positions, pools), channels
+            self.layers.extend([max_pool()] if pools else [])
+            positions, before = pooled_length(positions, pools), channels
         self.width = positions * before
 
     def forward(self, windows: Tensor) -> Tensor:
@@ -59,14 +61,14 @@ class _Cnn(nn.Module):
 
 
 class _Recurrent(nn.Module):
-    """Across the flows of a window."""
+    """An LSTM or a GRU across the flows of a window."""
 
-    def __init__(self, cell: type[nn.LSTM | nn.GRU], width: int, *, both_ways: bool) -> None:
+    def __init__(self, cell: type[nn.LSTM | nn.GRU], width: int, *, bidirectional: bool) -> None:
         super().__init__()
         self.cell = (
-            Gru(width, _UNITS, both_ways=both_ways)
+            Gru(width, _UNITS, bidirectional=bidirectional)
             if cell is nn.GRU
-            else cell(width, _UNITS, batch_first=True, bidirectional=both_ways)
+            else cell(width, _UNITS, batch_first=True, bidirectional=bidirectional)
         )
         self.dropout = nn.Dropout(0.3)
 
@@ -98,10 +100,13 @@ def build_baseline(inputs: FlowInput, classes: int, settings: Settings) -> Netwo
     def layers(*widths: int, dropout: float = 0) -> Callable[[int], Stage]:
         return lambda width: (dense(width, *widths, dropout=dropout), widths[-1])
 
-    def recurrent(cell: type[nn.LSTM | nn.GRU], ways: int = 1) -> Callable[[int], Stage]:
-        return lambda width: (_Recurrent(cell, width, both_ways=ways == 2), ways * _UNITS)
+    def recurrent(cell: type[nn.LSTM | nn.GRU], directions: int = 1) -> Callable[[int], Stage]:
+        return lambda width: (
+            _Recurrent(cell, width, bidirectional=directions == 2),
+            directions * _UNITS,
+        )
 
-    staged = partial(partial, Staged, inputs, classes)
+    staged = partial(partial, StagedNetwork, inputs, classes)
     alexnet = (11, 24, True), (5, 64, True), (3, 96, False), (3, 96, False), (3, 64, True)
     builders: dict[str, Callable[[], Network]] = {
         "ann": staged(layers(64, 32, dropout=0.2)),

@@ -1,4 +1,4 @@
-"""Encoded windows, a bounded number at a time, so that memory does not grow with the data."""
+"""Encodes windows in blocks of bounded size, so that memory does not grow with the data."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from shared_models.flows.windows import Windows
 
 
 class Block(NamedTuple):
-    """Each array is windows by flows, then features."""
+    """Each array is windows by flows. ``numeric`` and ``codes`` have a third axis of features."""
 
     numeric: NDArray[np.float32]
     codes: NDArray[np.int64]

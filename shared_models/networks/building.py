@@ -1,4 +1,4 @@
-"""From a spec to a network, and onto a device."""
+"""Builds the network that a spec describes."""
 
 import math
 
@@ -17,7 +17,7 @@ from shared_models.util.seeds import derive_seed
 
 
 def build_network(spec: ModelSpec, factory: NetworkFactory | None = None) -> Network:
-    """The network with its initial weights, which depend on the seed alone.
+    """Build the network with its initial weights, which depend only on the seed.
 
     A spec may come from another machine, so a model's name is never imported: whoever runs
     this node supplies the ``factory`` of a network that is not built in.
@@ -37,7 +37,7 @@ def build_network(spec: ModelSpec, factory: NetworkFactory | None = None) -> Net
             raise InputError(
                 f"this model is your own network: name it with --model {settings.model}"
             )
-        return _user_network(spec, inputs, factory)
+        return _build_user_network(spec, inputs, factory)
 
 
 def pretraining_rounds(settings: Settings) -> int:
@@ -47,8 +47,8 @@ def pretraining_rounds(settings: Settings) -> int:
     return min(math.ceil(settings.ogg.pretrain_share * settings.rounds), settings.rounds - 1)
 
 
-def _user_network(spec: ModelSpec, inputs: FlowInput, factory: NetworkFactory) -> Network:
-    """Try the module once, so that a mistake shows here and not on every edge."""
+def _build_user_network(spec: ModelSpec, inputs: FlowInput, factory: NetworkFactory) -> Network:
+    """Build the module and run it once, so that a mistake shows here and not on every edge."""
     name, classes = spec.settings.model, len(spec.classes)
     try:
         module = factory(inputs.width, classes)

@@ -1,4 +1,4 @@
-"""Where a network runs, and in what precision."""
+"""Chooses the device that a network runs on, and explains its faults."""
 
 import logging
 import re
@@ -11,16 +11,16 @@ import torch
 
 from shared_models.util.errors import InputError, RunError
 
-_CPU_IS_FULL = "DefaultCPUAllocator"
+_CPU_ALLOCATION_ERROR = "DefaultCPUAllocator"
 _REMEDY = "check that the card is free, and that its driver and this build of PyTorch fit it"
 
 _log = logging.getLogger(__name__)
 
 
 def choose_device(wanted: str, worker: int | None = None) -> torch.device:
-    """``auto`` takes CUDA where it works. Workers take the GPUs in turn.
+    """Return the device to use. ``auto`` is CUDA if it works, and workers take the GPUs in turn.
 
-    Why a GPU is not used is said once, and not again by each worker.
+    If a GPU cannot be used, the main process logs the reason once, and its workers do not.
     """
     if wanted not in ("auto", "cpu", "cuda"):
         raise InputError(f"device is {wanted!r}, but should be 'auto', 'cpu' or 'cuda'")
@@ -37,7 +37,7 @@ def choose_device(wanted: str, worker: int | None = None) -> torch.device:
 
 @cache
 def _working_gpu(worker: int) -> tuple[torch.device | None, str | None]:
-    """Or why there is none, unless the box just has no card.
+    """Return a GPU that works, or the reason why it fails. Both are None if there is no card.
 
     PyTorch also counts a card that is too old, or whose driver is, so this runs a kernel on it.
     """
@@ -51,8 +51,8 @@ def _working_gpu(worker: int) -> tuple[torch.device | None, str | None]:
         except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
             return None, _first_sentence(str(error))
     # Without NVML, as on a Jetson, a bad driver gives no card and a warning.
-    said = (str(warning.message).partition("CUDA initialization: ")[2] for warning in caught)
-    return None, next(map(_first_sentence, filter(None, said)), None)
+    reasons = (str(warning.message).partition("CUDA initialization: ")[2] for warning in caught)
+    return None, next(map(_first_sentence, filter(None, reasons)), None)
 
 
 def _first_sentence(text: str) -> str:
@@ -65,7 +65,7 @@ def _warn_once(text: str) -> None:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is far slower than float32."""
+    """Whether the hardware supports bfloat16. Emulating it is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
@@ -73,14 +73,15 @@ def has_bfloat16(device: torch.device) -> bool:
 
 @contextmanager
 def translate_memory_errors() -> Iterator[None]:
-    """PyTorch has its own errors for a full GPU and a full CPU."""
+    """Turn PyTorch's out-of-memory errors into RunError on a GPU, and MemoryError on the CPU."""
     try:
         yield
     except torch.OutOfMemoryError as error:
         raise RunError(
-            "the GPU is out of memory; use fewer --workers, a smaller --batch-size, or --device cpu"
+            "the GPU is out of memory; lower `batch_size` or set `device` to cpu,"
+            " and in a simulation lower `workers`"
         ) from error
     except RuntimeError as error:
-        if _CPU_IS_FULL in str(error):
+        if _CPU_ALLOCATION_ERROR in str(error):
             raise MemoryError from error
         raise

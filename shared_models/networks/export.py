@@ -1,4 +1,4 @@
-"""A trained network as ONNX, checked against PyTorch."""
+"""Exports a trained network to ONNX, and checks the export against PyTorch."""
 
 import io
 import warnings
@@ -26,13 +26,13 @@ class _OverWindows(nn.Module):
         self.network = network
 
     def forward(self, numeric: Tensor, codes: Tensor, positions: Tensor) -> Tensor:
-        return self.network.over_windows(numeric, codes, positions)
+        return self.network.forward_windows(numeric, codes, positions)
 
 
 def export_onnx(network: Network, spec: ModelSpec) -> bytes:
-    """Of a network on the CPU."""
+    """Export a network that is on the CPU. Raises ExportError if that fails or changes scores."""
     module, rng = _OverWindows(network).eval(), np.random.default_rng(0)
-    example = _tensors(_drawn(spec.encoder, 6, rng), np.arange(6).reshape(2, 3))
+    example = _as_tensors(_synthetic_flows(spec.encoder, 6, rng), np.arange(6).reshape(2, 3))
     flows, windows = {0: "flows"}, {0: "windows", 1: "length"}
     file = io.BytesIO()
     try:
@@ -51,8 +51,10 @@ def export_onnx(network: Network, spec: ModelSpec) -> bytes:
                 ),
             )
         exported = OnnxSession(file.getvalue())
-        # Rounding may tip a near tie between neighbours once, but not in two draws.
-        fault = _mismatch(module, exported, spec, rng) and _mismatch(module, exported, spec, rng)
+        # Rounding can break a near tie between neighbours, so only a repeated mismatch counts.
+        fault = _find_mismatch(module, exported, spec, rng) and _find_mismatch(
+            module, exported, spec, rng
+        )
     except Exception as error:  # a user's network may fail in any way
         fault = f"{error}".strip().partition("\n")[0][:300] or type(error).__name__
     if fault:
@@ -60,12 +62,12 @@ def export_onnx(network: Network, spec: ModelSpec) -> bytes:
     return file.getvalue()
 
 
-def _mismatch(
+def _find_mismatch(
     module: nn.Module, exported: OnnxSession, spec: ModelSpec, rng: np.random.Generator
 ) -> str | None:
-    for case, flows, positions in _cases(spec, rng):
+    for case, flows, positions in _test_cases(spec, rng):
         with torch.inference_mode():
-            expected = module(*_tensors(flows, positions)).numpy()
+            expected = module(*_as_tensors(flows, positions)).numpy()
         found = exported(flows, positions)
         if found.shape != expected.shape or not np.allclose(
             found, expected, rtol=_TOLERANCE, atol=_TOLERANCE
@@ -74,10 +76,10 @@ def _mismatch(
     return None
 
 
-def _cases(spec: ModelSpec, rng: np.random.Generator) -> Iterator[tuple[str, Encoded, Rows]]:
+def _test_cases(spec: ModelSpec, rng: np.random.Generator) -> Iterator[tuple[str, Encoded, Rows]]:
     window = spec.settings.window
     length = window.flows if window.spans_flows else 1
-    flows = _drawn(spec.encoder, max(_BATCH_SIZES), rng)
+    flows = _synthetic_flows(spec.encoder, max(_BATCH_SIZES), rng)
     for size in _BATCH_SIZES:
         yield f"a batch of {size}", flows.take(slice(size)), np.arange(size)[:, None]
     copies = flows.take(rng.integers(3, size=4 * length))
@@ -89,12 +91,12 @@ def _cases(spec: ModelSpec, rng: np.random.Generator) -> Iterator[tuple[str, Enc
         yield "overlapping windows", flows.take(slice(length + 24)), overlapping
 
 
-def _drawn(encoder: Encoder, rows: int, rng: np.random.Generator) -> Encoded:
-    """The cloud has no flows, so these are synthetic: scaled values, and every category."""
+def _synthetic_flows(encoder: Encoder, rows: int, rng: np.random.Generator) -> Encoded:
+    """Draw scaled values and categories at random, because the cloud has no real flows."""
     numeric = rng.standard_normal((rows, len(encoder.numeric)), np.float32)
     sizes = np.array([len(feature.keys) + 1 for feature in encoder.categorical], np.int64)
     return Encoded(numeric, rng.integers(sizes, size=(rows, len(sizes))))
 
 
-def _tensors(flows: Encoded, positions: Rows) -> tuple[Tensor, ...]:
+def _as_tensors(flows: Encoded, positions: Rows) -> tuple[Tensor, ...]:
     return tuple(map(torch.from_numpy, (*flows, positions)))

@@ -10,8 +10,8 @@ _TIE_RELATIVE = 1e-5
 _TIE_ABSOLUTE = 1e-9
 
 
-def diagonal(windows: Tensor) -> Tensor:
-    """Flows by flows. ONNX Runtime has no boolean `eye`."""
+def identity_mask(windows: Tensor) -> Tensor:
+    """A boolean identity matrix of flows by flows. ONNX Runtime has no boolean `eye`."""
     places = torch.arange(windows.shape[1], device=windows.device)
     return places == places[:, None]
 
@@ -21,7 +21,7 @@ def nearest_neighbours(points: Tensor, neighbours: int) -> Tensor:
     points = points.double()
     norms = points.square().sum(dim=-1)
     squared = norms[:, :, None] + norms[:, None, :] - 2 * points @ points.transpose(1, 2)
-    itself = diagonal(points)
+    itself = identity_mask(points)
     squared = squared.clamp(min=0).masked_fill(itself, torch.inf)
     if neighbours == 1:
         furthest = squared.amin(dim=-1, keepdim=True)
@@ -33,7 +33,7 @@ def nearest_neighbours(points: Tensor, neighbours: int) -> Tensor:
 
 def normalised_adjacency(nearest: Tensor) -> Tensor:
     """Eq. 13's D^-1/2 (A + I) D^-1/2, with A made symmetric."""
-    linked = (nearest | nearest.transpose(1, 2) | diagonal(nearest)).float()
+    linked = (nearest | nearest.transpose(1, 2) | identity_mask(nearest)).float()
     scale = linked.sum(dim=-1).rsqrt()
     return scale[:, :, None] * linked * scale[:, None, :]
 
@@ -50,14 +50,14 @@ class GraphConvolution(nn.Module):
 
 
 class UnitLength(nn.Module):
-    """Euclidean distance after this ranks neighbours as cosine distance does before."""
+    """Normalises points, so that Euclidean distance ranks neighbours as cosine distance would."""
 
     def forward(self, points: Tensor) -> Tensor:
         return nn.functional.normalize(points, dim=-1)
 
 
 class Whitening(nn.Module):
-    """Euclidean distance after this is Mahalanobis distance before.
+    """Whitens points, so that their Euclidean distance is the inputs' Mahalanobis distance.
 
     A window has fewer flows than features, so its own covariance is singular. This keeps a
     running covariance of the training flows instead, which edges average like batch norm's.
@@ -73,7 +73,7 @@ class Whitening(nn.Module):
         self._matrix: Tensor | None = None
 
     def train(self, mode: bool = True) -> Self:
-        """In scoring the matrix is a constant, so an exported network needs no factorisation."""
+        """Fix the matrix in eval mode, so that an exported network needs no factorisation."""
         self._matrix = None if mode else self._inverse_root()
         return super().train(mode)
 

@@ -1,4 +1,4 @@
-"""Three ways to keep rare classes in play on an edge. Each sees training rows only."""
+"""Three remedies for class imbalance on an edge. Each sees only the training rows."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,23 +8,23 @@ from shared_models.networks.blocks import Block
 
 Counts = NDArray[np.int64]
 
-_MOST_GROWTH = 20
-"""SMOTE grows a class by at most this factor: beyond it, it only repeats a few rows."""
+_MAX_GROWTH = 20
+"""SMOTE grows a class by at most this factor. More would only repeat the same few rows."""
 _SMOTE_NEIGHBOURS = 5
 
 
 def logit_offsets(local: Counts, overall: Counts, balance: float) -> NDArray[np.float64]:
-    """Added to the logits in the loss only (Menon et al., 2021).
+    """The offsets that logit adjustment adds to the logits in the loss (Menon et al., 2021).
 
-    The edge's own prior takes its skew out of what the network learns, so edges with different
-    classes pull the same way. What stays in is the federation's prior, flattened by ``balance``.
+    The edge's own prior removes its label skew from what the network learns, so the updates of
+    non-IID edges agree. The network keeps the federation's prior, flattened by ``balance``.
     """
     offsets: NDArray[np.float64] = np.log(local + 1.0) - (1 - balance) * np.log(overall + 1.0)
     return offsets
 
 
 def class_weights(local: Counts, balance: float) -> NDArray[np.float64]:
-    """Weights that average 1 over the edge's rows."""
+    """Each class's weight in the loss. The weights average 1 over the edge's rows."""
     weights: NDArray[np.float64] = np.maximum(local, 1.0) ** -balance
     weights *= local.sum() / (weights * local).sum()
     return weights
@@ -32,7 +32,7 @@ def class_weights(local: Counts, balance: float) -> NDArray[np.float64]:
 
 def resample(block: Block, local: Counts, rng: np.random.Generator) -> Block:
     """Undersample large classes and SMOTE small ones, towards the edge's mean class size."""
-    growth = np.minimum(local.sum() / np.count_nonzero(local) / np.maximum(local, 1), _MOST_GROWTH)
+    growth = np.minimum(local.sum() / np.count_nonzero(local) / np.maximum(local, 1), _MAX_GROWTH)
     if block.targets.shape[1] == 1:
         return _resample_flows(block, growth, rng)
     return _resample_windows(block, growth, rng)
@@ -62,8 +62,8 @@ def _resample_flows(block: Block, growth: NDArray[np.float64], rng: np.random.Ge
 
 
 def _resample_windows(block: Block, growth: NDArray[np.float64], rng: np.random.Generator) -> Block:
-    """A synthetic row has no time, so it replaces a row of its class in a repeated window."""
-    # A window is wanted as often as its flows are on average; UNLABELLED picks the appended 0.
+    """Repeat or drop whole windows. Synthetic rows have no time, so they replace repeated rows."""
+    # A window grows by the mean growth of its flows. UNLABELLED indexes the appended 0.
     wanted = np.append(growth, 0)[block.targets].sum(axis=1)
     wanted /= (block.targets != UNLABELLED).sum(axis=1)
     repeats = (wanted + rng.random(len(wanted))).astype(np.int64)
@@ -88,7 +88,7 @@ def _resample_windows(block: Block, growth: NDArray[np.float64], rng: np.random.
 def _synthesise(
     numeric: NDArray[np.float32], codes: NDArray[np.int64], count: int, rng: np.random.Generator
 ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """New rows between the given rows of one class. A lone row can only be repeated."""
+    """Interpolate new rows between those of one class. A single row can only be repeated."""
     from imblearn.over_sampling import SMOTE, SMOTENC
 
     rows, width = numeric.shape
@@ -102,7 +102,7 @@ def _synthesise(
     }
     categorical = list(range(width, width + codes.shape[1]))
     sampler = SMOTENC(categorical, **options) if categorical else SMOTE(**options)
-    # The sampler insists on a second class, which takes no part in the first one's new rows.
+    # The sampler needs a second class. This dummy row does not affect the new rows.
     features = np.hstack([numeric, codes])
     resampled, _ = sampler.fit_resample(
         np.vstack([features, features[:1]]), np.append(np.zeros(rows, np.int64), 1)

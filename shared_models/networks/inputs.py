@@ -1,4 +1,4 @@
-"""Widens narrow encoded rows batch by batch: one-hot codes, embeddings and quantile bins."""
+"""Expands each batch of encoded flows with one-hot codes, embeddings and quantile bins."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # so that a network can be built with only torch and numpy
 
 
 class FlowInput(nn.Module):
-    """Gives ``width`` values for a flow. The first ``plain_width`` are those without the bins."""
+    """Maps a flow to ``width`` values. The quantile bins follow the first ``plain_width``."""
 
     bin_columns: Tensor
     bin_gains: Tensor

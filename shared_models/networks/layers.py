@@ -1,4 +1,4 @@
-"""Blocks that several networks share."""
+"""Layers that several networks share."""
 
 from itertools import pairwise
 
@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 
-class AlongFlow(nn.Module):
-    """Each flow as a sequence: flows by positions by channels.
+class FlowAsSequence(nn.Module):
+    """Turns each flow into a sequence. The output is flows by positions by channels.
 
     Without a projection, the positions are the flow's own features.
     """
@@ -24,7 +24,7 @@ class AlongFlow(nn.Module):
 
 
 class Convolutions(nn.Sequential):
-    """Layers for images, on a sequence. One row high and channels last, it needs no copy."""
+    """Runs 2-D layers on a sequence. Viewing it as a channels-last image avoids a copy."""
 
     def forward(self, input: Tensor) -> Tensor:
         image = input.unsqueeze(1).permute(0, 3, 1, 2)
@@ -37,11 +37,12 @@ def convolution(in_channels: int, channels: int, kernel: int = 3) -> nn.Module:
     return nn.Conv2d(in_channels, channels, kernel_size=(1, kernel), padding=(0, kernel // 2))
 
 
-def halving() -> nn.Module:
+def max_pool() -> nn.Module:
     return nn.MaxPool2d((1, 2), ceil_mode=True)
 
 
-def halved(positions: int, times: int) -> int:
+def pooled_length(positions: int, times: int) -> int:
+    """The number of positions that are left after `max_pool` has run ``times`` times."""
     return -(-positions // (1 << times))
 
 
@@ -53,10 +54,13 @@ def dense(*widths: int, activation: type[nn.Module] = nn.ReLU, dropout: float = 
     return nn.Sequential(*layers)
 
 
-def states_of(layer: nn.RNNBase, sequence: Tensor) -> Tensor:
-    """Under autocast cuDNN would take float16, whose small gradients vanish without a scaler."""
+def rnn_states(layer: nn.RNNBase, sequence: Tensor) -> Tensor:
+    """Run a recurrent layer, and return its state at each step.
+
+    On a GPU it runs in float32. Autocast would give cuDNN float16, in which small gradients vanish.
+    """
     if sequence.is_cuda and torch.is_autocast_enabled("cuda"):
         with torch.autocast("cuda", enabled=False):
-            return states_of(layer, sequence.float())
+            return rnn_states(layer, sequence.float())
     states: Tensor = layer(sequence)[0]
     return states

@@ -12,7 +12,7 @@ from shared_models.networks.graph import (
     GraphConvolution,
     UnitLength,
     Whitening,
-    diagonal,
+    identity_mask,
     nearest_neighbours,
     normalised_adjacency,
 )
@@ -46,10 +46,10 @@ class Ogg(Network):
             self.metric = Whitening(width)
         units = settings.gcn_units
         self.gcn = nn.ModuleList([GraphConvolution(width, units), GraphConvolution(units, units)])
-        self.gru = Gru(units, settings.gru_units, both_ways=True)
+        self.gru = Gru(units, settings.gru_units, bidirectional=True)
         self.output = nn.Linear(2 * settings.gru_units, classes)
 
-    def describe(self, flows: Tensor) -> Tensor:
+    def flow_features(self, flows: Tensor) -> Tensor:
         if self.pretraining and self.transform is not None:
             transformed: Tensor = self.transform(flows)
             return transformed
@@ -66,11 +66,11 @@ class Ogg(Network):
         return logits
 
     def nodes(self, flows: Tensor) -> Tensor:
-        """Eq. 7's z. The bins feed f alone: in z they would outweigh all else in the distances."""
+        """Eq. 7's z. Only the transform sees the bins, which would dominate the distances in z."""
         if self.transform is None:
             return flows
         nodes = torch.cat([flows[..., : self.inputs.plain_width], self.transform(flows)], dim=-1)
-        # A pretrained f stays as it is, with its embeddings.
+        # A pretrained transform is frozen, and so are the embeddings that feed it.
         return nodes if self.transform_output is None else nodes.detach()
 
     def adjacency(self, nodes: Tensor) -> Tensor:
@@ -78,5 +78,5 @@ class Ogg(Network):
         adjacency = normalised_adjacency(nearest)
         if self.settings.residual:
             # Two flows linked only to each other would otherwise come out identical.
-            adjacency = adjacency + diagonal(nodes).to(adjacency.dtype)
+            adjacency = adjacency + identity_mask(nodes).to(adjacency.dtype)
         return adjacency

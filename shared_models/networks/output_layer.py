@@ -20,8 +20,8 @@ from shared_models.networks.base import Network
 from shared_models.networks.devices import translate_memory_errors
 from shared_models.networks.scoring import for_inference
 
-_MOST_ROWS_OF_A_CLASS = 4000
-"""An edge's further rows are stood for by a sample, which bounds memory and time."""
+_MAX_ROWS_PER_CLASS = 4000
+"""A larger class is sampled, which bounds an edge's memory and time."""
 
 
 def read_layer(layer: nn.Linear) -> NDArray[np.float64]:
@@ -37,14 +37,14 @@ def write_layer(layer: nn.Linear, matrix: NDArray[np.float64]) -> None:
 def features_of(
     network: Network, spec: ModelSpec, flows: Selection, wanted: NDArray[np.bool_]
 ) -> NDArray[np.float32]:
-    """What the output layer sees of each wanted flow."""
+    """The input of the output layer for each wanted flow."""
     layer = network.output_layer()
     if layer is None:
         raise ValueError("the network has no output layer to refit")
     seen: list[Tensor] = []
 
     def features(numeric: Tensor, codes: Tensor, positions: Tensor) -> Tensor:
-        network.over_windows(numeric, codes, positions)
+        network.forward_windows(numeric, codes, positions)
         return seen.pop().reshape(*positions.shape, -1)
 
     with layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
@@ -53,6 +53,8 @@ def features_of(
 
 @dataclass(frozen=True)
 class FrozenRows:
+    """A weighted sample of an edge's rows, as the output layer sees them."""
+
     features: Tensor
     targets: Tensor
     weights: Tensor
@@ -70,12 +72,12 @@ class FrozenRows:
         rng: np.random.Generator,
         fewest_rows: int = 1,
     ) -> Self:
-        """A class's sample is never of fewer than ``fewest_rows``."""
+        """Sample each class and compute its features. Sampling keeps at least ``fewest_rows``."""
         targets = spec.classes.targets(flows)
         weights = np.zeros(len(flows), np.float32)
         for target in np.setdiff1d(targets, [UNLABELLED]):
             members = np.flatnonzero(targets == target)
-            kept = rng.permutation(members)[: max(_MOST_ROWS_OF_A_CLASS, fewest_rows)]
+            kept = rng.permutation(members)[: max(_MAX_ROWS_PER_CLASS, fewest_rows)]
             weights[kept] = len(members) / len(kept)
         wanted = weights > 0
         features = torch.from_numpy(features_of(network, spec, flows, wanted))
@@ -94,16 +96,19 @@ class FrozenRows:
     ) -> dict[str, NDArray[np.floating]]:
         """Cross-entropy and its gradient for each candidate; curvature (K, D, D) for the first."""
         candidates = torch.tensor(layers)
-        truth = nn.functional.one_hot(self.targets, candidates.shape[1]).T
+        one_hot = nn.functional.one_hot(self.targets, candidates.shape[1]).T
         log_p = (candidates @ self.features.T + self.offsets[:, None]).log_softmax(dim=1)  # C K N
         # Tiny probabilities would become denormal numbers, which are a hundred times slower.
         p = log_p.clamp(min=-30).exp()
         sums = {
-            "loss": -((log_p * truth).sum(dim=1).double() @ self.weights.double()),
-            "gradient": ((p - truth) * self.weights) @ self.features,
+            "loss": -((log_p * one_hot).sum(dim=1).double() @ self.weights.double()),
+            "gradient": ((p - one_hot) * self.weights) @ self.features,
         }
         if curvature:
-            # Rows that a class misses have almost no curvature, and would ask for a huge step.
-            bend = (1 - p[0]) * (p[0] + truth / 4) * self.weights
-            sums["curvature"] = torch.stack([(self.features.T * b) @ self.features for b in bend])
+            # A badly misclassified row has almost no curvature, which would make the step huge.
+            # So each row adds some for its true class.
+            row_curvature = (1 - p[0]) * (p[0] + one_hot / 4) * self.weights
+            sums["curvature"] = torch.stack(
+                [(self.features.T * c) @ self.features for c in row_curvature]
+            )
         return {name: total.numpy() for name, total in sums.items()}

@@ -1,4 +1,4 @@
-"""Replays a step as a CUDA graph. Launching kernels is most of what such small networks cost."""
+"""Replays a step as a CUDA graph, because small networks spend most time launching kernels."""
 
 import logging
 from collections import Counter
@@ -7,27 +7,30 @@ from collections.abc import Callable, Hashable, Sequence
 import torch
 from torch import Tensor
 
-_PLAIN_STEPS = 3
-"""Of each shape, before it is captured. They let the libraries set up their workspaces."""
-_MOST_GRAPHS = 64
+_WARM_UP_STEPS = 3
+"""The steps run with each batch shape before its capture, so that libraries allocate workspaces."""
+_MAX_GRAPHS = 64
 
 _log = logging.getLogger(__name__)
 
 
 class Replayer:
-    """``step`` must read and change only tensors that stay in place, and never wait for the GPU."""
+    """Captures ``step`` once for each batch shape and variant, and then replays it.
+
+    ``step`` must use only tensors that stay in place, and must never wait for the GPU.
+    """
 
     def __init__(self, step: Callable[..., None], device: torch.device) -> None:
         self._step, self._device = step, device
         self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
         self._seen: Counter[Hashable] = Counter()
         self.graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
-        self._room = _MOST_GRAPHS
+        self._graphs_left = _MAX_GRAPHS
 
     def __call__(self, batch: Sequence[Tensor], variant: Hashable) -> None:
         key = (variant, *(tensor.shape for tensor in batch))
         with torch.cuda.device(self._device):
-            if key not in self.graphs and self._seen[key] >= _PLAIN_STEPS and self._room:
+            if key not in self.graphs and self._seen[key] >= _WARM_UP_STEPS and self._graphs_left:
                 self._capture(key, [tensor.clone() for tensor in batch])
             if key in self.graphs:
                 graph, inputs = self.graphs[key]
@@ -52,14 +55,14 @@ class Replayer:
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            self._room = 0
+            self._graphs_left = 0
             _log.warning("trains without CUDA graphs: %s", str(error).partition("\n")[0])
         else:
-            self.graphs[key], self._room = (graph, inputs), self._room - 1
+            self.graphs[key], self._graphs_left = (graph, inputs), self._graphs_left - 1
 
     def _on_own_stream(self, work: Callable[[], None]) -> None:
-        usual = torch.cuda.current_stream()
-        self._stream.wait_stream(usual)
+        current = torch.cuda.current_stream()
+        self._stream.wait_stream(current)
         with torch.cuda.stream(self._stream):
             work()
-        usual.wait_stream(self._stream)
+        current.wait_stream(self._stream)

@@ -19,14 +19,14 @@ from shared_models.networks.base import Network
 def score_flows(
     network: Network, spec: ModelSpec, flows: Selection, wanted: NDArray[np.bool_] | None = None
 ) -> Logits:
-    function = for_inference(network, network.over_windows)
+    function = for_inference(network, network.forward_windows)
     return map_flows(function, len(spec.classes), spec, flows, wanted)
 
 
 def for_inference(
     network: Network, function: Callable[[Tensor, Tensor, Tensor], Tensor]
 ) -> WindowFunction:
-    """Adapts a function like `over_windows` to NumPy arrays, and puts the network in eval mode."""
+    """Adapt a function like `forward_windows` to NumPy arrays, and put the network in eval mode."""
     device = next(network.parameters()).device
     if network.training:  # `eval` visits every module
         network.eval()

@@ -11,12 +11,12 @@ from shared_models.networks.attention import GatedAttention
 from shared_models.networks.base import Network
 from shared_models.networks.inputs import FlowInput
 from shared_models.networks.layers import (
-    AlongFlow,
     Convolutions,
+    FlowAsSequence,
     convolution,
-    halved,
-    halving,
-    states_of,
+    max_pool,
+    pooled_length,
+    rnn_states,
 )
 
 if TYPE_CHECKING:  # so that a network can be built with only torch and numpy
@@ -30,17 +30,17 @@ class Stwga(Network):
         self, inputs: FlowInput, classes: int, settings: StwgaSettings, *, across_flows: bool
     ) -> None:
         super().__init__(inputs)
-        self.sequence = AlongFlow(inputs.width, settings.projection)
+        self.sequence = FlowAsSequence(inputs.width, settings.projection)
         positions, channels = self.sequence.positions, self.sequence.channels
         first, second = settings.channels
 
         self.cnn = None
         if settings.cnn:  # Eqs. 4-9
             self.cnn = Convolutions(
-                *_convolution(channels, first, nn.ReLU()),
-                *_convolution(first, second, nn.Tanh()),
+                *_convolution_block(channels, first, nn.ReLU()),
+                *_convolution_block(first, second, nn.Tanh()),
             )
-            positions, channels = halved(positions, 2), second
+            positions, channels = pooled_length(positions, 2), second
 
         self.attention = None
         self.residual = settings.residual and channels == second
@@ -57,7 +57,7 @@ class Stwga(Network):
                 channels *= 2
         self.output = nn.Linear(channels, classes)
 
-    def describe(self, flows: Tensor) -> Tensor:
+    def flow_features(self, flows: Tensor) -> Tensor:
         sequence = self.sequence(flows)
         if self.cnn is not None:
             sequence = self.cnn(sequence)
@@ -65,19 +65,19 @@ class Stwga(Network):
             attended = self.attention(sequence)
             sequence = sequence + attended if self.residual else attended
         if self.lstm is not None:
-            sequence = states_of(self.lstm, sequence)
+            sequence = rnn_states(self.lstm, sequence)
         features: Tensor = sequence.amax(dim=1)  # Eq. 17
         return features.view(*flows.shape[:2], -1)
 
     def classify(self, windows: Tensor) -> Tensor:
         if self.window_lstm is not None:
-            windows = torch.cat([windows, states_of(self.window_lstm, windows)], dim=-1)
+            windows = torch.cat([windows, rnn_states(self.window_lstm, windows)], dim=-1)
         logits: Tensor = self.output(windows)
         return logits
 
 
-def _convolution(in_channels: int, channels: int, activation: nn.Module) -> list[nn.Module]:
-    return [convolution(in_channels, channels), activation, halving(), nn.BatchNorm2d(channels)]
+def _convolution_block(in_channels: int, channels: int, activation: nn.Module) -> list[nn.Module]:
+    return [convolution(in_channels, channels), activation, max_pool(), nn.BatchNorm2d(channels)]
 
 
 def _bi_lstm(in_channels: int, units: int) -> nn.LSTM:

@@ -1,7 +1,8 @@
-"""A network's training step. One serves all edges of a process, and so is set up only once."""
+"""A network's training step. All edges of a process share one, so it is set up only once."""
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from shared_models.flows.table import UNLABELLED
 from shared_models.networks.base import Network
@@ -31,11 +32,11 @@ class TrainStep:
             bfloat16,
             cache_enabled=False,
         )
-        self._first, self._second, self._received = (
+        self._first_moments, self._second_moments, self._received = (
             [torch.zeros_like(parameter) for parameter in self._parameters] for _ in range(3)
         )
         self._steps = [torch.zeros((), device=device) for _ in self._parameters]
-        # A graph would keep the number that it was captured with.
+        # On a GPU the rate is a tensor, because a CUDA graph would keep a float as a constant.
         self._rate: Tensor | float = torch.zeros((), device=device) if device.type == "cuda" else 0
         self._offsets, self._weights = torch.zeros(2, classes, device=device)
         # Totals stay on the device: reading one back each step would stall a GPU.
@@ -44,13 +45,13 @@ class TrainStep:
         self._replayer = Replayer(self._step, device) if can_replay else None
 
     @torch.no_grad()
-    def begin(
+    def start_round(
         self, rate: float, offsets: Tensor | None = None, weights: Tensor | None = None
     ) -> None:
-        """An edge's round: the optimiser starts afresh. The tensors are by class."""
+        """Reset the optimiser and the totals. Both tensors have one value for each class."""
         if not self._network.training:
             self._network.train()
-        torch._foreach_zero_([*self._first, *self._second, *self._steps])
+        torch._foreach_zero_([*self._first_moments, *self._second_moments, *self._steps])
         self._loss.zero_()
         self._flows.zero_()
         self._rate = self._rate.fill_(rate) if isinstance(self._rate, Tensor) else rate
@@ -82,21 +83,23 @@ class TrainStep:
         labelled = (targets != UNLABELLED).sum()
         for parameter in self._parameters:
             parameter.grad = None
-        further = self._network.auxiliary_loss(targets)
-        torch.autograd.backward(loss / labelled if further is None else loss / labelled + further)
+        auxiliary = self._network.auxiliary_loss(targets)
+        torch.autograd.backward(
+            loss / labelled if auxiliary is None else loss / labelled + auxiliary
+        )
         with torch.no_grad():
             self._update()
             self._loss += loss
             self._flows += labelled
 
     def _update(self) -> None:
-        """The kernel of `AdamW(fused=True)`. That class would import PyTorch's whole compiler."""
+        """Take an AdamW step. The class `AdamW` would import PyTorch's slow-loading compiler."""
         used = [
             (parameter, parameter.grad, *state)
             for parameter, *state in zip(
                 self._parameters,
-                self._first,
-                self._second,
+                self._first_moments,
+                self._second_moments,
                 self._steps,
                 self._received,
                 strict=True,
@@ -106,14 +109,14 @@ class TrainStep:
         parameters, gradients, first, second, steps, received = map(list, zip(*used, strict=True))
         if self._mu:  # the gradient of FedProx's mu/2 |w - w_received|^2
             torch._foreach_add_(gradients, torch._foreach_sub(parameters, received), alpha=self._mu)
-        torch._foreach_add_(steps, 1)
-        torch._fused_adamw_(
+        adamw(
             parameters,
             gradients,
             first,
             second,
             [],
             steps,
+            fused=True,
             lr=self._rate,
             beta1=_BETAS[0],
             beta2=_BETAS[1],

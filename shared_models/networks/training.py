@@ -23,26 +23,28 @@ from shared_models.networks.train_step import TrainStep
 from shared_models.util.cancellation import raise_if_cancelled
 
 _BLOCK_FLOWS = 1 << 16
-_FEWEST_WINDOWS = 8
-"""In a batch. A recurrent layer takes nearly as long over one window as over eight."""
+_MIN_BATCH_WINDOWS = 8
+"""A recurrent layer takes nearly as long for one window as for eight."""
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingResult:
     rows: int
     """The labelled rows, which are this edge's weight in the mean."""
     rows_trained: int
     """Those rows times the passes over them."""
     loss: float
-    """The mean over the flows of all steps."""
+    """The mean loss over the flows of all steps."""
 
 
 def precision_on(device: torch.device, settings: Settings) -> Literal["float32", "bfloat16"]:
-    """`auto` is bfloat16 where arithmetic outweighs the casts: on a GPU, or in a large STWGA."""
+    """The precision to train in. `auto` is bfloat16 where it is faster: a GPU, or a large STWGA."""
     is_large = settings.model == "stwga" and settings.stwga.projection is None
     wanted = settings.train.precision
-    is_worth_it = wanted == "bfloat16" or (wanted == "auto" and (is_large or device.type == "cuda"))
-    return "bfloat16" if is_worth_it and has_bfloat16(device) else "float32"
+    use_bfloat16 = wanted == "bfloat16" or (
+        wanted == "auto" and (is_large or device.type == "cuda")
+    )
+    return "bfloat16" if use_bfloat16 and has_bfloat16(device) else "float32"
 
 
 def train_step_for(network: Network, spec: ModelSpec) -> TrainStep:
@@ -64,20 +66,20 @@ def train_locally(
     progress: float,
     seed: int,
     train_step: TrainStep | None = None,
-) -> Training:
-    """Train in place, on the network's device. ``progress`` is the share of the run behind."""
+) -> TrainingResult:
+    """Train in place, on the network's device. ``progress`` is the share of the run done."""
     settings = spec.settings
     targets = spec.classes.targets(flows)
     counts = np.bincount(targets[targets != UNLABELLED], minlength=len(spec.classes))
     rows, epochs = int(counts.sum()), int(settings.local_epochs)
     if rows == 0:
-        return Training(0, 0, 0.0)
+        return TrainingResult(0, 0, 0.0)
 
     step, rng = train_step or train_step_for(network, spec), np.random.default_rng(seed)
     torch.default_generator.manual_seed(seed)  # `torch.manual_seed` takes a millisecond
     if step.device.type == "cuda":
         torch.cuda.manual_seed_all(seed)
-    step.begin(settings.train.rate_at(progress), *_for_rare_classes(spec, counts))
+    step.start_round(settings.train.rate_at(progress), *_imbalance_corrections(spec, counts))
     for _ in range(epochs):
         for block in _shuffled_blocks(spec, flows, targets, rng):
             if settings.train.imbalance == "smote":
@@ -85,17 +87,18 @@ def train_locally(
             for batch in _batches(block, settings.batch_size, step.device):
                 raise_if_cancelled()
                 step(*batch)
-    return Training(rows, rows * epochs, step.mean_loss())
+    return TrainingResult(rows, rows * epochs, step.mean_loss())
 
 
-def _for_rare_classes(
+def _imbalance_corrections(
     spec: ModelSpec, counts: NDArray[np.int64]
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Offsets of the logits, and weights in the loss."""
+    """The logit offsets and the class weights for the loss. Either is None if it is not used."""
     settings = spec.settings.train
     if settings.imbalance == "logit-adjustment":
-        # An edge hardly pushes back on a class that is common elsewhere and absent here. So one
-        # that a single edge claims counts as rare, or that edge could have it predicted everywhere.
+        # The loss hardly penalises predicting a class that is common elsewhere and absent here.
+        # So a class that only one edge reports counts as rare. Otherwise a Byzantine edge could
+        # get it predicted everywhere.
         overall = np.array(
             [
                 min(m.training_rows, (m.vouched_rows or m.training_rows) + own)
@@ -115,16 +118,16 @@ def _shuffled_blocks(
     labelled = targets != UNLABELLED
     parts: list[Windows] = []
     for windows in cut_windows(flows, spec.settings.window):
-        teaching = np.flatnonzero(labelled[windows.positions()].any(axis=1))
-        parts += windows.take(rng.permutation(teaching)).in_parts(_BLOCK_FLOWS)
+        with_labels = np.flatnonzero(labelled[windows.positions()].any(axis=1))
+        parts += windows.take(rng.permutation(with_labels)).in_parts(_BLOCK_FLOWS)
     for index in rng.permutation(len(parts)):
         yield Block(*encode_windows(parts[index], encode), targets[parts[index].positions()])
 
 
 def _batches(block: Block, batch_size: int, device: torch.device) -> Iterator[tuple[Tensor, ...]]:
-    """Batches of about one size."""
+    """Split a block into batches of nearly equal size."""
     windows, length = block.targets.shape
-    count = math.ceil(windows / max(batch_size // length, 1 if length == 1 else _FEWEST_WINDOWS))
+    count = math.ceil(windows / max(batch_size // length, 1 if length == 1 else _MIN_BATCH_WINDOWS))
     tensors = [torch.from_numpy(array).to(device).tensor_split(count) for array in block]
     for batch in zip(*tensors, strict=True):
         # Batch norm refuses a single flow. Two copies have the same mean loss.

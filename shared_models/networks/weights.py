@@ -1,7 +1,7 @@
-"""A network's state as two flat arrays, which is how it travels and is merged.
+"""A network's state as two flat arrays, which is how it is sent and aggregated.
 
-``parameters`` are what training moves. ``buffers`` are statistics such as batch norm's: they are
-only ever averaged, and ride as float64 so that an integer counter comes back as one.
+``parameters`` are the trained weights. ``buffers`` are statistics such as batch norm's. They are
+only ever averaged, and are sent as float64 so that an integer counter stays exact.
 """
 
 from collections.abc import Mapping
@@ -17,12 +17,12 @@ BUFFERS = "buffers"
 
 
 class FlatWeights:
-    """For a network that stays on its device. Each array crosses to it in one copy."""
+    """Reads and writes the weights of a network that stays on its device, with few transfers."""
 
     def __init__(self, network: nn.Module) -> None:
         stored = network.state_dict().keys()
         self._parameters: list[Tensor] = list(network.parameters())
-        # By owner and name, since a module may replace its buffer.
+        # A module may replace its buffer, so this keeps the module and the buffer's name.
         self._buffers = [
             (network.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2])
             for name, _ in network.named_buffers()
@@ -43,7 +43,7 @@ class FlatWeights:
 
     @torch.no_grad()
     def write(self, weights: Mapping[str, NDArray[Any]]) -> None:
-        """Every tensor keeps its shape, dtype and device."""
+        """Copy the weights in place, so every tensor keeps its shape, dtype and device."""
         self._flat.copy_(torch.tensor(weights[PARAMETERS]))
         torch._foreach_copy_(self._parameters, self._pieces)
         buffers = [getattr(*place) for place in self._buffers]

@@ -18,5 +18,5 @@ def explain_out_of_memory() -> Iterator[None]:
         yield
     except MemoryError as error:
         raise RunError(
-            "out of memory; use fewer --workers, a smaller --batch-size, or --max-rows"
+            "out of memory; lower `batch_size` or `max_rows`, and in a simulation lower `workers`"
         ) from error

@@ -11,11 +11,11 @@ from shared_models.federation.messages import Request
 from shared_models.federation.phases.train import TRAIN
 from shared_models.networks import training
 from shared_models.networks.building import build_network
-from shared_models.networks.devices import has_bfloat16
+from shared_models.networks.devices import has_bfloat16, translate_memory_errors
 from shared_models.networks.train_step import TrainStep
 from shared_models.networks.training import train_step_for
 from shared_models.networks.weights import read_weights, write_weights
-from shared_models.util.errors import RunError
+from shared_models.util.errors import RunError, explain_out_of_memory
 from tests.support import link_installed, make_edge, make_flows, make_spec
 
 FLOWS = make_flows(400, ordered=True)
@@ -36,7 +36,7 @@ def batches(spec, device="cpu"):
 def losses(step, spec, device="cpu"):
     found = []
     for rate in (3e-3, 1e-3):
-        step.begin(rate, offsets=torch.tensor([0, rate * 100, 0]))
+        step.start_round(rate, offsets=torch.tensor([0, rate * 100, 0]))
         for batch in batches(spec, device):
             step(*batch)
         found.append(step.mean_loss())
@@ -113,7 +113,7 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(model):
     weights, network = read_weights(build_network(spec)), build_network(spec).to("meta")
     write_weights(network, weights)
     step = train_step_for(network, spec)
-    step.begin(1e-3, offsets=torch.ones(3))
+    step.start_round(1e-3, offsets=torch.ones(3))
     step(*batches(spec, "meta")[0])
     assert {parameter.grad.device.type for parameter in network.parameters()} == {"meta"}
 
@@ -128,8 +128,34 @@ class Greedy(torch.nn.Linear):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
 def test_running_out_of_memory_says_what_to_do(device):
     spec, edge = make_spec(FLOWS, model="own:Greedy"), make_edge("edge", FLOWS, Greedy, device)
-    with pytest.raises(RunError, match="out of memory; use fewer --workers"):
+    with pytest.raises(RunError, match="out of memory; lower `batch_size`"):
         edge.answer(TRAIN, Request(spec, read_weights(build_network(spec, Greedy)), 1))
+
+
+@pytest.mark.parametrize("error", [MemoryError, torch.OutOfMemoryError])
+def test_the_advice_on_memory_names_no_flag_as_an_edge_lacks_those_of_a_simulation(error):
+    with pytest.raises(RunError) as raised, explain_out_of_memory(), translate_memory_errors():
+        raise error
+    assert "`batch_size`" in str(raised.value)
+    assert "--" not in str(raised.value)
+
+
+def test_a_step_does_not_import_pytorch_s_compiler():
+    script = """
+import sys, torch
+from shared_models.networks.base import Network
+from shared_models.networks.train_step import TrainStep
+
+class Linear(Network):
+    def forward(self, numeric, codes):
+        return self.inputs(numeric)
+
+step = TrainStep(Linear(torch.nn.Linear(2, 2)), 2, weight_decay=0)
+step.start_round(0.1)
+step(torch.ones(1, 1, 2), None, torch.tensor([[0]]))
+assert "torch._dynamo" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[3])
 
 
 def test_the_network_benchmark_runs_with_only_torch_and_numpy(tmp_path):
