@@ -13,7 +13,7 @@ import fedids
 from benchmarks.claims import claim_rows
 from benchmarks.pages import table_body, write_page
 from benchmarks.studies import study_rows
-from simulations.comparison.tables import in_points
+from simulations.comparison.tables import format_points
 
 PAPER_ROWS = 4000
 
@@ -83,7 +83,7 @@ def score_rows(runs):
         panel = runs.run_experiment(experiment.key, experiment)
         for row in panel.rows:
             title = experiment.title if row is panel.rows[0] else ""
-            yield [title, row.name, *(in_points(row[score]) for score in SHOWN_SCORES)]
+            yield [title, row.name, *(format_points(row[score]) for score in SHOWN_SCORES)]
 
 
 def skew_rows(runs):
@@ -94,9 +94,9 @@ def skew_rows(runs):
         central, federated = panel.rows[:2]
         gap = panel.contrasts[0].difference
         scores = (
-            in_points(row[score]) for row in (central, federated) for score in SHOWN_SCORES[1:]
+            format_points(row[score]) for row in (central, federated) for score in SHOWN_SCORES[1:]
         )
-        yield [experiment.title, *scores, in_points(gap, "+")]
+        yield [experiment.title, *scores, format_points(gap, "+")]
 
 
 def preset_rows(runs, rows, seeds):
@@ -113,7 +113,7 @@ def preset_rows(runs, rows, seeds):
             yield [
                 experiment.title,
                 model,
-                *(" / ".join(in_points(r[s]) for r in pair) for s in SHOWN_SCORES),
+                *(" / ".join(format_points(r[s]) for r in pair) for s in SHOWN_SCORES),
             ]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import fedids
-from simulations.evaluation import evaluate_run
+from simulations.saved_model import evaluate_run
 
 IOT_23 = "iot-23/CTU-IoT-Malware-Capture-34-1/conn.log.labeled.gz"
 OTHER_SITES = (
@@ -82,7 +82,7 @@ def print_calibrated_rates(run, data, folder):
 def print_unseen_attacks(run, test):
     """Print recall with and without the novelty score, at the same false-positive rate."""
     result = evaluate_run(run, [test], {})
-    scores, flows, log_odds = result.scores, result.flows, result.verdicts.log_odds
+    scores, flows, log_odds = result.scores, result.flows, result.predictions.log_odds
     labels, with_novelty = flows.table.labels, scores.with_novelty
     is_benign = np.array([label.benign for label in labels])[flows.label]
     is_unseen = np.array([label.name in scores.unseen_attacks.labels for label in labels])[

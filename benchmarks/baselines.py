@@ -21,7 +21,7 @@ from edge_client.ingest.reading import read_flows
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import FlowTable
-from simulations.evaluation import evaluate_run
+from simulations.saved_model import evaluate_run
 
 SITES = {
     "IoT-23": "iot-23",
@@ -127,8 +127,8 @@ def federated_scores(name, sites, folder):
 
     foreign, joined, alone = map(train_and_evaluate, "abc", (others, [*others, own], [own]))
     return {
-        "Classifier trained at the other sites": foreign.verdicts.log_odds,
-        "Classifier trained on this site's benign flows too": joined.verdicts.log_odds,
+        "Classifier trained at the other sites": foreign.predictions.log_odds,
+        "Classifier trained on this site's benign flows too": joined.predictions.log_odds,
         "Shared novelty score, fitted to all sites": joined.novelty,
         "Shared novelty score, fitted to this site alone": alone.novelty,
     }

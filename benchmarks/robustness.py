@@ -24,14 +24,13 @@ from edge_client.ingest.reading import read_flows
 from shared_models.families.plugins import NO_PLUGINS
 from shared_models.flows.selection import Selection
 from simulations import partitions
-from simulations.comparison.crew import run_jobs
+from simulations.comparison.compare import run_jobs
 from simulations.comparison.outcome import OUTCOME_FILE, Outcome
 from simulations.comparison.plan import Job
 from simulations.comparison.significance import estimate
-from simulations.comparison.tables import in_points
+from simulations.comparison.tables import format_points
 from simulations.config import merge_config
-from simulations.engines.edge_host import pickle_plugins
-from simulations.scenario import lay_out
+from simulations.scenario import build_scenario
 
 FEDERATION = {"split": "random", "edges": 20, "gateways": 4, "alpha": 0.5, "device": "cpu"}
 ATTACKS = ("label-flip", "sign-flip", "scale", "noise", "forge")
@@ -114,7 +113,7 @@ def write_rare_class_partition(data, folder, seed):
         names = np.array([label.class_name for label in table.labels])[table.label]
         edges = FEDERATION["edges"]
         owners = partitions.dirichlet(Selection.whole(table).class_numbers, edges, 0.5, rng)
-        owners = partitions.topped_up(owners, edges, 200, rng)
+        owners = partitions.ensure_min_rows(owners, edges, 200, rng)
         owners[names == RARE] = np.argsort(np.bincount(owners))[edges // 2]
         kept = np.isin(names, (RARE, TINY)) | (rng.random(len(names)) < 0.5)
         lines = np.array(gzip.decompress(data.read_bytes()).splitlines(keepends=True), object)
@@ -143,8 +142,8 @@ def read_figures(job):
     f1 = {name: scores.f1 for name, scores in outcome.per_class.items() if scores.support}
     progress = Checkpoint.load(folder / CHECKPOINT_FILE).progress
     reported = set(standing_out(progress.stages(History(folder / HISTORY_FILE).read())))
-    scenario, costs = lay_out(job.config), outcome.costs
-    hostile_edges = set(scenario.hostility.edges)
+    scenario, costs = build_scenario(job.config), outcome.costs
+    hostile_edges = set(scenario.attack_plan.edges)
     hostile_rows = sum(len(scenario.edges[edge]) for edge in hostile_edges)
     # A reported gateway counts for its edges if most of them are hostile.
     behind_reported_gateways = [
@@ -175,7 +174,7 @@ def table_row(table, case, figures):
 
     def change(key):
         gaps = [a[key] - b[key] for a, b in zip(own, others, strict=True)]
-        return "" if case.key == case.reference else in_points(estimate(gaps), "+")
+        return "" if case.key == case.reference else format_points(estimate(gaps), "+")
 
     def percent(*keys):
         return [f"{100 * mean(key):.2f}" for key in keys]
@@ -212,7 +211,7 @@ def main():
     ]
     if unfinished:
         run_jobs(
-            [(job, pickle_plugins(NO_PLUGINS)) for job in unfinished],
+            [(job, NO_PLUGINS) for job in unfinished],
             CORES,
             lambda job: print(job.config.out.name, flush=True),
         )

@@ -12,10 +12,15 @@ import polars as pl
 
 from edge_client.baseline.fitting import counted_rows, fit_baseline
 from edge_client.baseline.folder import BaselineFolder, StoredSample
-from edge_client.baseline.periods import DAY
 from edge_client.baseline.report import Origin
 from edge_client.baseline.sample import concat_samples
-from edge_client.baseline.tables import benign_flags, benign_sample, novelty_of, read_as
+from edge_client.baseline.tables import (
+    benign_flags,
+    benign_sample,
+    novelty_of,
+    read_as,
+    select_with_schema,
+)
 from edge_client.baseline.target import Target
 from edge_client.detection import health
 from edge_client.detection.site import ModelSite
@@ -26,6 +31,7 @@ from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED, FlowTable, Schema
+from shared_models.util.durations import DAY
 from shared_models.util.errors import InputError
 from shared_models.util.versioned_json import DamagedError
 
@@ -75,15 +81,10 @@ class BaselineFitter:
         is_stored = np.array([file.path in stored_files for file in table.files], np.bool_)[
             table.file
         ]
-        flows = Selection.whole(table)
-        candidates = is_stored & benign_flags(flows)
+        candidates = is_stored & benign_flags(Selection.whole(table))
         if fitted is None or not candidates.any():
             return table
-        if table.schema != fitted.baseline.schema:
-            whole = read_as(
-                fitted.baseline.schema, paths, read_options.model_copy(update={"max_rows": None})
-            )
-            flows = Selection(whole, np.asarray(table.source_row))
+        flows = select_with_schema(table, fitted.baseline.schema, paths, read_options)
         is_novel = np.zeros(len(table), np.bool_)
         novelty = novelty_of(fitted.baseline, flows, candidates)
         is_novel[candidates] = novelty >= fitted.report.threshold

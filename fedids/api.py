@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from edge_client.ingest.audit import Audit
     from shared_models.networks.base import NetworkFactory
     from simulations.comparison.output import Comparison
-    from simulations.evaluation import TestScores
     from simulations.results import Run
+    from simulations.scores import TestScores
 
 PathLike = str | os.PathLike[str]
 
@@ -129,7 +129,7 @@ def evaluate(
     - ``reading`` takes the keys for reading files, such as ``label`` and ``benign``. They default
       to those of the run.
     """
-    from simulations.evaluation import evaluate_run
+    from simulations.saved_model import evaluate_run
 
     folder, plugins = Path(run).expanduser(), load_plugins(model)
     return evaluate_run(folder, as_paths(data), reading, device, plugins, progress=progress).scores

@@ -1,4 +1,4 @@
-"""The deployed engine: provisions a scenario, and starts each node as its own program, on TLS."""
+"""The deployed engine, which provisions a scenario and runs each node as a process, over TLS."""
 
 import os
 import subprocess
@@ -30,46 +30,52 @@ _WAIT_SECONDS = 600
 
 @contextmanager
 def deployed_grid(scenario: Scenario, plugins: Plugins) -> Iterator[Grid]:
-    _refuse_what_cannot_run(scenario)
+    """Yield the cloud's Grid once all nodes have joined. Afterwards, publish the model to them."""
+    _check_deployable(scenario)
     with ExitStack() as stack:
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedids-")))
         for name, rows in scenario.edges.items():
             save_table(scenario.table, root / "flows" / name, rows)
-        provision_folders(_federation(scenario, root / "flows"), root / "nodes")
+        provision_folders(_describe_federation(scenario, root / "flows"), root / "nodes")
         cloud = stack.enter_context(CloudNode(NodeFolder(root / "nodes" / CLOUD)).open())
         roles = dict.fromkeys(scenario.gateways, "gateway") | dict.fromkeys(scenario.edges, "edge")
         environment = {"PYTHONPATH": os.pathsep.join(sys.path)}
         nodes = {}
         for name, role in roles.items():
-            folder, hostility = str(root / "nodes" / name), scenario.hostility
+            folder, attack_plan = str(root / "nodes" / name), scenario.attack_plan
             program = ["fedids", role, folder]
-            if name in hostility.edges:
-                program = ["fedids.hostile_node", folder, hostility.attack, str(hostility.strength)]
+            if name in attack_plan.edges:
+                program = [
+                    "fedids.hostile_node",
+                    folder,
+                    attack_plan.attack,
+                    str(attack_plan.strength),
+                ]
             command = [sys.executable, "-P", "-m", *program]
             log = stack.enter_context((root / f"{name}.log").open("wb"))
             nodes[name] = stack.enter_context(child_process(command, environment, log))
         for node in nodes.values():
-            stack.callback(node.terminate)  # all of them, before waiting for any
-        with _stopping_if_one_dies(nodes, root):
-            _wait_for_none(cloud.fleet.absent_nodes, "did not join")
+            stack.callback(node.terminate)  # signal all the nodes before waiting for any
+        with _cancel_if_node_dies(nodes, root):
+            _wait_until_empty(cloud.fleet.absent_nodes, "did not join")
             yield cloud.grid
             cloud.publish(scenario.config.out)
-            _wait_for_none(cloud.fleet.nodes_without_model, "did not get the model")
+            _wait_until_empty(cloud.fleet.nodes_without_model, "did not get the model")
 
 
-def _refuse_what_cannot_run(scenario: Scenario) -> None:
+def _check_deployable(scenario: Scenario) -> None:
     model = scenario.config.model
     if model.startswith("__main__:") or "<" in model:
         raise InputError(f"--engine deployed needs a model that other programs can import: {model}")
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if len(scenario.edges) > (most := int(memory / _BYTES_PER_EDGE)):
+    if len(scenario.edges) > (limit := int(memory / _BYTES_PER_EDGE)):
         raise InputError(
             f"--engine deployed runs a process for each edge, and this machine has memory for"
-            f" {most}; use fewer --edges, or --engine local"
+            f" {limit}; use fewer --edges, or --engine local"
         )
 
 
-def _federation(scenario: Scenario, flows: Path) -> Federation:
+def _describe_federation(scenario: Scenario, flows: Path) -> Federation:
     config = scenario.config
     ports = iter(free_ports(1 + len(scenario.gateways)))
 
@@ -80,7 +86,7 @@ def _federation(scenario: Scenario, flows: Path) -> Federation:
         name: server() | {"edges": {edge: {"data": str(flows / edge)} for edge in edges}}
         for name, edges in scenario.gateways.items()
     }
-    # A simulated edge has no floor of its own, on any engine.
+    # On every engine, a simulated edge answers however few rows it has.
     edges = {"metrics": None, "device": config.device, "fewest_rows": 1}
     training = config.base_settings().model_dump()
     return validate_config(
@@ -90,14 +96,18 @@ def _federation(scenario: Scenario, flows: Path) -> Federation:
 
 
 @contextmanager
-def _stopping_if_one_dies(
+def _cancel_if_node_dies(
     nodes: Mapping[str, subprocess.Popen[bytes]], logs: Path
 ) -> Iterator[None]:
-    """A deployment would go on without the node. A simulation would then give another model."""
-    died, over = threading.Event(), threading.Event()
+    """Raise RunError if a node exits during the block.
+
+    A real deployment would continue without the node, but the simulation would then give a
+    different model.
+    """
+    died, finished = threading.Event(), threading.Event()
 
     def watch() -> None:
-        while not over.wait(0.25):
+        while not finished.wait(0.25):
             if any(node.poll() is not None for node in nodes.values()):
                 died.set()
 
@@ -107,19 +117,20 @@ def _stopping_if_one_dies(
             yield
     except CancelledError:
         name = next(name for name, node in nodes.items() if node.poll() is not None)
-        said = (logs / f"{name}.log").read_text(errors="replace").splitlines()[-1:]
+        last_line = (logs / f"{name}.log").read_text(errors="replace").splitlines()[-1:]
         raise RunError(
-            f"{name} ended with status {nodes[name].returncode} ({''.join(said)});"
-            " go on with --resume"
+            f"{name} ended with status {nodes[name].returncode} ({''.join(last_line)});"
+            " continue with --resume"
         ) from None
     finally:
-        over.set()
+        finished.set()
 
 
-def _wait_for_none(lagging: Callable[[], list[str]], fault: str) -> None:
-    latest = time.monotonic() + _WAIT_SECONDS
+def _wait_until_empty(lagging: Callable[[], list[str]], problem: str) -> None:
+    """Wait until ``lagging`` names no node. On a timeout, raise RunError with the ``problem``."""
+    deadline = time.monotonic() + _WAIT_SECONDS
     while names := lagging():
         raise_if_cancelled()
-        if time.monotonic() > latest:
-            raise RunError(f"{', '.join(names)} {fault} in {_WAIT_SECONDS} s")
+        if time.monotonic() > deadline:
+            raise RunError(f"{', '.join(names)} {problem} in {_WAIT_SECONDS} s")
         time.sleep(0.05)

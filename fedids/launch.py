@@ -16,8 +16,8 @@ from shared_models.config.files import read_yaml
 from shared_models.config.presets import overlay
 from shared_models.util.errors import InputError
 from simulations.config import SimulationConfig, merge_config
-from simulations.engines.pool import WorkerPool
-from simulations.idle_settings import refuse_idle_settings
+from simulations.engines.pool import EDGE_WORKER, WorkerPool
+from simulations.ineffective_settings import refuse_ineffective_settings
 from simulations.run_folder import refuse_if_taken, stored_config
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def resolve_config(
         if key not in values and key not in from_file:
             raise InputError(f"--{key} is required")
     config = merge_config(from_file, given)
-    refuse_idle_settings(given, [config])
+    refuse_ineffective_settings(given, [config])
     refuse_if_taken(config, resume=resume)
     return config
 
@@ -62,7 +62,8 @@ def open_engine(config: SimulationConfig) -> Iterator["Engine"]:
         from joblib import cpu_count
 
         size = cpu_count() if config.workers == "auto" else config.workers
-        with WorkerPool(size if config.edges == "auto" else min(size, config.edges)) as pool:
+        size = size if config.edges == "auto" else min(size, config.edges)
+        with WorkerPool(EDGE_WORKER, size) as pool:
             from simulations.engines.local import local_grid
 
             yield partial(local_grid, pool)

@@ -1,4 +1,4 @@
-"""What a run shows in the terminal: progress on standard error, results on standard output."""
+"""Shows runs in the terminal, with progress on standard error and results on standard output."""
 
 from __future__ import annotations
 
@@ -16,41 +16,34 @@ if TYPE_CHECKING:
     from cloud_server.history import RoundRecord
     from simulations.comparison.output import Comparison
     from simulations.comparison.plan import Job
-    from simulations.evaluation import TestScores
     from simulations.results import Run
     from simulations.scenario import Scenario
+    from simulations.scores import TestScores
 
-_NODES_NAMED = 10
+_MAX_NODES_LISTED = 10
 
 
 def plain_console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
 
 
-def _progress_bar(unit: str, console: Console) -> Progress:
-    return Progress(
-        TextColumn(unit),
-        MofNCompleteColumn(),
-        BarColumn(20),
-        TimeRemainingColumn(),
-        TextColumn("left  {task.description}"),
-        console=console,
-        transient=True,
-        speed_estimate_period=3600,
-        disable=not console.is_terminal,
-    )
+class _Display:
+    """A progress bar on standard error, which is shown only in a terminal."""
 
-
-class RunDisplay(Observer):
-    """A bar in a terminal, and a line for each round in a log."""
-
-    shows_reading = True
-
-    def __init__(self) -> None:
+    def __init__(self, unit: str) -> None:
         self._console = plain_console(stderr=True)
-        self._bar = _progress_bar("Round", self._console)
+        self._bar = Progress(
+            TextColumn(unit),
+            MofNCompleteColumn(),
+            BarColumn(20),
+            TimeRemainingColumn(),
+            TextColumn("left  {task.description}"),
+            console=self._console,
+            transient=True,
+            speed_estimate_period=3600,
+            disable=not self._console.is_terminal,
+        )
         self._task = self._bar.add_task("")
-        self._rounds = 0
 
     def __enter__(self) -> Self:
         return self
@@ -59,7 +52,17 @@ class RunDisplay(Observer):
         if self._console.is_terminal:
             self._bar.stop()
 
-    def laid_out(self, scenario: Scenario) -> None:
+
+class RunDisplay(_Display, Observer):
+    """Shows a progress bar in a terminal, and otherwise prints a line for each round."""
+
+    shows_read_progress = True
+
+    def __init__(self) -> None:
+        super().__init__("Round")
+        self._rounds = 0
+
+    def run_started(self, scenario: Scenario) -> None:
         config, holdout = scenario.config, scenario.holdout
         lines = (
             f"Training {config.model} on {len(holdout.training):,} flows"
@@ -79,28 +82,19 @@ class RunDisplay(Observer):
             left = record.seconds * (self._rounds - record.round)
             self._console.print(f"Round {record.round}/{self._rounds}: {score}, {left:.0f} s left")
         elif self._bar.tasks[0].completed == 0:
-            # A resumed run starts part of the way, which says nothing about its speed.
+            # Reset, so that a resumed run's earlier rounds do not count towards its speed.
             self._bar.reset(self._task, completed=record.round - 1)
             self._bar.update(self._task, advance=1, description=score)
         else:
             self._bar.update(self._task, completed=record.round, description=score)
 
 
-class ComparisonDisplay:
-    """A bar in a terminal, and a line for each finished run in a log."""
+class ComparisonDisplay(_Display):
+    """Shows a progress bar in a terminal, and otherwise prints a line for each finished run."""
 
     def __init__(self, *, shown: bool) -> None:
-        self._console = plain_console(stderr=True)
+        super().__init__("Run")
         self._console.quiet = not shown
-        self._bar = _progress_bar("Run", self._console)
-        self._task = self._bar.add_task("")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._console.is_terminal:
-            self._bar.stop()
 
     def show(self, done: int, total: int, job: Job | None) -> None:
         if job is None:
@@ -131,7 +125,7 @@ def show_run(run: Run) -> None:
     metrics = run.metrics
     if metrics.hostile_edges:
         print(f"Hostile ({run.config.attack}): {', '.join(metrics.hostile_edges)}")
-    for node, how in list(metrics.stand_out.items())[:_NODES_NAMED]:
+    for node, how in list(metrics.stand_out.items())[:_MAX_NODES_LISTED]:
         print(f"{node} stands out: {how}")
     sent = metrics.traffic
     up = byte_size(sent.bytes_to_gateways + sent.bytes_to_cloud)

@@ -1,1 +1,1 @@
-"""Whole federations on one machine: partitions, engines and synthetic traffic."""
+"""Simulates whole federations: partitions, engines, comparisons, reports and synthetic traffic."""

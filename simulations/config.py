@@ -1,4 +1,4 @@
-"""A simulated run's one typed config: the federation's settings, the data and how it is dealt."""
+"""The config of a simulation: the federation's settings, the data, and how it is partitioned."""
 
 import os
 from collections.abc import Mapping
@@ -28,13 +28,13 @@ Attack = Literal["label-flip", "sign-flip", "scale", "noise", "forge"]
 _PRESET_KEYS = ("preset", "model", "strategy")
 
 
-def count_of(share: float, edges: int) -> int:
-    """At least one, unless the share is 0."""
+def edges_in_share(share: float, edges: int) -> int:
+    """Return how many edges a share stands for. It is at least one, unless the share is 0."""
     return max(round(share * edges), share > 0)
 
 
 def absolute_paths(paths: Any) -> Any:
-    """What is no path or list of paths is left for the config to refuse."""
+    """Make a path or a list of paths absolute. Any other value is left for validation to refuse."""
     if isinstance(paths, str | os.PathLike):
         paths = [paths]
     if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
@@ -156,8 +156,8 @@ class SimulationConfig(Settings, ReadOptions):
         return bool(self.hostile_edges or self.hostile_share)
 
     @property
-    def hardships(self) -> list[str]:
-        """What the edges are put through, in words."""
+    def adverse_conditions(self) -> list[str]:
+        """Phrases for whatever may lower the scores: an attack, compression or a poor network."""
         hostile = self.hostile_edges or (self.hostile_share and f"{self.hostile_share:.0%}")
         found = {
             f"the attack {self.attack} by {hostile} of the edges": hostile,
@@ -168,8 +168,8 @@ class SimulationConfig(Settings, ReadOptions):
         return [words for words, holds in found.items() if holds]
 
     @property
-    def own_device(self) -> str:
-        """For this process. A Ray cluster's GPUs may all be on other machines."""
+    def main_process_device(self) -> str:
+        """The device for the main process. With Ray, the GPUs may all be on other machines."""
         return "auto" if (self.engine, self.device) == ("ray", "cuda") else self.device
 
     @property
@@ -178,10 +178,10 @@ class SimulationConfig(Settings, ReadOptions):
 
 
 def merge_config(from_file: Mapping[str, Any], given: Mapping[str, Any]) -> SimulationConfig:
-    """Given values win over the file's.
+    """Build a config in which the given values override the file's.
 
-    A run's `config.yaml` spells out its preset. So that another preset can still be given, the
-    values that merely repeat the file's own preset then give way.
+    A run's `config.yaml` lists every value of its preset. If another preset is given, the values
+    that only repeat the file's preset are dropped, so that the new one takes effect.
     """
     if any(key in given for key in _PRESET_KEYS):
         chosen = {key: from_file[key] for key in _PRESET_KEYS if key in from_file}

@@ -1,4 +1,4 @@
-"""Chooses the test rows, and says in words what was chosen."""
+"""Chooses the test rows, and describes the choice."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from shared_models.util.errors import InputError
 from shared_models.util.seeds import derive_rng
 from simulations.config import SimulationConfig
 
-_LEAST_OF_A_CLASS = 0.1
+_MIN_TRAINING_SHARE_OF_CLASS = 0.1
 _DESCRIPTIONS = {
     "time": "the latest {share:.0%} of the flows",
     "grouped": "a random {share:.0%} of each class, with all copies of a row on one side",
@@ -31,11 +31,16 @@ class Holdout:
     training: Selection
     test: Selection
     kind: SplitKind
-    """Also how the edges hold out their validation rows."""
+    """The kind of split. The edges use the same kind for their validation rows."""
     description: str
 
 
 def hold_out_test(data: FlowTable, test: FlowTable | None, config: SimulationConfig) -> Holdout:
+    """Use the given test data, or else split ``data``.
+
+    The `auto` split is by time if that leaves every class in training and tests both benign and
+    attack flows. Otherwise it is random, with the copies of a row kept together.
+    """
     flows = Selection.whole(data)
     kind: SplitKind
     if test is not None:
@@ -54,8 +59,8 @@ def hold_out_test(data: FlowTable, test: FlowTable | None, config: SimulationCon
         planned = split("time")
         later = after_first_of_each_class(flows, planned)
         cut = later if 2 * later.sum() >= planned.sum() else planned
-        if fault := _fault_of_cut(flows, cut):
-            kind, why = "grouped", f" (a cut by time would {fault})"
+        if problem := _problem_with_cut(flows, cut):
+            kind, why = "grouped", f" (a cut by time would {problem})"
         elif cut.sum() < planned.sum():
             why = " (the cut is later than usual, so that every class is trained on)"
             description = _DESCRIPTIONS["time"].format(share=cut.mean()) + why
@@ -72,10 +77,13 @@ def hold_out_test(data: FlowTable, test: FlowTable | None, config: SimulationCon
     return Holdout(flows.where(~held), flows.where(held), kind, description)
 
 
-def _fault_of_cut(flows: Selection, held: Mask) -> str | None:
+def _problem_with_cut(flows: Selection, held: Mask) -> str | None:
+    """Say why a cut by time is unusable, or return None if it is fine."""
     classes = flows.class_numbers
     rows = np.bincount(classes)
-    if (np.bincount(classes[~held], minlength=len(rows)) < _LEAST_OF_A_CLASS * rows).any():
+    if (
+        np.bincount(classes[~held], minlength=len(rows)) < _MIN_TRAINING_SHARE_OF_CLASS * rows
+    ).any():
         return "leave a class out of training, or nearly"
     tested = np.setdiff1d(flows.label[held], [UNLABELLED])
     kinds = {label.benign for label in flows.table.labels}

@@ -1,4 +1,4 @@
-"""Edges that have been broken into, for measuring defences. They attack in every phase they can."""
+"""Byzantine edges, for measuring the defences. They attack in every phase that they can."""
 
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
@@ -20,14 +20,18 @@ from shared_models.flows.survey import Survey
 from shared_models.flows.table import Label
 from shared_models.util.errors import InputError
 from shared_models.util.seeds import derive_rng
-from simulations.config import Attack, SimulationConfig, count_of
+from simulations.config import Attack, SimulationConfig, edges_in_share
 
-_USUAL_STRENGTH = {"scale": 100, "noise": 100, "forge": 10_000}
-_INVENTED, _INVENTIONS, _FAR_CELL = "invented", 500, 7500
+_DEFAULT_STRENGTH = {"scale": 100, "noise": 100, "forge": 10_000}
+_FAKE_CLASS = "invented"
+_FAKE_ENTRIES = 500
+_OUTLIER_BIN = 7500
 
 
 @dataclass(frozen=True)
-class Hostility:
+class AttackPlan:
+    """Says which edges are hostile, and how they attack."""
+
     edges: tuple[str, ...] = ()
     attack: Attack = "label-flip"
     strength: float = 1
@@ -38,8 +42,9 @@ class Hostility:
         config: SimulationConfig,
         edges: Mapping[str, Sized],
         gateways: Mapping[str, Sequence[str]],
-    ) -> "Hostility":
-        count = config.hostile_edges or count_of(config.hostile_share, len(edges))
+    ) -> "AttackPlan":
+        """Choose the hostile edges, as the config's `hostile_placement` says."""
+        count = config.hostile_edges or edges_in_share(config.hostile_share, len(edges))
         if count >= len(edges):
             raise InputError(f"with {count} hostile edges of {len(edges)}, none would be honest")
         rng = derive_rng(config.seed, "hostile")
@@ -51,10 +56,11 @@ class Hostility:
         chosen = [edge for group in groups for edge in group if edge]
         if config.hostile_placement == "largest":
             chosen.sort(key=lambda edge: (-len(edges[edge]), edge))
-        strength = config.attack_strength or _USUAL_STRENGTH.get(config.attack, 1)
+        strength = config.attack_strength or _DEFAULT_STRENGTH.get(config.attack, 1)
         return cls(tuple(sorted(chosen[:count])), config.attack, strength)
 
-    def edge(self, name: str, flows: Selection, families: Families, **options: Any) -> Edge:
+    def make_edge(self, name: str, flows: Selection, families: Families, **options: Any) -> Edge:
+        """Build the named edge, which is hostile if the plan says so."""
         if name in self.edges:
             return HostileEdge(name, flows, families, self, **options)
         return Edge(name, flows, families, **options)
@@ -62,10 +68,15 @@ class Hostility:
 
 class HostileEdge(Edge):
     def __init__(
-        self, name: str, flows: Selection, families: Families, hostility: Hostility, **options: Any
+        self,
+        name: str,
+        flows: Selection,
+        families: Families,
+        attack_plan: AttackPlan,
+        **options: Any,
     ) -> None:
         super().__init__(name, flows, families, **options)
-        self._attack, self._strength = hostility.attack, hostility.strength
+        self._attack, self._strength = attack_plan.attack, attack_plan.strength
         self._true_labels = flows.table.labels
 
     def answer(self, phase: Phase, request: Request) -> Reply:
@@ -77,7 +88,7 @@ class HostileEdge(Edge):
             self._flows, self._splits = replace(self._flows, table=table), {}
         reply = super().answer(phase, request)
         if self._attack == "forge":
-            return self._forged(phase, request, reply)
+            return self._forge_reply(phase, request, reply)
         if self._attack == "label-flip":
             return reply
         poisoned = {
@@ -90,7 +101,7 @@ class HostileEdge(Edge):
         return replace(reply, arrays=reply.arrays | poisoned)
 
     def _poison(self, request: Request, honest: Vector, start: Vector | int) -> Vector:
-        """Flips, scales or replaces with noise the step from ``start`` to the honest values."""
+        """Flip or scale the update from ``start`` to the honest values, or make it noise."""
         change = (honest - start) * self._strength
         if self._attack == "noise":
             position = (request.cloud_round, request.gateway_round, request.trip)
@@ -100,13 +111,13 @@ class HostileEdge(Edge):
         return poisoned.astype(np.float32)
 
     def _false_labels(self, task: str) -> tuple[Label, ...]:
-        """Each class becomes the next one. A forger calls all its flows a new benign class."""
+        """Give each class the next one's label, or with `forge` one new benign class to all."""
         labels = self._true_labels
         if self._attack == "forge":
-            return tuple(Label(label.name, _INVENTED, benign=True) for label in labels)
+            return tuple(Label(label.name, _FAKE_CLASS, benign=True) for label in labels)
         kinds = sorted({(not label.benign, label.class_name) for label in labels})
 
-        def flipped(label: Label) -> Label:
+        def flip(label: Label) -> Label:
             attack, name = kinds[
                 (kinds.index((not label.benign, label.class_name)) + 1) % len(kinds)
             ]
@@ -114,33 +125,34 @@ class HostileEdge(Edge):
                 attack, name = kinds[-1 if label.benign else 0]
             return Label(label.name, name, benign=not attack)
 
-        return tuple(map(flipped, labels))
+        return tuple(map(flip, labels))
 
-    def _forged(self, phase: Phase, request: Request, reply: Reply) -> Reply:
-        """Well formed, but of many times its rows."""
-        times = max(round(self._strength), 1)
+    def _forge_reply(self, phase: Phase, request: Request, reply: Reply) -> Reply:
+        """Return a well-formed reply that claims many times the edge's real number of rows."""
+        factor = max(round(self._strength), 1)
         if phase is SURVEY:
-            survey = self._forged_survey(reply.survey or Survey(), times)
+            survey = self._forge_survey(reply.survey or Survey(), factor)
             return replace(reply, rows=survey.rows, survey=survey)
-        if phase is NOVELTY:  # more than one vote would be refused
+        if phase is NOVELTY:  # extra votes would be refused, so it only moves its own
             highest = np.zeros_like(reply.arrays["votes"])
             highest[-1] = reply.rows
             return replace(reply, arrays=reply.arrays | {"votes": highest})
         arrays = {
-            name: reply.arrays[name] * (1 if spec.kind in ("weights", "statistics") else times)
+            name: reply.arrays[name] * (1 if spec.kind in ("weights", "statistics") else factor)
             for name, spec in phase.reply(request).items()
         }
-        return replace(reply, rows=reply.rows * times, arrays=arrays)
+        return replace(reply, rows=reply.rows * factor, arrays=arrays)
 
-    def _forged_survey(self, survey: Survey, times: int) -> Survey:
+    def _forge_survey(self, survey: Survey, factor: int) -> Survey:
+        """Inflate the survey, and fill it with fake classes, categories and outliers."""
         if not survey.rows:
             return survey
-        rows = survey.rows * times + _INVENTIONS
-        classes = {f"{_INVENTED}-{n}": 1 for n in range(_INVENTIONS)}
-        classes[_INVENTED] = rows - _INVENTIONS
+        rows = survey.rows * factor + _FAKE_ENTRIES
+        classes = {f"{_FAKE_CLASS}-{n}": 1 for n in range(_FAKE_ENTRIES)}
+        classes[_FAKE_CLASS] = rows - _FAKE_ENTRIES
         votes = dict.fromkeys([*classes, *(label.class_name for label in self._true_labels)], 1)
         votes = {spelling_key(name): vote for name, vote in votes.items()}
-        categories = dict.fromkeys(range(_INVENTIONS), rows // _INVENTIONS)
+        categories = dict.fromkeys(range(_FAKE_ENTRIES), rows // _FAKE_ENTRIES)
         return survey.model_copy(
             update={
                 "rows": rows,
@@ -148,7 +160,7 @@ class HostileEdge(Edge):
                 "holdings": {self.name: classes},
                 "edges_holding": votes,
                 "edges_calling_benign": votes,
-                "numeric": {name: {_FAR_CELL: rows} for name in survey.numeric},
+                "numeric": {name: {_OUTLIER_BIN: rows} for name in survey.numeric},
                 "categorical": dict.fromkeys(survey.categorical, categories),
             }
         )

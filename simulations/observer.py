@@ -1,4 +1,4 @@
-"""How a caller follows a run. This one stays silent."""
+"""The callbacks through which a caller follows a run."""
 
 from __future__ import annotations
 
@@ -10,9 +10,12 @@ if TYPE_CHECKING:
 
 
 class Observer:
-    shows_reading = False
+    """Ignores every event. Subclasses show progress."""
 
-    def laid_out(self, scenario: Scenario) -> None:
+    shows_read_progress = False
+    """Whether to show a progress bar while the data is read."""
+
+    def run_started(self, scenario: Scenario) -> None:
         pass
 
     def round_done(self, record: RoundRecord) -> None:

@@ -1,4 +1,4 @@
-"""Deals rows to edges. Each function gives every row the number of its one edge."""
+"""Partitions rows among edges, IID or non-IID. A partition gives each row its edge's number."""
 
 import heapq
 
@@ -16,7 +16,7 @@ def iid(rows: int, edges: int, rng: np.random.Generator) -> Owners:
 
 
 def dirichlet(classes: Labels, edges: int, alpha: float, rng: np.random.Generator) -> Owners:
-    """Label skew (Hsu et al., 2019): each class is shared out in its own Dirichlet proportions."""
+    """Skew the labels: divide each class by its own Dirichlet proportions (Hsu et al., 2019)."""
     owners = np.empty(len(classes), np.int64)
     for code in np.unique(classes):
         members = classes == code
@@ -25,13 +25,13 @@ def dirichlet(classes: Labels, edges: int, alpha: float, rng: np.random.Generato
 
 
 def quantity(rows: int, edges: int, alpha: float, rng: np.random.Generator) -> Owners:
-    """Edges differ in size, by Dirichlet proportions, but not in their mix of classes."""
+    """Skew the edges' sizes by Dirichlet proportions, but not their mix of classes."""
     sizes = rng.multinomial(rows, rng.dirichlet(np.full(edges, alpha)))
     return rng.permutation(np.repeat(np.arange(edges), sizes))
 
 
 def few_classes(classes: Labels, edges: int, per_edge: int, rng: np.random.Generator) -> Owners:
-    """Each edge draws ``per_edge`` classes, and a class is split evenly among its edges."""
+    """Give each edge ``per_edge`` classes, and split each class evenly among its edges."""
     codes = rng.permutation(np.unique(classes))
     if edges * per_edge < len(codes):
         raise InputError(
@@ -47,15 +47,15 @@ def few_classes(classes: Labels, edges: int, per_edge: int, rng: np.random.Gener
     return owners
 
 
-def stretches_of_time(clock: NDArray[np.float64], edges: int) -> Owners:
-    """Edge 0 gets the earliest rows, and all get about as many."""
+def by_time(clock: NDArray[np.float64], edges: int) -> Owners:
+    """Give each edge an equal number of consecutive rows. Edge 0 gets the earliest."""
     owners = np.empty(len(clock), np.int64)
     owners[np.argsort(clock, kind="stable")] = np.arange(len(clock)) * edges // len(clock)
     return owners
 
 
-def whole_groups(groups: Labels, edges: int) -> Owners:
-    """Each group stays on one edge. The largest go first, each to the emptiest edge."""
+def by_group(groups: Labels, edges: int) -> Owners:
+    """Keep each group on one edge. The largest groups go first, each to the emptiest edge."""
     _, first, group, sizes = np.unique(
         groups, return_index=True, return_inverse=True, return_counts=True
     )
@@ -68,17 +68,18 @@ def whole_groups(groups: Labels, edges: int) -> Owners:
     return owner_of_group[group]
 
 
-def topped_up(owners: Owners, edges: int, floor: int, rng: np.random.Generator) -> Owners:
-    """Move rows from edges that can spare them, until every edge has ``floor``.
+def ensure_min_rows(owners: Owners, edges: int, min_rows: int, rng: np.random.Generator) -> Owners:
+    """Move rows from edges that can spare them, until every edge has ``min_rows``.
 
-    Drawing again until no edge is too small, the usual way, never ends under strong skew.
+    The usual method is to draw again until no edge is too small, but under strong skew that never
+    ends.
     """
-    floor = min(floor, len(owners) // edges)
+    min_rows = min(min_rows, len(owners) // edges)
     sizes = np.bincount(owners, minlength=edges)
-    lacking = np.maximum(floor - sizes, 0)
+    lacking = np.maximum(min_rows - sizes, 0)
     if not lacking.any():
         return owners
-    given = rng.multivariate_hypergeometric(np.maximum(sizes - floor, 0), int(lacking.sum()))
+    given = rng.multivariate_hypergeometric(np.maximum(sizes - min_rows, 0), int(lacking.sum()))
     moved = [
         rng.choice(rows, count, replace=False)
         for rows, count in zip(rows_by_edge(owners, edges), given, strict=True)
@@ -89,6 +90,6 @@ def topped_up(owners: Owners, edges: int, floor: int, rng: np.random.Generator) 
 
 
 def rows_by_edge(owners: Owners, edges: int) -> list[NDArray[np.int64]]:
-    """Each edge's positions, ascending."""
+    """Return the positions of each edge's rows, in ascending order."""
     ends = np.cumsum(np.bincount(owners, minlength=edges))
     return np.split(np.argsort(owners, kind="stable"), ends[:-1])

@@ -1,4 +1,4 @@
-"""Scores that need no threshold, as they judge how a model ranks the flows."""
+"""Computes the scores that need no threshold."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,12 +8,15 @@ FIXED_FALSE_POSITIVE_RATE = 0.01
 
 
 class Ranking(BaseModel):
+    """Scores of how well a model ranks the flows, whatever its threshold."""
+
     mean_average_precision: float
-    """mAP: each class against the rest, averaged over the classes that are present."""
+    """The average precision of each class against the rest, averaged over the classes that are
+    present (mAP)."""
     roc_auc: float | None
-    """Attack against benign."""
+    """The area under the ROC curve for attack against benign, or None unless both are present."""
     recall_at_1_percent_fpr: float | None
-    """Attack recall at the best threshold with at most 1% false positives on these rows."""
+    """The best attack recall of any threshold that has at most 1% false positives on these rows."""
 
     @staticmethod
     def of_logits(
@@ -31,12 +34,16 @@ class Ranking(BaseModel):
         for target in np.unique(true):
             # A class that the model lacks has the same probability, zero, for every flow.
             score = logits[:, target] - total if target < logits.shape[1] else np.zeros(len(true))
-            hits, misses = _counts_from_the_top(score, true == target)
-            precisions.append(np.diff(hits) @ (hits / np.maximum(hits + misses, 1))[1:] / hits[-1])
+            true_positives, false_positives = _cumulative_counts(score, true == target)
+            precision = true_positives / np.maximum(true_positives + false_positives, 1)
+            precisions.append(np.diff(true_positives) @ precision[1:] / true_positives[-1])
         area = recall = None
         if attack.any() and not attack.all():
-            hits, misses = _counts_from_the_top(log_odds, attack)
-            recalls, rates = hits / hits[-1], misses / misses[-1]
+            true_positives, false_positives = _cumulative_counts(log_odds, attack)
+            recalls, rates = (
+                true_positives / true_positives[-1],
+                false_positives / false_positives[-1],
+            )
             area = float(np.trapezoid(recalls, rates))
             recall = float(recalls[rates <= FIXED_FALSE_POSITIVE_RATE][-1])
         return Ranking(
@@ -46,11 +53,11 @@ class Ranking(BaseModel):
         )
 
 
-def _counts_from_the_top(
+def _cumulative_counts(
     score: NDArray[np.floating], positive: NDArray[np.bool_]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Positives and negatives at or above each distinct score, after a leading zero."""
+    """Count the positives and negatives at or above each distinct score, after a leading zero."""
     order = np.argsort(-score)
     ends = np.append(np.flatnonzero(np.diff(score[order])), len(score) - 1)
-    hits = np.cumsum(positive[order])[ends]
-    return np.append(0, hits), np.append(0, ends + 1 - hits)
+    true_positives = np.cumsum(positive[order])[ends]
+    return np.append(0, true_positives), np.append(0, ends + 1 - true_positives)

@@ -1,4 +1,4 @@
-"""What a finished run knows about itself: `metrics.json`, and the handle that the API returns."""
+"""The results of a finished run: `metrics.json`, and the object that the API returns."""
 
 import platform
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from cloud_server.stages import Stage, Traffic
 from edge_client.ingest.audit import Audit
 from shared_models.model.metrics import Scores
 from simulations.config import SimulationConfig
-from simulations.evaluation import TestScores
+from simulations.scores import TestScores
 
 METRICS_FILE = "metrics.json"
 PREDICTIONS_FILE = "predictions.csv"
@@ -22,46 +22,70 @@ _LIBRARIES = ("fedids", "flwr", "torch", "numpy", "polars", "scikit-learn", "imb
 
 
 class Metrics(BaseModel):
+    """The contents of a run's `metrics.json`."""
+
     format_version: int = 1
+    """The version of this file's format."""
     test: TestScores
+    """The final model's scores on the test rows."""
     validation: Scores | None
+    """The final model's scores on the edges' validation rows, if it was validated."""
     survey: Stage
+    """The cost of the survey, which collects the edges' statistics before the first round."""
     finish: Finish | None
+    """The results and cost of the steps after the last round."""
     traffic: Traffic
-    """Of the whole run."""
+    """The bytes sent in the whole run."""
     estimated_seconds: float | None
-    """That a deployment would take, on the given `network`."""
+    """How long a deployment would take on the configured `network`, or None without one."""
     hostile_edges: list[str]
+    """The names of the edges that carried out the `attack`."""
     stand_out: dict[str, str]
+    """The nodes whose replies were flagged as outliers or were invalid, each with the reason."""
     test_rows: str
-    """How they were chosen, in words."""
+    """A description of how the test rows were chosen."""
     test_rows_also_in_training: int
-    """Test rows with the same features as some row of the edges."""
+    """The number of test rows that have the same features as a row on the edges."""
     holdings: dict[str, dict[str, int]]
+    """The number of training rows in each class, for each edge that took part in the survey."""
     gateways: dict[str, list[str]]
+    """The names of each gateway's edges. It is empty in a flat federation."""
     device: str
+    """The kind of device that the main process used, `cpu` or `cuda`."""
     versions: dict[str, str]
+    """The versions of Python, fedids and the main libraries."""
     data_hashes: dict[str, str]
+    """The hash of each training and test file, by path."""
     test_digests: list[str]
+    """The hashes of the files that the test rows come from, in order."""
     audit: Audit
+    """What `fedids inspect` reports about the data."""
 
 
 @dataclass(frozen=True, repr=False)
 class Run:
+    """A finished simulation."""
+
     config: SimulationConfig
+    """The run's settings, with each `auto` that depends on the data resolved."""
     metrics: Metrics
+    """The scores, costs and provenance of the run."""
     history: list[RoundRecord]
+    """A record of each cloud round."""
 
     @property
     def folder(self) -> Path:
+        """The run folder."""
         return self.config.out
 
     @property
     def report(self) -> Path:
+        """The path of the HTML report."""
         return self.folder / REPORT_FILE
 
     @property
     def test(self) -> TestScores:
+        """The scores on the test rows. It is short for `metrics.test`."""
         return self.metrics.test
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""One simulated run, from the data to the report."""
+"""Runs one simulation, from reading the data to writing the report."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -21,12 +21,12 @@ from simulations.config import SimulationConfig
 from simulations.evaluation import evaluate_model
 from simulations.observer import Observer
 from simulations.results import METRICS_FILE, PREDICTIONS_FILE, Metrics, Run, library_versions
-from simulations.run_folder import claimed
-from simulations.scenario import Scenario, lay_out
+from simulations.run_folder import open_run_folder
+from simulations.scenario import Scenario, build_scenario
 from simulations.tensorboard_log import refuse_without_tensorboard, tensorboard_log
 
 Engine = Callable[[Scenario, Plugins], AbstractContextManager[Grid]]
-"""Starts a scenario's gateways and edges, and gives the Grid that the cloud sees."""
+"""Starts a scenario's gateways and edges, and yields the Grid that the cloud sees."""
 
 
 def run_simulation(
@@ -37,12 +37,12 @@ def run_simulation(
     plugins: Plugins,
     observer: Observer,
 ) -> Run:
-    choose_device(config.own_device)
+    choose_device(config.main_process_device)
     refuse_without_tensorboard(wanted=config.tensorboard)
-    scenario = lay_out(config, progress=observer.shows_reading)
+    scenario = build_scenario(config, progress=observer.shows_read_progress)
     config = scenario.config
-    with claimed(config, list(scenario.data_hashes.values()), resume=resume):
-        observer.laid_out(scenario)
+    with open_run_folder(config, list(scenario.data_hashes.values()), resume=resume):
+        observer.run_started(scenario)
         with (
             engine(scenario, plugins) as grid,
             tensorboard_log(config.out, wanted=config.tensorboard) as log,
@@ -64,12 +64,12 @@ def run_simulation(
 
 
 def _test_and_report(scenario: Scenario, plugins: Plugins) -> Run:
-    from simulations.report.page import render_report  # the first round need not wait for it
+    from simulations.report.page import render_report  # late, so as not to delay the first round
     from simulations.site_baselines import site_novelty
 
     config, holdout = scenario.config, scenario.holdout
     model, sites = Model.load(config.out), site_novelty(scenario)
-    families = Families(plugins, Hardware(config.own_device))
+    families = Families(plugins, Hardware(config.main_process_device))
     evaluation = evaluate_model(model, holdout.test, families, sites=sites)
     evaluation.write_predictions(config.out / PREDICTIONS_FILE)
     progress = Checkpoint.load(config.out / CHECKPOINT_FILE).progress
@@ -82,10 +82,10 @@ def _test_and_report(scenario: Scenario, plugins: Plugins) -> Run:
         finish=progress.finish,
         traffic=Traffic.total(stages),
         estimated_seconds=estimated_seconds(stages),
-        hostile_edges=list(scenario.hostility.edges),
+        hostile_edges=list(scenario.attack_plan.edges),
         stand_out=standing_out(stages),
         test_rows=holdout.description,
-        test_rows_also_in_training=_copies(holdout.test, holdout.training),
+        test_rows_also_in_training=_count_also_in_training(holdout.test, holdout.training),
         holdings=progress.holdings,
         gateways=scenario.gateways,
         device=families.of(config.model).device_type,
@@ -100,7 +100,8 @@ def _test_and_report(scenario: Scenario, plugins: Plugins) -> Run:
     return run
 
 
-def _copies(test: Selection, training: Selection) -> int:
+def _count_also_in_training(test: Selection, training: Selection) -> int:
+    """Count the test rows that have the same features as a training row."""
     known = np.sort(training.table.fingerprint[training.rows])
     wanted = test.table.fingerprint[test.rows]
     return int((known.take(np.searchsorted(known, wanted), mode="clip") == wanted).sum())

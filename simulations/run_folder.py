@@ -1,4 +1,4 @@
-"""Guards a run folder: one run to a folder, and a resumed run is the same run."""
+"""Ensures that a folder holds only one run, and that a resumed run has not changed."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -19,25 +19,17 @@ from shared_models.util.errors import InputError
 from simulations.config import SimulationConfig
 
 _INPUTS_FILE = "inputs.json"
-_FREE_TO_CHANGE = {
-    "out",
-    "workers",
-    "device",
-    "engine",
-    "ray_address",
-    "tensorboard",
-    "data",
-    "test",
-}
-"""On resuming. Data may move, as its content is what is compared."""
+MACHINE_SETTINGS = {"out", "workers", "device", "engine", "ray_address", "tensorboard"}
+"""The settings that only say where and how a run is executed."""
 
 
 def stored_config(folder: Path) -> dict[str, Any]:
-    """The settings of the run in the folder; none if there is no run."""
+    """Return the settings of the run in the folder, or an empty dict if there is no run."""
     return read_yaml(folder / RUN_CONFIG_FILE) if (folder / RUN_CONFIG_FILE).exists() else {}
 
 
 def refuse_if_taken(config: SimulationConfig, *, resume: bool) -> None:
+    """Raise InputError if the folder holds other files, or a run that is not being resumed."""
     folder = config.out
     if not folder.exists():
         return
@@ -53,12 +45,17 @@ def refuse_if_taken(config: SimulationConfig, *, resume: bool) -> None:
 
 
 @contextmanager
-def claimed(config: SimulationConfig, digests: list[str], *, resume: bool) -> Iterator[None]:
-    """Hold the folder for this run. One that fails before its first round leaves nothing."""
+def open_run_folder(
+    config: SimulationConfig, digests: list[str], *, resume: bool
+) -> Iterator[None]:
+    """Create and lock the run's folder, and store its config or check the stored one.
+
+    If the run's input is refused before anything else is written, the folder is left as it was.
+    """
     folder = config.out
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder):
+    with lock_or_refuse(folder):
         refuse_if_taken(config, resume=resume)
         before = set(folder.iterdir())
         if stored := stored_config(folder):
@@ -69,12 +66,12 @@ def claimed(config: SimulationConfig, digests: list[str], *, resume: bool) -> It
         try:
             yield
         except InputError:
-            _forget_unstarted_run(folder, before, remove_folder=is_new)
+            _remove_unstarted_run(folder, before, remove_folder=is_new)
             raise
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def lock_or_refuse(folder: Path) -> Iterator[None]:
     with folder_lock(folder) as is_ours:
         if not is_ours:
             raise InputError(f"another run is writing to {folder}")
@@ -82,8 +79,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def check_same_run(config: SimulationConfig, stored: Mapping[str, Any], digests: list[str]) -> None:
-    free = _FREE_TO_CHANGE | CHANGEABLE_ON_RESUME
-    # A setting that is newer than the run has its default there.
+    """Raise InputError if the settings or the data differ from those of the stored run."""
+    # The data may have moved, so its digests are compared in place of its paths.
+    free = MACHINE_SETTINGS | CHANGEABLE_ON_RESUME | {"data", "test"}
+    # Validation fills in the defaults of settings that are newer than the stored run.
     stored = validate_config(SimulationConfig, stored).model_dump(mode="json")
     changed = differences(config.model_dump(mode="json", exclude=free), stored)
     if changed:
@@ -95,7 +94,7 @@ def check_same_run(config: SimulationConfig, stored: Mapping[str, Any], digests:
         raise InputError(f"the data has changed since the run in {config.out} began")
 
 
-def _forget_unstarted_run(folder: Path, before: set[Path], *, remove_folder: bool) -> None:
+def _remove_unstarted_run(folder: Path, before: set[Path], *, remove_folder: bool) -> None:
     written = set(folder.iterdir()) - before
     if written == {folder / RUN_CONFIG_FILE, folder / _INPUTS_FILE}:
         for path in written:

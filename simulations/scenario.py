@@ -1,4 +1,4 @@
-"""Lays a simulated federation out: which rows each edge holds, and which gateway it is under."""
+"""Builds a simulated federation: the rows that each edge holds, and each gateway's edges."""
 
 import math
 from dataclasses import dataclass
@@ -18,23 +18,23 @@ from shared_models.util.seeds import derive_rng
 from simulations import partitions
 from simulations.config import SimulationConfig
 from simulations.holdout import Holdout, hold_out_test
-from simulations.hostile import Hostility
+from simulations.hostile import AttackPlan
 
-USUAL_EDGES = 12
-_USUAL_GATEWAYS = 3
-_FEWEST_ROWS_FOR_AUTO_EDGE = 100
+_DEFAULT_EDGES = 12
+_DEFAULT_GATEWAYS = 3
+_MIN_ROWS_PER_AUTO_EDGE = 100
 SITE_PARTITIONS = ("device", "column", "file")
-_KEEP_RUNS_OF_FLOWS = ("time", *SITE_PARTITIONS)
+_ORDER_KEEPING_PARTITIONS = ("time", *SITE_PARTITIONS)
 
 
 @dataclass(frozen=True)
 class Scenario:
     config: SimulationConfig
-    """With each `auto` that depends on the data settled."""
+    """The config, with each `auto` that depends on the data resolved."""
     holdout: Holdout
     edges: dict[str, Rows]
     gateways: dict[str, list[str]]
-    hostility: Hostility
+    attack_plan: AttackPlan
 
     @property
     def table(self) -> FlowTable:
@@ -44,7 +44,7 @@ class Scenario:
     def data_hashes(self) -> dict[str, str]:
         return {file.path: file.digest for file in self.table.files + self.holdout.test.table.files}
 
-    def described(self) -> str:
+    def describe(self) -> str:
         config, holdout = self.config, self.holdout
         skew = f" {config.alpha:g}" if config.partition in ("dirichlet", "quantity") else ""
         return (
@@ -54,7 +54,8 @@ class Scenario:
         )
 
 
-def lay_out(config: SimulationConfig, *, progress: bool = False) -> Scenario:
+def build_scenario(config: SimulationConfig, *, progress: bool = False) -> Scenario:
+    """Read the data, hold out the test rows, and partition the rest among the edges."""
     options = config.read_options
     data = read_flows(
         config.data, options, group_by=config.partition_column, seed=config.seed, progress=progress
@@ -68,31 +69,32 @@ def lay_out(config: SimulationConfig, *, progress: bool = False) -> Scenario:
             raise InputError(f"the flows of {flag} have no labels; name their column with --label")
 
     holdout = hold_out_test(data, test, config)
-    config = _settled(config, holdout)
+    config = _resolve_auto(config, holdout)
     edges = int(config.edges)
-    owners = _deal(holdout.training, config)
-    names = _numbered("edge", edges)
-    shares = partitions.rows_by_edge(owners, edges)
-    sites = sites_of(names, config.gateways)
+    owners = _partition(holdout.training, config)
+    names = _node_names("edge", edges)
+    positions = partitions.rows_by_edge(owners, edges)
+    sites = assign_gateways(names, config.gateways)
     refuse_unfit_rules(
         config, {name: len(site) for name, site in sites.items()}, len(sites) or edges
     )
-    rows = {name: holdout.training.rows[share] for name, share in zip(names, shares, strict=True)}
-    return Scenario(config, holdout, rows, sites, Hostility.of(config, rows, sites))
+    rows = {name: holdout.training.rows[own] for name, own in zip(names, positions, strict=True)}
+    return Scenario(config, holdout, rows, sites, AttackPlan.of(config, rows, sites))
 
 
-def sites_of(edges: list[str], gateways: int | Literal["auto"]) -> dict[str, list[str]]:
-    """Each gateway's edges."""
-    names = _numbered("gateway", _gateway_count(gateways, len(edges)))
+def assign_gateways(edges: list[str], gateways: int | Literal["auto"]) -> dict[str, list[str]]:
+    """Divide the edges evenly among the gateways, and return each gateway's edges."""
+    names = _node_names("gateway", _gateway_count(gateways, len(edges)))
     members = np.array_split(np.array(edges), len(names)) if names else []
     return {name: under.tolist() for name, under in zip(names, members, strict=True)}
 
 
 def _gateway_count(given: int | Literal["auto"], edges: int) -> int:
-    return min(_USUAL_GATEWAYS, edges) if given == "auto" else given
+    return min(_DEFAULT_GATEWAYS, edges) if given == "auto" else given
 
 
-def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
+def _resolve_auto(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
+    """Replace each `auto` that depends on the data, and refuse settings that do not suit it."""
     flows = holdout.training
     in_order = flows.table.order == "capture"
     if config.window.spans_flows and not in_order:
@@ -109,11 +111,11 @@ def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
     partition = config.partition
     if partition == "auto":
         partition = "time" if in_order else "dirichlet"
-    in_order = in_order and partition in _KEEP_RUNS_OF_FLOWS
+    in_order = in_order and partition in _ORDER_KEEPING_PARTITIONS
     if config.window.spans_flows and not in_order:
         raise InputError(
             "windows need --split time, and a --partition that keeps runs of flows together"
-            f" ({', '.join(_KEEP_RUNS_OF_FLOWS)})"
+            f" ({', '.join(_ORDER_KEEPING_PARTITIONS)})"
         )
     edges = _edge_count(flows, config, partition)
     gateways = _gateway_count(config.gateways, edges)
@@ -121,7 +123,7 @@ def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
         raise InputError(f"{gateways} gateways need as many edges, and there are {edges}")
     precision = config.train.precision
     if precision == "auto":
-        precision = precision_on(choose_device(config.own_device, worker=0), config)
+        precision = precision_on(choose_device(config.main_process_device, worker=0), config)
     return config.model_copy(
         update={
             "train": config.train.model_copy(update={"precision": precision}),
@@ -135,20 +137,20 @@ def _settled(config: SimulationConfig, holdout: Holdout) -> SimulationConfig:
 
 
 def _edge_count(flows: Selection, config: SimulationConfig, partition: str) -> int:
-    most, unit = len(flows), "training rows"
+    limit, unit = len(flows), "training rows"
     if partition in SITE_PARTITIONS:
-        most = len(np.unique(groups_of(flows, partition)))
+        limit = len(np.unique(groups_of(flows, partition)))
         unit = {"device": "devices", "column": "values", "file": "files"}[partition]
     if config.edges != "auto":
-        if config.edges > most:
-            raise InputError(f"{config.edges} edges need as many {unit}, and there are {most}")
+        if config.edges > limit:
+            raise InputError(f"{config.edges} edges need as many {unit}, and there are {limit}")
         return config.edges
     if partition == "file":
-        return most
-    return max(min(USUAL_EDGES, most, len(flows) // _FEWEST_ROWS_FOR_AUTO_EDGE), 1)
+        return limit
+    return max(min(_DEFAULT_EDGES, limit, len(flows) // _MIN_ROWS_PER_AUTO_EDGE), 1)
 
 
-def _deal(flows: Selection, config: SimulationConfig) -> partitions.Owners:
+def _partition(flows: Selection, config: SimulationConfig) -> partitions.Owners:
     edges, rng = int(config.edges), derive_rng(config.seed, "partition")
     match config.partition:
         case "iid":
@@ -160,19 +162,20 @@ def _deal(flows: Selection, config: SimulationConfig) -> partitions.Owners:
         case "classes":
             return partitions.few_classes(flows.class_numbers, edges, config.classes_per_edge, rng)
         case "time":
-            return partitions.stretches_of_time(clock_of(flows), edges)
+            return partitions.by_time(clock_of(flows), edges)
         case _:
             groups = groups_of(flows, config.partition)
-            distinct, in_turn = np.unique(groups, return_inverse=True)
+            distinct, group_numbers = np.unique(groups, return_inverse=True)
             if config.partition == "file" and len(distinct) == edges:
-                return in_turn
-            return partitions.whole_groups(groups, edges)
-    # Enough for an edge to take part in the survey, however its validation rows are rounded.
-    floor = math.ceil(2 * config.survey_min_rows / (1 - config.validation_share))
-    return partitions.topped_up(owners, edges, floor, rng)
+                return group_numbers
+            return partitions.by_group(groups, edges)
+    # Each edge needs enough rows to take part in the survey, however its validation split rounds.
+    min_rows = math.ceil(2 * config.survey_min_rows / (1 - config.validation_share))
+    return partitions.ensure_min_rows(owners, edges, min_rows, rng)
 
 
 def groups_of(flows: Selection, partition: str) -> partitions.Labels:
+    """Return a number for each flow's device, column value or file, as the partition requires."""
     table = flows.table
     groups = {"device": table.device, "column": table.group}.get(partition, table.file)
     if groups is None:
@@ -180,5 +183,5 @@ def groups_of(flows: Selection, partition: str) -> partitions.Labels:
     return np.asarray(groups[flows.rows], np.int64)
 
 
-def _numbered(kind: str, count: int) -> list[str]:
+def _node_names(kind: str, count: int) -> list[str]:
     return [f"{kind}-{number:0{len(str(count))}}" for number in range(1, count + 1)]

@@ -1,4 +1,4 @@
-"""When edges are sites, each scores its own test rows with its own baseline, as a box would."""
+"""Fits a baseline for each edge that stands for a site, as a deployed edge would."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ from simulations.scenario import SITE_PARTITIONS, Scenario, groups_of
 
 
 def site_novelty(scenario: Scenario) -> SiteNovelty | None:
-    """Test rows of no known site, or of one with too few benign rows, keep the shared score."""
+    """Score each site's test rows with that site's baseline.
+
+    Rows get NaN if their site is unknown or has too few benign rows, and so keep the shared score.
+    """
     config, test = scenario.config, scenario.holdout.test
     if config.partition not in SITE_PARTITIONS or config.test or not config.alert.novelty:
         return None

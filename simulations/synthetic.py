@@ -1,7 +1,7 @@
-"""Synthetic IoT traffic, written as Zeek logs. No real capture goes into it.
+"""Writes synthetic IoT traffic as Zeek logs. No real capture goes into it.
 
-Attacks are drawn to overlap what devices do anyway: a scan looks like a hub probing for devices, a
-beacon like a check-in, and brute force like an owner logging in. So no model scores 100%.
+The attacks overlap with normal behaviour, so that no model scores 100%. A scan looks like a hub
+probing for devices, a beacon like a check-in, and brute force like an owner logging in.
 """
 
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from shared_models.util.durations import DAY, HOUR
 from shared_models.util.seeds import derive_rng
 
-DAY = 86_400
 START = 1_767_571_200  # a Monday, at midnight UTC
 _ZEEK_TYPES = {
     "ts": "time",
@@ -62,9 +62,9 @@ _WEB = Behaviour((80,), "tcp", "http", 350, 5000, 0.3, unanswered=0.1)
 _DISCOVERY = Behaviour((22, 80, 554, 1883, 8080), "tcp", "-", 20, 20, 0.01, unanswered=0.75)
 _LOGIN = Behaviour((22,), "tcp", "ssh", 2600, 3600, 7)
 
-Habits = dict[Behaviour, float]
-"""Connections a day."""
-DEVICES: dict[str, Habits] = {
+DeviceProfile = dict[Behaviour, float]
+"""The number of connections a day with each behaviour."""
+DEVICES: dict[str, DeviceProfile] = {
     "camera": {_VIDEO: 60, _CHECK_IN: 90, _DNS: 50, _NTP: 24, _LOGIN: 5},
     "thermostat": {_MQTT: 150, _DNS: 20, _NTP: 24},
     "plug": {_MQTT: 90, _CHECK_IN: 30, _NTP: 12},
@@ -78,7 +78,7 @@ class Attack:
     behaviour: Behaviour
     flows: int
     gap: float
-    """Seconds between the flows of an episode."""
+    """The mean number of seconds between the flows of an episode."""
 
 
 ATTACKS = {
@@ -94,7 +94,7 @@ ATTACKS = {
 def write_synthetic_logs(
     folder: Path, *, sites: int = 6, days: int = 3, seed: int = 0
 ) -> list[Path]:
-    """One `conn.log` for each site. Sites differ in their devices, and each lacks one attack."""
+    """Write a labelled log for each site. Sites differ in devices, and each lacks one attack."""
     folder.mkdir(parents=True, exist_ok=True)
     paths = []
     for site in range(sites):
@@ -117,9 +117,10 @@ def write_synthetic_logs(
 
 
 def write_unlabelled_logs(folder: Path, *, sites: int = 3, seed: int = 0) -> None:
-    """As sensors write them, a file for each site and day. The first two days are calm.
+    """Write an unlabelled log for each site and each of four days, as sensors would.
 
-    On day 3, the last device of site 1 scans for an hour from 14:00. On day 4, site 2's does.
+    The first two days are benign. On day 3, the last device of site 1 scans for an hour from 14:00.
+    On day 4, that of site 2 does.
     """
     folder.mkdir(parents=True, exist_ok=True)
     for site in range(sites):
@@ -128,7 +129,7 @@ def write_unlabelled_logs(folder: Path, *, sites: int = 3, seed: int = 0) -> Non
         for day in range(4):
             parts = benign_flows(devices, START + day * DAY, 1, rng)
             if day == site + 2:
-                times = START + day * DAY + 14 * 3600 + 3600 * rng.random(150)
+                times = START + day * DAY + 14 * HOUR + HOUR * rng.random(150)
                 parts.append(
                     connections(ATTACKS["Scan"].behaviour, times, max(devices), "Scan", rng)
                 )
@@ -137,7 +138,7 @@ def write_unlabelled_logs(folder: Path, *, sites: int = 3, seed: int = 0) -> Non
 
 
 def zeek_header(*, labelled: bool = False) -> str:
-    fields = _fields(labelled)
+    fields = _zeek_fields(labelled)
     lines = [
         r"#separator \x09",
         "#set_separator\t,",
@@ -151,33 +152,33 @@ def zeek_header(*, labelled: bool = False) -> str:
 
 
 def zeek_lines(parts: list[pl.DataFrame], uid_prefix: str, *, labelled: bool = False) -> str:
-    """In time order."""
+    """Format flows as the lines of a Zeek log, in time order."""
     flows = pl.concat(parts).sort("ts")
     flows = flows.with_columns(uid=pl.format(f"{uid_prefix}{{}}", pl.int_range(pl.len())))
-    return flows.select(_fields(labelled)).write_csv(
+    return flows.select(_zeek_fields(labelled)).write_csv(
         separator="\t", include_header=False, null_value="-", float_precision=6
     )
 
 
-def _fields(labelled: bool) -> list[str]:
+def _zeek_fields(labelled: bool) -> list[str]:
     return [name for name in _ZEEK_TYPES if labelled or not name.endswith("label")]
 
 
-def draw_devices(site: int, rng: np.random.Generator, count: int = 4) -> dict[str, Habits]:
-    """A hub and some others, by address."""
+def draw_devices(site: int, rng: np.random.Generator, count: int = 4) -> dict[str, DeviceProfile]:
+    """Return a site's devices by address. The first is a hub, and the rest are random."""
     kinds = ["hub", *rng.choice(list(DEVICES), count - 1)]
     return {f"192.168.{site + 1}.{10 + at}": DEVICES[kind] for at, kind in enumerate(kinds)}
 
 
 def benign_flows(
-    devices: dict[str, Habits], start: float, days: int, rng: np.random.Generator
+    devices: dict[str, DeviceProfile], start: float, days: int, rng: np.random.Generator
 ) -> list[pl.DataFrame]:
     return [
         connections(
-            behaviour, start + _daily_rhythm(rng.poisson(daily * days), days, rng), host, None, rng
+            behaviour, start + _times_of_day(rng.poisson(daily * days), days, rng), host, None, rng
         )
-        for host, habits in devices.items()
-        for behaviour, daily in habits.items()
+        for host, profile in devices.items()
+        for behaviour, daily in profile.items()
     ]
 
 
@@ -186,8 +187,8 @@ def episode_times(attack: str, start: float, rng: np.random.Generator) -> NDArra
     return start + np.cumsum(rng.gamma(4, kind.gap / 4, rng.poisson(kind.flows)))
 
 
-def _daily_rhythm(count: int, days: int, rng: np.random.Generator) -> NDArray[np.float64]:
-    """Busiest in the evening, and quietest before dawn."""
+def _times_of_day(count: int, days: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Draw times that are most frequent in the evening, and least frequent before dawn."""
     hour = rng.vonmises(2 * np.pi * 18 / 24, 0.9, count) / (2 * np.pi) % 1
     return (rng.integers(days, size=count) + hour) * DAY
 
@@ -199,6 +200,7 @@ def connections(
     attack: str | None,
     rng: np.random.Generator,
 ) -> pl.DataFrame:
+    """Draw one flow from ``host`` at each of the times. It is benign if ``attack`` is None."""
     count, tcp = len(times), behaviour.proto == "tcp"
     answered = rng.random(count) >= behaviour.unanswered
     sent, received, seconds = (

@@ -1,4 +1,4 @@
-"""Each round's figures for TensorBoard, in the run's folder."""
+"""Logs each round to TensorBoard, in the run's folder."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +17,7 @@ def refuse_without_tensorboard(*, wanted: bool) -> None:
 
 @contextmanager
 def tensorboard_log(run: Path, *, wanted: bool) -> Iterator[Callable[[RoundRecord], None]]:
+    """Yield a function that logs one round. It does nothing unless the log is ``wanted``."""
     if not wanted:
         yield lambda record: None
         return

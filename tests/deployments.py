@@ -73,14 +73,14 @@ class Deployment(ExitStack):
                 print(f"--- {name}\n{self.log(name)[-3000:]}")
         return super().__exit__(*failure)
 
-    def start(self, *names, flags=(), hostility=None):
+    def start(self, *names, flags=(), attack_plan=None):
         for name in names or self.names:
             role = "edge" if name in self.edges else "cloud" if name == "cloud" else "gateway"
             inside = ["ip", "netns", "exec", self.namespaces[name]] if self.namespaces else []
             data = ["--data", self.data[name]] if name in self.data else []
             command = [*inside, *FEDIDS, role, self.node(name), *data, *flags]
-            if hostility and name in hostility.edges:
-                attack = (hostility.attack, str(hostility.strength))
+            if attack_plan and name in attack_plan.edges:
+                attack = (attack_plan.attack, str(attack_plan.strength))
                 command = [sys.executable, "-m", "fedids.hostile_node", self.node(name), *attack]
             log = self.enter_context((self.folder / f"{name}.log").open("ab"))
             self.processes[name] = self.enter_context(child_process(command, {}, log))

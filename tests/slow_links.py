@@ -9,7 +9,7 @@ import yaml
 
 from edge_client.ingest.store import save_table
 from shared_models.util.addresses import split_address
-from simulations.scenario import lay_out
+from simulations.scenario import build_scenario
 from tests.deployments import Deployment, describe, wait_for
 
 
@@ -60,7 +60,7 @@ class Relays:
 @contextmanager
 def deployed_behind_relays(config, folder):
     """Gives the deployment, with all but its cloud started, and the relays."""
-    scenario, relays = lay_out(config), Relays()
+    scenario, relays = build_scenario(config), Relays()
     training = scenario.config.base_settings().model_dump(mode="json")
     with Deployment(folder, describe(scenario.gateways, training=training)) as site:
         site.callback(relays.close)
@@ -76,7 +76,7 @@ def deployed_behind_relays(config, folder):
             node["parent"]["address"] = relays.to(node["parent"]["address"], *hop)
             path.write_text(yaml.safe_dump(node))
         for name in site.names[1:]:
-            site.start(name, hostility=scenario.hostility)
+            site.start(name, attack_plan=scenario.attack_plan)
         for gateway, edges in scenario.gateways.items():
             wait_for(lambda g=gateway, edges=edges: site.is_connected(*edges, seen_from=g))
         yield site, relays

@@ -21,7 +21,7 @@ from shared_models.model.metrics import Scores
 from shared_models.networks.blocks import encode_windows
 from shared_models.networks.building import build_network
 from shared_models.util.processes import ONE_THREAD
-from simulations.comparison.arms import Trial
+from simulations.comparison.arms import JobRunner
 from simulations.comparison.plan import Job
 from simulations.config import merge_config
 
@@ -58,17 +58,17 @@ class Workload:
         folder.mkdir(parents=True)
         self.folder, self.settings = folder, settings
         config = merge_config({}, settings | {"out": folder})
-        trial = Trial(
+        runner = JobRunner(
             Job(panel="", position=None, name="", learner=config.model, arm="flat", config=config)
         )
-        self._spec, network = trial.spec, build_network(trial.spec)
+        self._spec, network = runner.spec, build_network(runner.spec)
         self._inputs = inputs = network.inputs
-        shares = [edge.split(trial.config).training for edge in trial.edges]
-        for number, flows in enumerate(shares):
+        edge_flows = [edge.split(runner.config).training for edge in runner.edges]
+        for number, flows in enumerate(edge_flows):
             self._write_rows(f"edge-{number}", flows)
-        self._write_rows("test", trial.scenario.holdout.test)
-        self._write_rows("validation", trial.pooled.split(trial.config).validation)
-        self.flows = sum(map(len, shares))
+        self._write_rows("test", runner.scenario.holdout.test)
+        self._write_rows("validation", runner.pooled.split(runner.config).validation)
+        self.flows = sum(map(len, edge_flows))
         self.work = {
             "model": config.model,
             "width": inputs.width - sum(e.embedding_dim for e in inputs.embeddings),
@@ -76,7 +76,7 @@ class Workload:
             "classes": len(self._spec.classes),
             "learning_rate": config.train.learning_rate,
             "batch_windows": 8 if self._spec.settings.window.spans_flows else config.batch_size,
-            "edges": len(shares),
+            "edges": len(edge_flows),
             "rounds": config.rounds,
             "folder": str(folder),
         }

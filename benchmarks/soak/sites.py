@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 import yaml
 
+from shared_models.util.durations import DAY
 from simulations import synthetic
-from simulations.synthetic import ATTACKS, DAY, DEVICES, START, Behaviour
+from simulations.synthetic import ATTACKS, DEVICES, START, Behaviour
 
 WEEK = 7 * DAY
 FIRST_EPISODE_PORT = 61_000

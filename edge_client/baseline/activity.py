@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_client.baseline.periods import DAY, HOUR
 from shared_models.flows.host_counts import CLOCK_FLOWS, Contacts, steady_clock
 from shared_models.flows.table import NO_HOST
+from shared_models.util.durations import DAY, HOUR
 
 Keys = NDArray[np.uint64]
 Floats = NDArray[np.float64]

@@ -15,11 +15,11 @@ from edge_client.baseline.distances import (
     nearest_distances,
     squared_distances,
 )
-from edge_client.baseline.periods import HOUR
 from edge_client.baseline.points import DEVICE
 from edge_client.ingest.extraction.portable import PORTABLE
 from shared_models.flows.encoder import distinct_rows
 from shared_models.flows.table import Schema
+from shared_models.util.durations import HOUR
 
 _PORTABLE_SCALE = np.array([0.3, 1, 1, 1, 1, 1, 1, 0.5, 0.5, 5, 5], np.float32)
 """The scale is fixed, so that a score means the same at every site and after every refit."""

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from edge_client.baseline.activity import combine_keys
 from edge_client.baseline.baseline import device_spans
-from edge_client.baseline.periods import DAY, HOUR, QUIET_SECONDS, period_number
+from edge_client.baseline.periods import QUIET_SECONDS, period_number
 from edge_client.baseline.points import DEVICE
 from edge_client.baseline.target import Target
 from shared_models.flows.table import NO_HOST, Rows
+from shared_models.util.durations import DAY, HOUR
 
 _LONGEST_GAP = HOUR
 """A longer silence is a break between recordings, and does not count as observed time."""

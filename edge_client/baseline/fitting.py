@@ -12,11 +12,11 @@ from edge_client.baseline.baseline import Baseline
 from edge_client.baseline.budget import Budget
 from edge_client.baseline.distances import MISMATCH
 from edge_client.baseline.folder import SiteBaseline
-from edge_client.baseline.periods import HOUR
 from edge_client.baseline.points import POINT_COLUMNS
 from edge_client.baseline.report import BaselineReport
 from edge_client.baseline.target import Target
 from shared_models.flows.table import Schema
+from shared_models.util.durations import HOUR
 
 MIN_FLOWS = 20
 _FOLDS, _BLOCKS, _BLOCK_SECONDS = 4, 20, 5 * HOUR

@@ -6,7 +6,8 @@ The detector groups alerts by these periods, and a budget uses them to predict t
 import numpy as np
 from numpy.typing import NDArray
 
-HOUR, DAY = 3600, 86_400
+from shared_models.util.durations import DAY, HOUR
+
 FIRST_PERIOD, LONGEST_PERIOD = 60, DAY
 QUIET_SECONDS = 2 * HOUR
 """A group ends after this long without a flow."""

@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 from typing import Literal
 
-from edge_client.baseline.periods import DAY
 from edge_client.baseline.target import Target
 from shared_models.config.settings import Section
+from shared_models.util.durations import DAY
 
 Origin = Literal["calibration", "data", "store", "log"]
 """Where a sample's flow came from: `fedids calibrate`, an edge's `data`, its store of recent

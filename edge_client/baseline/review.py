@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from edge_client.baseline.activity import combine_keys
 from edge_client.baseline.distances import MISMATCH, Embedding, nearest_distances, squared_distances
 from edge_client.baseline.folder import SiteBaseline
-from edge_client.baseline.periods import DAY, HOUR
 from edge_client.baseline.points import DEVICE
 from edge_client.baseline.report import LearnedBehaviour
 from edge_client.baseline.sample import MAX_FLOWS, thin_sample, with_default_columns
@@ -24,6 +23,7 @@ from edge_client.ingest.datasets.catalogue import ANY_TABLE, catalogue
 from edge_client.ingest.labelling.rules import RuleSet
 from shared_models.flows.spelling import label_key
 from shared_models.flows.splits import Mask
+from shared_models.util.durations import DAY, HOUR
 
 SignatureCheck = Callable[[pl.DataFrame], Mask]
 """A function that flags the flows on which Suricata has alerted."""

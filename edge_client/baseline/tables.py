@@ -58,3 +58,16 @@ def read_as(schema: Schema, paths: Sequence[str | Path], options: ReadOptions) -
     if schema == PORTABLE:
         return read_flows(paths, options.model_copy(update={"features": "portable"}))
     return read_flows(paths, options.model_copy(update={"features": "native"}), schema=schema)
+
+
+def select_with_schema(
+    table: FlowTable, schema: Schema, paths: Sequence[str | Path], options: ReadOptions
+) -> Selection:
+    """Return the table's flows with the features of ``schema``, reading its files again if needed.
+
+    Raise InputError if the files lack those features.
+    """
+    if table.schema == schema:
+        return Selection.whole(table)
+    whole = read_as(schema, paths, options.model_copy(update={"max_rows": None}))
+    return Selection(whole, np.asarray(table.source_row))

@@ -17,10 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edge_client.baseline.activity import DecayingCounts, Floats, FlowClock, Keys, combine_keys
-from edge_client.baseline.periods import HOUR, LONGEST_PERIOD, QUIET_SECONDS, next_period
+from edge_client.baseline.periods import LONGEST_PERIOD, QUIET_SECONDS, next_period
 from edge_client.detection.batches import ScoredBatch
 from edge_client.detection.events import Event, format_timestamp
 from shared_models.flows.table import NO_HOST, Rows
+from shared_models.util.durations import HOUR
 
 _MAX_SOURCES_PER_TARGET = 5
 """Once this many sources of one kind have groups for one host, further ones share a group."""

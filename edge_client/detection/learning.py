@@ -12,7 +12,6 @@ import polars as pl
 
 from edge_client.baseline.fitting import NEARLY_A_DAY
 from edge_client.baseline.folder import BaselineFolder, StoredSample
-from edge_client.baseline.periods import DAY, HOUR
 from edge_client.baseline.review import drop_marked_attacks, review_sample
 from edge_client.baseline.sample import Sampler, concat_samples
 from edge_client.detection.batches import ScoredBatch
@@ -30,6 +29,7 @@ from edge_client.ingest.live.names import logs_at
 from edge_client.recent.segments import RECENT_FOLDER, Segments
 from shared_models.config.read_options import ReadOptions
 from shared_models.flows.splits import Mask
+from shared_models.util.durations import DAY, HOUR
 from shared_models.util.errors import InputError
 
 _FIRST_FLOWS, _YOUNG_FLOWS = 200, 10_000

@@ -13,10 +13,11 @@ from pydantic import ValidationError
 
 from shared_models.config.settings import Section
 from shared_models.util.atomic import folder_lock, write_atomically
+from shared_models.util.durations import DAY
 from shared_models.util.logs import DATA_LOSS
 
 _FOLDER, _FILE = "losses", "losses.json"
-_SHOWN_SECONDS = 7 * 86_400
+_SHOWN_SECONDS = 7 * DAY
 _MAX_KEPT = 20
 
 

@@ -1,1 +1,1 @@
-"""Runs the same data through several models and arms, and says what the differences mean."""
+"""Trains several models in several arms on the same data, and tests their differences."""

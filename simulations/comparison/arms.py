@@ -1,4 +1,4 @@
-"""Runs one job, wholly in this process and on one core."""
+"""Runs one job of a comparison, in this process and on one core."""
 
 import resource
 import tempfile
@@ -31,22 +31,22 @@ from shared_models.model.folder import Model
 from shared_models.model.spec import ModelSpec
 from shared_models.util.atomic import write_atomically
 from simulations.comparison import outcome
-from simulations.comparison.outcome import OUTCOME_FILE, Figures, Outcome, Point
+from simulations.comparison.outcome import OUTCOME_FILE, Measures, Outcome, Point
 from simulations.comparison.plan import FEDERATED, Job, is_classical
 from simulations.engines.link_simulator import LinkSimulator
-from simulations.engines.tiers import cloud_grid, on_thread
+from simulations.engines.tiers import cloud_grid, deliver_on_thread
 from simulations.evaluation import Evaluation, evaluate_logits, evaluate_model
-from simulations.hostile import Hostility
-from simulations.run_folder import claimed
-from simulations.scenario import Scenario, lay_out, sites_of
+from simulations.hostile import AttackPlan
+from simulations.run_folder import open_run_folder
+from simulations.scenario import Scenario, assign_gateways, build_scenario
 from simulations.tensorboard_log import tensorboard_log
 
 _BYTES_PER_VALUE = 4
-_NO_TRAFFIC: Figures = dict.fromkeys(Traffic.model_fields, 0)
+_NO_TRAFFIC: Measures = dict.fromkeys(Traffic.model_fields, 0)
 
 
-class _Pooled(Edge):
-    """One node with the training rows of all edges, and their validation rows."""
+class _PooledEdge(Edge):
+    """The one node of the centralised arm, which has every edge's training and validation rows."""
 
     def __init__(self, parts: Sequence[LocalSplit], families: Families) -> None:
         training = Selection.union([part.training for part in parts])
@@ -57,37 +57,42 @@ class _Pooled(Edge):
         return self._pooled
 
 
-class Trial:
-    """A job's edges, and the spec of their pooled flows."""
+class JobRunner:
+    """Builds a job's edges and surveys their flows, ready to train and test its arm."""
 
     def __init__(self, job: Job, plugins: Plugins = NO_PLUGINS, worker: int = 0) -> None:
         self.job, self._plugins = job, plugins
-        self.scenario: Scenario = lay_out(job.config)
+        self.scenario: Scenario = build_scenario(job.config)
         self.config = config = self.scenario.config
         self._families = families = Families(plugins, Hardware(config.device, 1, worker))
         flows = {n: Selection(self.scenario.table, rows) for n, rows in self.scenario.edges.items()}
         self.edges = [Edge(name, own, families) for name, own in flows.items()]
-        sites = sites_of(list(flows), config.gateways if job.gateways is None else job.gateways)
-        hostility = Hostility.of(config, flows, sites)
-        self.federated = [hostility.edge(*pair, families) for pair in flows.items()]
+        sites = assign_gateways(
+            list(flows), config.gateways if job.gateways is None else job.gateways
+        )
+        attack_plan = AttackPlan.of(config, flows, sites)
+        self.federated_edges = [attack_plan.make_edge(*pair, families) for pair in flows.items()]
         surveys = [
             edge.answer(SURVEY, Request(config.base_settings())).survey for edge in self.edges
         ]
         self.spec = ModelSpec.from_survey(Survey.total(list(filter(None, surveys))), config)
-        self.pooled = _Pooled([edge.split(config) for edge in self.edges], families)
+        self.pooled = _PooledEdge([edge.split(config) for edge in self.edges], families)
         self.curve: list[Point] = []
 
     def run(self) -> None:
+        """Train and test, and write the outcome to the job's folder."""
         config, holdout = self.config, self.scenario.holdout
-        with claimed(config, list(self.scenario.data_hashes.values()), resume=True):
+        with open_run_folder(config, list(self.scenario.data_hashes.values()), resume=True):
             tests, hits, costs = [], None, dict[str, float | None]()
-            for evaluation, spent in self._trained():
+            for evaluation, spent in self._train_models():
                 tests.append(evaluation.scores)
-                hits = np.packbits(evaluation.true == evaluation.verdicts.predicted).tobytes()
+                hits = np.packbits(evaluation.is_correct).tobytes()
                 costs = {key: (costs.get(key) or 0) + (spent[key] or 0) for key in spent}
             alone = self.job.arm == "local-only"
             per_edge = {
-                edge.name: outcome.edge_scores(tests[number if alone else 0], self._holding(edge))
+                edge.name: outcome.edge_scores(
+                    tests[number if alone else 0], self._class_counts(edge)
+                )
                 for number, edge in enumerate(self.edges)
             }
             schema = self.scenario.table.schema
@@ -99,10 +104,10 @@ class Trial:
             result = Outcome(
                 **self.job.model_dump(include={"panel", "position", "name", "arm"}),
                 seed=config.seed,
-                data=self.scenario.described(),
-                scores=outcome.figures_of(tests, per_edge),
+                data=self.scenario.describe(),
+                scores=outcome.mean_scores(tests, per_edge),
                 costs=costs,
-                per_class=outcome.per_class_of(tests),
+                per_class=outcome.mean_class_scores(tests),
                 per_edge=per_edge,
                 curve=[] if alone else self.curve,
                 test_set=outcome.identify_test_set(
@@ -113,30 +118,31 @@ class Trial:
             )
             write_atomically(config.out / OUTCOME_FILE, result.model_dump_json())
 
-    def _trained(self) -> Iterator[tuple[Evaluation, Figures]]:
-        if self.job.arm in FEDERATED:  # its own survey is part of what is measured
-            yield self._neural(self.federated, None, self.config.out)
+    def _train_models(self) -> Iterator[tuple[Evaluation, Measures]]:
+        """Yield each model's evaluation and costs. Only the local-only arm has several."""
+        if self.job.arm in FEDERATED:  # it runs its own survey, whose cost counts too
+            yield self._train_network(self.federated_edges, None, self.config.out)
             return
         if self.job.arm == "centralised":
             if is_classical(self.job.learner):
-                yield self._classical(self.pooled, self.spec)
+                yield self._fit_classical(self.pooled, self.spec)
             else:
-                yield self._neural([self.pooled], self.spec, self.config.out)
+                yield self._train_network([self.pooled], self.spec, self.config.out)
             return
         for edge in self.edges:
-            spec = self._spec_of(edge)
+            spec = self._local_spec(edge)
             if is_classical(self.job.learner):
-                yield self._classical(edge, spec)
+                yield self._fit_classical(edge, spec)
             else:
                 with tempfile.TemporaryDirectory() as folder:
-                    yield self._neural([edge], spec, Path(folder))
+                    yield self._train_network([edge], spec, Path(folder))
 
-    def _neural(
+    def _train_network(
         self, nodes: Sequence[Edge], spec: ModelSpec | None, folder: Path
-    ) -> tuple[Evaluation, Figures]:
+    ) -> tuple[Evaluation, Measures]:
         config = self.config.model_copy(update={"local_epochs": self.spec.settings.local_epochs})
         with (
-            _in_this_process(nodes, self.scenario, self._plugins) as grid,
+            _in_process_grid(nodes, self.scenario, self._plugins) as grid,
             tensorboard_log(folder, wanted=config.tensorboard) as log,
         ):
             cloud = Cloud(
@@ -154,7 +160,7 @@ class Trial:
         test = self.scenario.holdout.test
         return evaluate_model(Model.load(folder), test, self._families), costs
 
-    def _classical(self, node: Edge, spec: ModelSpec) -> tuple[Evaluation, Figures]:
+    def _fit_classical(self, node: Edge, spec: ModelSpec) -> tuple[Evaluation, Measures]:
         from simulations.comparison.classical import fit_classical
 
         began = time.monotonic()
@@ -165,32 +171,35 @@ class Trial:
         thresholds = Thresholds(log_odds=fitted.cut, novelty=None)
         return evaluate_logits(logits, thresholds, spec, test), {"seconds": seconds}
 
-    def _holding(self, edge: Edge) -> dict[str, int]:
+    def _class_counts(self, edge: Edge) -> dict[str, int]:
         classes = self.spec.classes
         targets = classes.targets(edge.split(self.config).training)
         counts = np.bincount(targets[targets >= 0], minlength=len(classes))
         return dict(zip(classes.names, counts.tolist(), strict=True))
 
-    def _spec_of(self, edge: Edge) -> ModelSpec:
-        """An edge alone knows only its own class sizes."""
-        classes, holding = self.spec.classes, self._holding(edge)
-        members = [m.model_copy(update={"training_rows": holding[m.name]}) for m in classes.members]
+    def _local_spec(self, edge: Edge) -> ModelSpec:
+        """Return the spec for an edge that trains alone, and so knows only its own class sizes."""
+        classes, counts = self.spec.classes, self._class_counts(edge)
+        members = [m.model_copy(update={"training_rows": counts[m.name]}) for m in classes.members]
         own = classes.model_copy(update={"members": tuple(members)})
         return self.spec.model_copy(update={"classes": own})
 
 
 @contextmanager
-def _in_this_process(edges: Sequence[Edge], scenario: Scenario, plugins: Plugins) -> Iterator[Grid]:
-    """The edges take turns on one thread, as they share a network and torch's generator."""
-    network = LinkSimulator(scenario.config, [edge.name for edge in edges], scenario.gateways)
+def _in_process_grid(edges: Sequence[Edge], scenario: Scenario, plugins: Plugins) -> Iterator[Grid]:
+    """Yield a Grid whose edges take turns on one thread.
+
+    They cannot run in parallel, because they share one neural network and torch's generator.
+    """
+    links = LinkSimulator(scenario.config, [edge.name for edge in edges], scenario.gateways)
     with ThreadPoolExecutor(1) as thread:
         apps = {
-            edge.name: on_thread(
+            edge.name: deliver_on_thread(
                 client_app(edge.answer, Families(plugins).phases, reveal_errors=True),
                 thread,
-                partial(network.worked.__setitem__, edge.name),
+                partial(links.compute_seconds.__setitem__, edge.name),
             )
             for edge in edges
         }
-        with cloud_grid(apps, scenario.gateways, scenario.config.out, network, plugins) as grid:
+        with cloud_grid(apps, scenario.gateways, scenario.config.out, links, plugins) as grid:
             yield grid

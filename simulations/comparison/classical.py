@@ -1,4 +1,7 @@
-"""The baselines that are no networks. Where one has settings to choose, validation rows choose."""
+"""The classical baselines, such as LightGBM and SVM.
+
+Their settings are tuned on validation rows.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -37,40 +40,42 @@ from simulations.comparison.plan import TREE, WITH_TRANSFORM
 
 Matrix = NDArray[np.float32]
 Labelled = tuple[Matrix, NDArray[np.int64]]
-_MOST_ROWS = {"svm": 10_000}
-"""Its time grows with their square."""
-_IMPOSSIBLE = -30.0
-_ROWS_AT_ONCE = 1 << 16
+_MAX_ROWS = {"svm": 10_000}
+"""An SVM's training time grows with the square of the number of rows."""
+_MIN_LOGIT = -30.0
+_BATCH_ROWS = 1 << 16
 _PATIENCE = 20
 
 
-class Fitted:
+class ClassicalModel:
+    """An estimator with its feature encoding, and its alert threshold in ``cut``."""
+
     def __init__(self, learner: str, spec: ModelSpec, training: Selection) -> None:
         self.kind = learner.removesuffix(WITH_TRANSFORM)
         self.estimator: Any = None
         self.cut: float | None = None
         self._spec = spec
-        self._transform = _trained_transform(spec, training) if learner != self.kind else None
+        self._transform = _train_transform(spec, training) if learner != self.kind else None
 
     def logits(self, flows: Selection) -> Matrix:
         encode = self._spec.encoder.bind(flows)
-        parts = np.array_split(np.arange(len(flows)), -(-len(flows) // _ROWS_AT_ONCE))
+        parts = np.array_split(np.arange(len(flows)), -(-len(flows) // _BATCH_ROWS))
         return np.concatenate([self.logits_of(self.matrix(*encode(part))) for part in parts])
 
     def logits_of(self, matrix: Matrix) -> Matrix:
-        logits = np.full((len(matrix), len(self._spec.classes)), _IMPOSSIBLE, np.float32)
+        logits = np.full((len(matrix), len(self._spec.classes)), _MIN_LOGIT, np.float32)
         if isinstance(self.estimator, SVC):
             scores = self.estimator.decision_function(matrix)
             scores = np.column_stack([-scores, scores]) if scores.ndim == 1 else scores
         else:
             scores = np.log(
-                np.nan_to_num(self.estimator.predict_proba(matrix)) + np.exp(_IMPOSSIBLE)
+                np.nan_to_num(self.estimator.predict_proba(matrix)) + np.exp(_MIN_LOGIT)
             )
         logits[:, self.estimator.classes_] = scores
         return logits
 
     def matrix(self, numeric: Matrix, codes: NDArray[np.int64]) -> Matrix:
-        """The tree takes categories as they are, and the others take them one-hot."""
+        """Build the features. LightGBM takes category codes, and the others one-hot columns."""
         columns: list[NDArray[Any]] = [codes, numeric]
         if self.kind != TREE:
             sizes = [len(feature.keys) for feature in self._spec.encoder.categorical]
@@ -80,9 +85,10 @@ class Fitted:
         return np.hstack(columns, dtype=np.float32)
 
 
-def fit_classical(learner: str, spec: ModelSpec, split: LocalSplit) -> Fitted:
+def fit_classical(learner: str, spec: ModelSpec, split: LocalSplit) -> ClassicalModel:
+    """Fit each candidate, and keep the one that does best on the validation rows."""
     settings, classes = spec.settings, spec.classes
-    fitted, rng = Fitted(learner, spec, split.training), derive_rng(settings.seed, learner)
+    fitted, rng = ClassicalModel(learner, spec, split.training), derive_rng(settings.seed, learner)
 
     def rows_of(flows: Selection, *, training: bool) -> Labelled:
         targets = classes.targets(flows)
@@ -92,13 +98,13 @@ def fit_classical(learner: str, spec: ModelSpec, split: LocalSplit) -> Fitted:
         if training and settings.train.imbalance == "smote" and len(positions):
             counts = np.bincount(targets[positions], minlength=len(classes))
             block = imbalance.resample(block, counts, rng)
-        block = block.take(np.arange(len(block.targets))[: _MOST_ROWS.get(fitted.kind)])
+        block = block.take(np.arange(len(block.targets))[: _MAX_ROWS.get(fitted.kind)])
         return fitted.matrix(block.numeric[:, 0], block.codes[:, 0]), block.targets[:, 0]
 
     training = rows_of(split.training, training=True)
     matrix, targets = validation = rows_of(split.validation, training=False)
     best: tuple[float, Any, float | None] = (-np.inf, None, None)
-    with warnings.catch_warnings(action="ignore"):  # of classes with one row, and the like
+    with warnings.catch_warnings(action="ignore"):  # such as warnings of classes with one row
         for estimator in _candidates(fitted.kind, spec, training, validation):
             fitted.estimator = estimator
             if not len(targets):
@@ -123,26 +129,26 @@ def _operating_point(
 def _candidates(
     kind: str, spec: ModelSpec, training: Labelled, validation: Labelled
 ) -> Iterator[Any]:
-    """Fitted, with the settings of the OGG paper's Table 1."""
+    """Yield fitted estimators, with the settings of the OGG paper's Table 1."""
     matrix, targets = training
     seed = derive_seed(spec.settings.seed, kind) % (1 << 31)
     counts = np.bincount(targets, minlength=len(spec.classes))
     if np.count_nonzero(counts) < 2:
         yield DummyClassifier().fit(np.zeros((1, matrix.shape[1])), [counts.argmax()])
         return
-    # Each gets the networks' lift of rare classes to choose, if it can weigh its rows.
+    # A learner that can weight its rows is tried both with and without weights for rare classes.
     settings = spec.settings.train
-    lifts = [0.0] if settings.imbalance in ("none", "smote") else [0.0, 0.5]
-    for lift in lifts if kind in (TREE, "lr", "rf") else [0.0]:
-        weights = imbalance.class_weights(counts, lift)
+    powers = [0.0] if settings.imbalance in ("none", "smote") else [0.0, 0.5]
+    for power in powers if kind in (TREE, "lr", "rf") else [0.0]:
+        weights = imbalance.class_weights(counts, power)
         if kind == TREE:
-            yield _tree(training, validation, weights, len(spec.encoder.categorical), seed)
+            yield _fit_tree(training, validation, weights, len(spec.encoder.categorical), seed)
         elif kind == "svm":
             for cost, gamma in ((c, g) for c in (1, 10, 100) for g in (0.01, 0.1)):
                 yield SVC(C=cost, gamma=gamma).fit(*training)
         elif kind == "knn":
             yield KNeighborsClassifier(min(5, len(targets))).fit(*training)
-        elif kind == "mlp":  # the paper's ANN, for where it must take OGG's features
+        elif kind == "mlp":  # the paper's ANN, in a form that can take OGG's features
             passes = spec.settings.rounds * int(spec.settings.local_epochs)
             yield MLPClassifier((64, 32), max_iter=passes, random_state=seed).fit(*training)
         elif kind == "nb":
@@ -150,12 +156,12 @@ def _candidates(
         elif kind == "rf":
             yield RandomForestClassifier(100, random_state=seed).fit(*training, weights[targets])
         else:
-            weighing = "balanced" if lift else None
-            one = LogisticRegression(solver="liblinear", class_weight=weighing, random_state=seed)
+            weighting = "balanced" if power else None
+            one = LogisticRegression(solver="liblinear", class_weight=weighting, random_state=seed)
             yield OneVsRestClassifier(one).fit(*training)
 
 
-def _tree(
+def _fit_tree(
     training: Labelled, validation: Labelled, weights: NDArray[np.float64], codes: int, seed: int
 ) -> Any:
     known = np.isin(validation[1], training[1])
@@ -174,10 +180,10 @@ def _tree(
     )
 
 
-def _trained_transform(
+def _train_transform(
     spec: ModelSpec, flows: Selection
 ) -> Callable[[Matrix, NDArray[np.int64]], Matrix]:
-    """OGG's f, trained as a classifier of its own on single flows."""
+    """Train OGG's feature transform f on single flows, as a classifier of its own."""
     settings = spec.settings
     changes = {
         "rounds": settings.rounds + 1,  # so that there is a round to pretrain in

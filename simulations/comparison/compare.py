@@ -1,6 +1,10 @@
-"""A comparison, from its options to its folder."""
+"""Runs a comparison, from checking its options to writing its folder."""
 
+import itertools
+import pickle
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import as_completed
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +20,6 @@ from shared_models.networks.devices import choose_device
 from shared_models.util.atomic import write_atomically
 from shared_models.util.errors import InputError
 from shared_models.util.versioned_json import parse_stored
-from simulations.comparison.crew import run_jobs
 from simulations.comparison.figures import Plot
 from simulations.comparison.finished_runs import outcomes_of
 from simulations.comparison.outcome import OUTCOME_FILE, SCORES, Outcome
@@ -24,22 +27,24 @@ from simulations.comparison.output import Comparison, write_comparison
 from simulations.comparison.plan import TREE, CompareOptions, Job, Study, load_study, plan_jobs
 from simulations.comparison.summary import with_rounds_to_target
 from simulations.comparison.tables import as_csv
-from simulations.config import absolute_paths
+from simulations.config import SimulationConfig, absolute_paths
 from simulations.engines.edge_host import pickle_plugins
-from simulations.idle_settings import refuse_idle_settings
+from simulations.engines.pool import WorkerPool
+from simulations.ineffective_settings import refuse_ineffective_settings
 from simulations.report.charts import STYLE
-from simulations.run_folder import check_same_run, locked, stored_config
-from simulations.scenario import lay_out
+from simulations.run_folder import check_same_run, lock_or_refuse, stored_config
+from simulations.scenario import build_scenario
 from simulations.tensorboard_log import refuse_without_tensorboard
 
 OPTIONS_FILE = "comparison.yaml"
+_JOB_WORKER = "simulations.comparison.job_worker"
 _METHOD = (
     "Within a seed, all arms have the same split, the same initial weights and the same number of"
     " passes over the data. Local-only scores are the mean over the edges' own models."
 )
 
 OnProgress = Callable[[int, int, Job | None], None]
-"""Is told how many jobs are done, of how many, and the one that has just ended."""
+"""Takes the number of finished jobs, the total, and the job that has just finished, if any."""
 
 
 def compare_arms(
@@ -49,7 +54,7 @@ def compare_arms(
     *,
     resume: bool,
 ) -> Comparison:
-    """``given`` has the keys of a comparison and those of a simulation."""
+    """Train and compare. ``given`` has the keys of a comparison and those of a simulation."""
     if not isinstance(given.get("out"), str | Path):
         raise InputError("--out is required")
     folder = Path(given["out"]).expanduser().absolute()
@@ -62,43 +67,48 @@ def compare_arms(
     if study.score not in SCORES:
         raise InputError(f"the study's score must be one of {', '.join(SCORES)}")
     jobs = plan_jobs(options, study, values)
-    refuse_idle_settings(given, [job.config for job in jobs])
+    refuse_ineffective_settings(given, [job.config for job in jobs])
     plugins = {job.learner: plugins_for(job.learner) for job in jobs}
     config = jobs[0].config
     choose_device(config.device)
     refuse_without_tensorboard(wanted=config.tensorboard)
     open_jobs = [job for job in jobs if not _is_done(job)]
     for job in {(job.panel, job.name, job.arm): job for job in open_jobs}.values():
-        lay_out(job.config)  # so that a mistake shows at once, and the data is read only once
+        build_scenario(job.config)  # reports a mistake at once, and caches the data for all jobs
 
     folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder):
+    with lock_or_refuse(folder):
         _store_options(folder, options, values)
-        ended: list[Job] = []
-
-        def on_done(job: Job | None) -> None:
-            ended.extend([job] if job else [])
-            on_progress(len(jobs) - len(open_jobs) + len(ended), len(jobs), job)
-
-        on_done(None)
-        if open_jobs:
-            workers = cpu_count() if config.workers == "auto" else config.workers
-            open_jobs.sort(key=lambda job: job.learner != TREE)  # on much data it takes longest
-            run_jobs([(j, pickle_plugins(plugins[j.learner])) for j in open_jobs], workers, on_done)
-        outcomes = with_rounds_to_target([_outcome(job) for job in jobs], options.target)
-        plots: list[Plot] = []
-        if study.figures:
-            from simulations.comparison.diagnostics import diagnose
-
-            with matplotlib.rc_context(STYLE):
-                plots, timings = diagnose(study.figures, jobs, plugins)
-            if timings:
-                write_atomically(folder / "latency.csv", as_csv(timings))
-        cap = f" At most {config.max_rows:,} rows are used." if config.max_rows else ""
-        method = f"{_METHOD} Preset: {config.preset}." + (
-            "" if study.sweep and study.sweep.key == "max_rows" else cap
+        done = itertools.count(len(jobs) - len(open_jobs))
+        on_progress(next(done), len(jobs), None)
+        open_jobs.sort(key=lambda job: job.learner != TREE)  # the tree is slowest on large data
+        run_jobs(
+            [(job, plugins[job.learner]) for job in open_jobs],
+            cpu_count() if config.workers == "auto" else config.workers,
+            lambda job: on_progress(next(done), len(jobs), job),
         )
-        return write_comparison(folder, outcomes, study, method, plots, _conditions(jobs, study))
+        outcomes = with_rounds_to_target([_read_outcome(job) for job in jobs], options.target)
+        plots = _study_plots(folder, study, jobs, plugins) if study.figures else []
+        method, conditions = _describe_method(config, study), _describe_conditions(jobs, study)
+        return write_comparison(folder, outcomes, study, method, plots, conditions)
+
+
+def run_jobs(
+    jobs: Sequence[tuple[Job, Plugins]], workers: int, on_done: Callable[[Job], None]
+) -> None:
+    """Run jobs in parallel, each in a new process. Stop at the first that fails."""
+    if not jobs:
+        return
+    with WorkerPool(_JOB_WORKER, min(workers, len(jobs))) as pool:
+        job_of = {}
+        for job, plugins in jobs:
+            serialise = partial(pickle.dumps, (job, pickle_plugins(plugins)))
+            job_of[pool.tasks.submit(job.config.out.name, serialise)] = job
+        pool.start_tasks()
+        for reply in as_completed(job_of):
+            if failure := pickle.loads(reply.result()):
+                raise failure
+            on_done(job_of[reply])
 
 
 def compare_runs(
@@ -108,22 +118,44 @@ def compare_runs(
     target: float | None,
     reading: Mapping[str, Any],
 ) -> Comparison:
+    """Compare finished runs, without training."""
     _stored_options(out, resume=False)
     outcomes = with_rounds_to_target(outcomes_of(runs, test, reading), target)
     out.mkdir(parents=True, exist_ok=True)
-    method = "These runs were made apart. Only those with the same seed and test rows are paired."
+    method = "These are separate runs. Only those with the same seed and test rows are paired."
     return write_comparison(out.absolute(), outcomes, Study(), method)
 
 
-def _conditions(jobs: Sequence[Job], study: Study) -> str:
-    """So that the cost of an attack or a thin link is not read as that of federating."""
-    hardships = max((job.config.hardships for job in reversed(jobs)), key=len)
-    if not hardships:
+def _study_plots(
+    folder: Path, study: Study, jobs: Sequence[Job], plugins: Mapping[str, Plugins]
+) -> list[Plot]:
+    """Draw the study's extra figures, and write `latency.csv` if it asks for latencies."""
+    from simulations.comparison.diagnostics import diagnostic_plots
+
+    with matplotlib.rc_context(STYLE):
+        plots, timings = diagnostic_plots(study.figures, jobs, plugins)
+    if timings:
+        write_atomically(folder / "latency.csv", as_csv(timings))
+    return plots
+
+
+def _describe_method(config: SimulationConfig, study: Study) -> str:
+    method = f"{_METHOD} Preset: {config.preset}."
+    if config.max_rows and not (study.sweep and study.sweep.key == "max_rows"):
+        method += f" At most {config.max_rows:,} rows are used."
+    return method
+
+
+def _describe_conditions(jobs: Sequence[Job], study: Study) -> str:
+    """Name any attack or poor network, so that its cost is not taken for that of federating."""
+    conditions = max((job.config.adverse_conditions for job in reversed(jobs)), key=len)
+    if not conditions:
         return ""
-    return f" Only federated runs had {', '.join(hardships)}{' at most' * bool(study.sweep)}."
+    return f" Only federated runs had {', '.join(conditions)}{' at most' * bool(study.sweep)}."
 
 
 def _stored_options(folder: Path, *, resume: bool) -> dict[str, Any]:
+    """Return the options of the comparison to resume. Refuse a folder that is otherwise in use."""
     if (folder / OPTIONS_FILE).exists():
         if not resume:
             raise InputError(f"{folder} holds a comparison; choose another --out, or --resume it")
@@ -137,7 +169,7 @@ def _stored_options(folder: Path, *, resume: bool) -> dict[str, Any]:
 
 
 def _store_options(folder: Path, options: CompareOptions, values: Mapping[str, Any]) -> None:
-    """What the user gave and no more, since presets differ by model. Paths become absolute."""
+    """Store only what the user gave, because presets differ by model. Paths become absolute."""
     paths = {
         key: absolute_paths(values[key]) for key in ("data", "test", "alerts") if key in values
     }
@@ -150,13 +182,13 @@ def _store_options(folder: Path, options: CompareOptions, values: Mapping[str, A
 
 
 def _is_done(job: Job) -> bool:
-    """Refuses to mix what was begun with other settings or data into this comparison."""
+    """Say whether the job has finished. Refuse one that began with other settings or data."""
     if stored := stored_config(job.config.out):
-        scenario = lay_out(job.config)
+        scenario = build_scenario(job.config)
         check_same_run(scenario.config, stored, list(scenario.data_hashes.values()))
     return (job.config.out / OUTCOME_FILE).exists()
 
 
-def _outcome(job: Job) -> Outcome:
+def _read_outcome(job: Job) -> Outcome:
     path = job.config.out / OUTCOME_FILE
     return parse_stored(Outcome, path.read_bytes(), path)

@@ -1,4 +1,4 @@
-"""The papers' figures that look inside a trained model, each from the first seed's run."""
+"""Draws the papers' diagnostic figures, each from the first seed's trained model."""
 
 import statistics
 import timeit
@@ -22,10 +22,10 @@ from shared_models.networks.output_layer import features_of
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.weights import write_tensors
 from shared_models.util.seeds import derive_rng
-from simulations.comparison.figures import Plot, style
+from simulations.comparison.figures import Plot, line_style
 from simulations.comparison.plan import Figure, Job
-from simulations.report.charts import new_axes
-from simulations.scenario import lay_out
+from simulations.report.charts import add_legend, new_axes
+from simulations.scenario import build_scenario
 
 BATCH_SIZES = (1, 10, 100, 1_000, 10_000, 100_000)
 _TIMING_SECONDS = 0.3
@@ -34,9 +34,9 @@ _FLOWS_EMBEDDED = 1200
 _FLOWS_BALANCED = 1 << 16
 
 
-class _Trained:
+class _TrainedModel:
     def __init__(self, job: Job, plugins: Plugins) -> None:
-        self.name, self.holdout = job.name, lay_out(job.config).holdout
+        self.name, self.holdout = job.name, build_scenario(job.config).holdout
         model = Model.load(job.config.out)
         self.spec = model.spec
         self.network: Network = build_network(model.spec, plugins.network).eval()
@@ -51,29 +51,33 @@ class _Trained:
         return inputs
 
 
-def diagnose(
+def diagnostic_plots(
     wanted: Sequence[Figure], jobs: Sequence[Job], plugins: Mapping[str, Plugins]
 ) -> tuple[list[Plot], list[dict[str, object]]]:
-    """The plots, and the rows of `latency.csv`."""
+    """Return the wanted plots, and the rows of `latency.csv`."""
     saved = {job.name: job for job in reversed(jobs) if (job.config.out / MODEL_FOLDER).is_dir()}
-    models = [_Trained(job, plugins[job.learner]) for job in reversed(saved.values())]
+    models = [_TrainedModel(job, plugins[job.learner]) for job in reversed(saved.values())]
     timings = list(_latencies(models)) if "latency" in wanted else []
     plots = [_latency_plot(timings)] if timings else []
-    drawers = {"class-balance": _balance, "distance-map": _distances, "embedding": _embeddings}
+    plotters = {
+        "class-balance": _class_balance_plot,
+        "distance-map": _distance_plots,
+        "embedding": _embedding_plots,
+    }
     for name in wanted:
-        plots += drawers[name](models[0]) if name in drawers and models else []
+        plots += plotters[name](models[0]) if name in plotters and models else []
     return plots, timings
 
 
-def _latencies(models: Sequence[_Trained]) -> Iterator[dict[str, object]]:
+def _latencies(models: Sequence[_TrainedModel]) -> Iterator[dict[str, object]]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         for model in models:
             for size in BATCH_SIZES:
-                again = np.resize(np.arange(len(model.test)), size)
-                counts = None if model.test.counts is None else model.test.counts[again]
-                flows = replace(model.test, rows=model.test.rows[again], counts=counts)
+                repeated = np.resize(np.arange(len(model.test)), size)
+                counts = None if model.test.counts is None else model.test.counts[repeated]
+                flows = replace(model.test, rows=model.test.rows[repeated], counts=counts)
                 seconds = _median_time(partial(score_flows, model.network, model.spec, flows))
                 yield {"model": model.name, "flows": size, "seconds": seconds}
     finally:
@@ -91,15 +95,15 @@ def _latency_plot(timings: Sequence[Mapping[str, object]]) -> Plot:
     figure, axes = new_axes(legend_rows=len(names))
     for number, name in enumerate(names):
         seconds = np.array([t["seconds"] for t in timings if t["model"] == name], float)
-        axes.loglog(BATCH_SIZES, 1000 * seconds, marker=".", label=name, **style(number))
+        axes.loglog(BATCH_SIZES, 1000 * seconds, marker=".", label=name, **line_style(number))
     axes.set(xlabel="flows in a call", ylabel="milliseconds")
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.yaxis.set_major_formatter("{x:,g}")
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
+    add_legend(figure)
     return Plot("latency", "Time to encode and score, in eager PyTorch on one core", figure)
 
 
-def _balance(model: _Trained) -> Iterator[Plot]:
+def _class_balance_plot(model: _TrainedModel) -> Iterator[Plot]:
     classes = model.spec.classes
     flows: Selection = model.holdout.training.with_host_counts(model.spec.encoder.host_seconds)
     targets = classes.targets(flows)
@@ -113,14 +117,14 @@ def _balance(model: _Trained) -> Iterator[Plot]:
     figure, axes = new_axes(height=1.2 + 0.3 * len(classes))
     for number, (label, counts) in enumerate({"before": before, "after": after}.items()):
         places = np.arange(len(classes)) + 0.4 * number - 0.2
-        axes.barh(places, counts, 0.4, label=label, color=style(number)["color"])
+        axes.barh(places, counts, 0.4, label=label, color=line_style(number)["color"])
     axes.set_yticks(range(len(classes)), [name[:30] for name in classes.names])
     axes.invert_yaxis()
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
+    add_legend(figure)
     yield Plot("class-balance", "Training rows before and after SMOTE with undersampling", figure)
 
 
-def _distances(model: _Trained) -> Iterator[Plot]:
+def _distance_plots(model: _TrainedModel) -> Iterator[Plot]:
     if not isinstance(model.network, Ogg):
         return
     positions = np.sort(model.rng.permutation(len(model.test))[:_FLOWS_MAPPED])
@@ -136,7 +140,7 @@ def _distances(model: _Trained) -> Iterator[Plot]:
         yield Plot(f"distances-{when}", caption, figure)
 
 
-def _embeddings(model: _Trained) -> Iterator[Plot]:
+def _embedding_plots(model: _TrainedModel) -> Iterator[Plot]:
     from sklearn.manifold import TSNE
 
     classes = model.spec.classes
@@ -156,9 +160,9 @@ def _embeddings(model: _Trained) -> Iterator[Plot]:
         figure, axes = new_axes(height=3.4, legend_rows=len(classes))
         for number, name in enumerate(classes.names):
             x, y = places[targets[wanted] == number].T
-            look = {"color": style(number)["color"], "marker": "o^sx"[number // 7 % 4]}
-            axes.scatter(x, y, 6, label=name[:30], **look)
+            appearance = {"color": line_style(number)["color"], "marker": "o^sx"[number // 7 % 4]}
+            axes.scatter(x, y, 6, label=name[:30], **appearance)
         axes.set(xticks=[], yticks=[])
-        figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
+        add_legend(figure)
         caption = f"t-SNE of test flows at the {where} of {model.name}"
         yield Plot(f"embedding-{where.split()[0]}", caption, figure)

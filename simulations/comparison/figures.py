@@ -1,4 +1,4 @@
-"""A comparison's plots, by file name."""
+"""Draws a comparison's plots."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,16 +11,18 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from simulations.comparison.outcome import SCORES, mean_of
 from simulations.comparison.plan import Study
 from simulations.comparison.summary import Panel, Row
-from simulations.report.charts import COLOURS, new_axes
+from simulations.report.charts import COLOURS, add_legend, new_axes
 
 _ARM_COLOURS = dict(
     zip(("three-tier", "centralised", "local-only", "flat", "deployed"), COLOURS, strict=False)
 )
 _DASHES = ("-", "--", ":", "-.")
-_MOST_CURVES = 12
+_MAX_CURVES = 12
 
 
 class Plot(NamedTuple):
+    """A figure, with the stem of its file name and its caption."""
+
     name: str
     caption: str
     figure: Figure
@@ -29,14 +31,18 @@ class Plot(NamedTuple):
 def plots_of(panel: Panel, score: str) -> Iterator[Plot]:
     spread = "means and 95% intervals over the seeds"
     for key in dict.fromkeys([score, "false_positive_rate"]):
-        yield Plot(key.replace("_", "-"), f"{SCORES[key]}: {spread}", _dots(panel.rows, key))
-    if rows := [row for row in panel.rows if row.outcomes[0].curve][:_MOST_CURVES]:
-        yield Plot("learning", "Validation macro-F1, before any refit", _curves(rows))
+        yield Plot(
+            key.replace("_", "-"), f"{SCORES[key]}: {spread}", _interval_plot(panel.rows, key)
+        )
+    if rows := [row for row in panel.rows if row.outcomes[0].curve][:_MAX_CURVES]:
+        yield Plot("learning", "Validation macro-F1, before any refit", _learning_curves(rows))
     if rows := [row for row in panel.rows if row["worst_edge_accuracy"]]:
-        yield Plot("edges", "Accuracy of each edge on its own mix of classes", _edges(rows))
+        yield Plot(
+            "edges", "Accuracy of each edge on its own mix of classes", _edge_accuracy_plot(rows)
+        )
     for key, caption in (("seconds", "Seconds of training"), ("peak_megabytes", "Peak memory, MB")):
         if rows := [row for row in panel.rows if row[key]]:
-            yield Plot(key.replace("_", "-"), caption, _bars(rows, key))
+            yield Plot(key.replace("_", "-"), caption, _bar_plot(rows, key))
 
 
 def sweep_plot(panels: Sequence[Panel], study: Study) -> Plot:
@@ -47,22 +53,24 @@ def sweep_plot(panels: Sequence[Panel], study: Study) -> Plot:
         found = [(panel.row(first.name, first.arm) or first)[study.score] for panel in panels]
         means = [value.mean if value else np.nan for value in found]
         margins = [value.margin or 0 if value else 0 for value in found]
-        axes.errorbar(positions, means, margins, marker="o", label=first.label, **style(number))
+        axes.errorbar(
+            positions, means, margins, marker="o", label=first.label, **line_style(number)
+        )
     if min(positions) > 0:
         axes.set_xscale("log")
     axes.set_xticks(positions, [f"{position:,g}" for position in positions])
     axes.minorticks_off()
     axes.set_xlabel(study.sweep.key)
-    _as_percent_lines(figure, axes)
+    _add_percent_axis_and_legend(figure, axes)
     return Plot("sweep", f"{SCORES[study.score]} against {study.sweep.key}", figure)
 
 
-def style(number: int) -> dict[str, Any]:
+def line_style(number: int) -> dict[str, Any]:
     turn, colour = divmod(number, len(COLOURS))
     return {"color": COLOURS[colour], "linestyle": _DASHES[turn % len(_DASHES)]}
 
 
-def _by_row(rows: Sequence[Row]) -> tuple[Figure, Axes]:
+def _axes_with_rows(rows: Sequence[Row]) -> tuple[Figure, Axes]:
     figure, axes = new_axes(height=0.7 + 0.27 * len(rows))
     axes.set_yticks(range(len(rows)), [row.label[-40:] for row in rows])
     axes.set_ylim(len(rows) - 0.5, -0.5)
@@ -70,8 +78,8 @@ def _by_row(rows: Sequence[Row]) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _dots(rows: Sequence[Row], key: str) -> Figure:
-    figure, axes = _by_row(rows)
+def _interval_plot(rows: Sequence[Row], key: str) -> Figure:
+    figure, axes = _axes_with_rows(rows)
     for place, row in enumerate(rows):
         if value := row[key]:
             axes.errorbar(
@@ -83,8 +91,8 @@ def _dots(rows: Sequence[Row], key: str) -> Figure:
     return figure
 
 
-def _edges(rows: Sequence[Row]) -> Figure:
-    figure, axes = _by_row(rows)
+def _edge_accuracy_plot(rows: Sequence[Row]) -> Figure:
+    figure, axes = _axes_with_rows(rows)
     for place, row in enumerate(rows):
         edges = [edge for one in row.outcomes for edge in one.per_edge.values()]
         own = [edge.own_accuracy for edge in edges if edge.own_accuracy is not None]
@@ -93,28 +101,28 @@ def _edges(rows: Sequence[Row]) -> Figure:
     return figure
 
 
-def _bars(rows: Sequence[Row], key: str) -> Figure:
-    figure, axes = _by_row(rows)
+def _bar_plot(rows: Sequence[Row], key: str) -> Figure:
+    figure, axes = _axes_with_rows(rows)
     lengths = [value.mean if (value := row[key]) else 0 for row in rows]
     axes.barh(range(len(rows)), lengths, 0.6, color=[_ARM_COLOURS[row.arm] for row in rows])
     return figure
 
 
-def _curves(rows: Sequence[Row]) -> Figure:
+def _learning_curves(rows: Sequence[Row]) -> Figure:
     figure, axes = new_axes(legend_rows=len(rows))
     one_model = len({row.name for row in rows}) == 1
     for number, row in enumerate(rows):
         points = [point for one in row.outcomes for point in one.curve]
         passes = sorted({point.passes for point in points})
         means = [mean_of([p.macro_f1 for p in points if p.passes == n]) or 0 for n in passes]
-        look = {"color": _ARM_COLOURS[row.arm]} if one_model else style(number)
-        axes.plot(passes, means, marker=".", label=row.label, **look)
+        appearance = {"color": _ARM_COLOURS[row.arm]} if one_model else line_style(number)
+        axes.plot(passes, means, marker=".", label=row.label, **appearance)
     axes.set_xlabel("rounds of training on the edges")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    _as_percent_lines(figure, axes)
+    _add_percent_axis_and_legend(figure, axes)
     return figure
 
 
-def _as_percent_lines(figure: Figure, axes: Axes) -> None:
+def _add_percent_axis_and_legend(figure: Figure, axes: Axes) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
+    add_legend(figure)

@@ -1,4 +1,4 @@
-"""Outcomes of run folders that are already finished: simulated, or a deployed cloud's."""
+"""Reads the outcomes of finished runs, which may be simulated or deployed."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,42 +18,48 @@ from shared_models.util.errors import InputError
 from shared_models.util.versioned_json import parse_stored
 from simulations.comparison import outcome
 from simulations.comparison.outcome import Outcome
-from simulations.evaluation import TestScores, evaluate_run
 from simulations.results import METRICS_FILE, PREDICTIONS_FILE, Metrics
-from simulations.run_folder import stored_config
-
-_OF_THE_MACHINE = {"out", "workers", "device", "engine", "ray_address", "tensorboard"}
+from simulations.run_folder import MACHINE_SETTINGS, stored_config
+from simulations.saved_model import evaluate_run
+from simulations.scores import TestScores
 
 
 def outcomes_of(
     folders: Sequence[Path], test: Sequence[Path], reading: Mapping[str, Any]
 ) -> list[Outcome]:
-    """With ``test``, every model is scored on those flows. Without, on its run's own."""
-    runs = [_run_in(folder) for folder in folders]
+    """Score every model on the ``test`` flows, or without them use each run's own test scores."""
+    runs = [_run_folder(folder) for folder in folders]
     configs = [stored_config(run) for run in runs]
     outcomes = [
-        _outcome(run, config, test, reading) for run, config in zip(runs, configs, strict=True)
+        _read_outcome(run, config, test, reading) for run, config in zip(runs, configs, strict=True)
     ]
-    # Runs share a row only if they differ in nothing but the seed. Others go by their folder.
-    rows: dict[tuple[str, str], list[tuple[dict[str, Any], set[int]]]] = {}
-    firsts: dict[tuple[str, str, int], str] = {}
-    for run, one, config in zip(runs, outcomes, configs, strict=True):
-        ignored = _OF_THE_MACHINE | CHANGEABLE_ON_RESUME | {"seed"}
-        setup = {key: value for key, value in config.items() if key not in ignored}
-        kinds = rows.setdefault((one.name, one.arm), [])
-        fitting = (n for n, (s, seeds) in enumerate(kinds) if s == setup and one.seed not in seeds)
-        if (number := next(fitting, len(kinds))) == len(kinds):
-            kinds.append((setup, set()))
-        kinds[number][1].add(one.seed)
-        if number:
-            one.name += (
-                f" #{number + 1} ({firsts.setdefault((one.name, one.arm, number), run.name)})"
-            )
+    _name_distinct_setups(runs, outcomes, configs)
     return outcomes
 
 
-def _run_in(folder: Path) -> Path:
-    """A cloud's folder stands for its last finished run."""
+def _name_distinct_setups(
+    runs: Sequence[Path], outcomes: Sequence[Outcome], configs: Sequence[Mapping[str, Any]]
+) -> None:
+    """Rename outcomes so that runs share a table row only if they differ in just the seed."""
+    rows: dict[tuple[str, str], list[tuple[dict[str, Any], set[int]]]] = {}
+    first_folders: dict[tuple[str, str, int], str] = {}
+    for run, one, config in zip(runs, outcomes, configs, strict=True):
+        ignored = MACHINE_SETTINGS | CHANGEABLE_ON_RESUME | {"seed"}
+        setup = {key: value for key, value in config.items() if key not in ignored}
+        setups = rows.setdefault((one.name, one.arm), [])
+        matching = (
+            n for n, (s, seeds) in enumerate(setups) if s == setup and one.seed not in seeds
+        )
+        if (number := next(matching, len(setups))) == len(setups):
+            setups.append((setup, set()))
+        setups[number][1].add(one.seed)
+        if number:
+            folder = first_folders.setdefault((one.name, one.arm, number), run.name)
+            one.name += f" #{number + 1} ({folder})"
+
+
+def _run_folder(folder: Path) -> Path:
+    """Return the folder itself, or for a cloud's node folder its last finished run."""
     card = f"{MODEL_FOLDER}/{CARD_FILE}"
     finished = [path.parents[1] for path in folder.glob(f"{STATE_FOLDER}/runs/*/{card}")]
     run = max(finished, key=lambda path: path.name.zfill(20), default=folder)
@@ -62,7 +68,7 @@ def _run_in(folder: Path) -> Path:
     return run
 
 
-def _outcome(
+def _read_outcome(
     run: Path, config: Mapping[str, Any], test: Sequence[Path], reading: Mapping[str, Any]
 ) -> Outcome:
     progress = Checkpoint.load(run / CHECKPOINT_FILE).progress
@@ -71,10 +77,10 @@ def _outcome(
         evaluation = evaluate_run(run, test, reading)
         scores, table = evaluation.scores, evaluation.flows.table
         digests, rows = [file.digest for file in table.files], np.asarray(table.source_row)
-        hits = evaluation.true == evaluation.verdicts.predicted
+        hits = evaluation.is_correct
         data = f"{table.findings.dataset}. Tested on {scores.rows:,} flows: the given test data."
     else:
-        scores, digests, data = _own_test(run)
+        scores, digests, data = _stored_test(run)
         predictions = pl.read_csv(run / PREDICTIONS_FILE, infer_schema=False)
         rows = predictions["row"].cast(pl.Int64).to_numpy()
         hits = predictions["label"].eq_missing(predictions["predicted"]).to_numpy()
@@ -87,7 +93,7 @@ def _outcome(
         arm=_arm(config),
         seed=settings.seed,
         data=data,
-        scores=outcome.figures_of([scores], per_edge),
+        scores=outcome.mean_scores([scores], per_edge),
         costs=outcome.costs_of(history, progress),
         per_class=scores.per_class,
         per_edge=per_edge,
@@ -97,7 +103,7 @@ def _outcome(
     )
 
 
-def _own_test(run: Path) -> tuple[TestScores, list[str], str]:
+def _stored_test(run: Path) -> tuple[TestScores, list[str], str]:
     path = run / METRICS_FILE
     if not path.is_file() or not (run / PREDICTIONS_FILE).is_file():
         raise InputError(f"{run} has no test scores of its own; give --test to score it on")

@@ -1,4 +1,4 @@
-"""What one job comes to: a row of `results.csv`, with its classes, edges and learning curve."""
+"""The result of one job, as `outcome.json` stores it."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from cloud_server.history import RoundRecord
 from cloud_server.stages import Traffic, estimated_seconds
 from shared_models.flows.spelling import spelling_key
 from shared_models.model.metrics import ClassScores
-from simulations.evaluation import TestScores
+from simulations.scores import TestScores
 
 OUTCOME_FILE = "outcome.json"
 SCORES = {
@@ -33,49 +33,71 @@ SCORES = {
     "unseen_recall": "Unseen attacks",
     "worst_edge_accuracy": "Worst edge",
 }
-Figures = dict[str, float | None]
+Measures = dict[str, float | None]
 
 
 class EdgeScores(BaseModel):
-    """Of the model that the edge ends up with."""
+    """The scores of the model that an edge ends up with."""
 
     rows: int
+    """The number of the edge's training rows."""
     own_accuracy: float | None
-    """On the test rows, weighted to the edge's own mix of classes."""
+    """The accuracy on the test rows, weighted to the edge's own mix of classes. It is None if none
+    of those classes is tested."""
     macro_f1: float
-    """On all test rows."""
+    """The macro-F1 on all the test rows."""
 
 
 class Point(BaseModel):
+    """One point of a learning curve."""
+
     round: int
+    """The cloud round, counting from 1."""
     passes: int
+    """The rounds of training on the edges so far, which is `round` times `gateway_rounds`."""
     macro_f1: float
+    """The validation macro-F1 in that round."""
 
 
 class Outcome(BaseModel):
+    """The result of one run of a comparison, which is one row of `results.csv`."""
+
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     format_version: int = 1
+    """The version of the format of `outcome.json`."""
     panel: str = ""
+    """The title of the panel that it belongs to. It is empty if there is only one."""
     position: float | None = None
+    """The value of the swept setting, or None without a sweep."""
     name: str
+    """The name of the model, or of the study's variant."""
     arm: str
+    """How it was trained: `centralised`, `local-only`, `flat`, `three-tier` or `deployed`."""
     seed: int
+    """The run's seed."""
     data: str
-    """The data and the test rows, in words."""
-    scores: Figures
-    costs: Figures
+    """A description of the data and the test rows."""
+    scores: Measures
+    """The test scores, such as `macro_f1`, by their column in `results.csv`. For the local-only arm
+    they are means over the edges' models."""
+    costs: Measures
+    """The time, memory and bytes that the run took, by their column in `results.csv`."""
     per_class: dict[str, ClassScores]
+    """The test scores of each class."""
     per_edge: dict[str, EdgeScores]
+    """The scores of each edge's model."""
     curve: list[Point] = []
+    """The learning curve. It is empty for classical models and the local-only arm."""
     test_set: str
-    """Equal for outcomes on the same test rows."""
+    """A hash that is equal for outcomes with the same test rows."""
     hits: bytes | None = None
-    """A bit for each test row that was classified correctly."""
+    """A bit for each test row, set if it was classified correctly, as `numpy.packbits` packs them.
+    It is None for the local-only arm."""
 
 
-def figures_of(tests: Sequence[TestScores], per_edge: Mapping[str, EdgeScores]) -> Figures:
-    """The mean over ``tests``, of which only the local-only arm has several."""
+def mean_scores(tests: Sequence[TestScores], per_edge: Mapping[str, EdgeScores]) -> Measures:
+    """Average the scores over ``tests``. Only the local-only arm has more than one."""
     rows = [
         dict(test) | {"weighted_recall": test.accuracy, "unseen_recall": test.unseen_attacks.recall}
         for test in tests
@@ -85,7 +107,7 @@ def figures_of(tests: Sequence[TestScores], per_edge: Mapping[str, EdgeScores]) 
     return means | {"worst_edge_accuracy": min(own, default=None)}
 
 
-def per_class_of(tests: Sequence[TestScores]) -> dict[str, ClassScores]:
+def mean_class_scores(tests: Sequence[TestScores]) -> dict[str, ClassScores]:
     return {
         name: first.model_copy(
             update={
@@ -108,7 +130,7 @@ def edge_scores(test: TestScores, holding: Mapping[str, int]) -> EdgeScores:
     )
 
 
-def costs_of(history: Sequence[RoundRecord], progress: Progress) -> Figures:
+def costs_of(history: Sequence[RoundRecord], progress: Progress) -> Measures:
     stages = progress.stages(history)
     estimate = estimated_seconds(stages)
     return {

@@ -1,4 +1,4 @@
-"""From a comparison's options, and perhaps a study, to the list of its jobs."""
+"""Turns a comparison's options and study into its list of jobs."""
 
 import itertools
 import re
@@ -30,15 +30,15 @@ ARMS: tuple[Arm, ...] = get_args(Arm)
 FEDERATED: tuple[Arm, ...] = ("flat", "three-tier")
 TREE = "gbt"
 WITH_TRANSFORM = "+f"
-"""After a classical model's name: it also gets the features of OGG's transform."""
+"""The suffix for a classical model that also gets the features of OGG's transform."""
 _STUDIES = Path(str(files("simulations.comparison"))) / "studies"
-_MOST_JOBS = 10_000
-_UNFEDERATED: Values = {
+_MAX_JOBS = 10_000
+_UNFEDERATED_SETTINGS: Values = {
     **{"aggregator": "mean", "aggregation": AggregationSettings()},
     **{"compression": "none", "compress": CompressSettings()},
     **{"hostile_edges": 0, "hostile_share": 0.0, "network": NetworkConfig()},
 }
-"""An arm with no links is the clean reference."""
+"""The centralised and local-only arms have no links, so they get no attack or compression."""
 
 
 class CompareOptions(Section):
@@ -91,15 +91,20 @@ class Study(Section):
 
 
 class Job(Section):
+    """One run of a comparison: a model or variant, in one arm, with one seed."""
+
     panel: str
-    """Jobs of one panel and seed share their split, and are compared with each other."""
+    """The title of its table. Jobs with the same panel and seed share their split."""
     position: float | None
+    """The value of the swept setting, if the study has a sweep."""
     name: str
+    """The name of the model or variant, as the tables show it."""
     learner: str
+    """The model to train."""
     arm: Arm
     config: SimulationConfig
     gateways: int | Literal["auto"] | None = None
-    """Of the three-tier arm, by which every arm chooses the same hostile edges."""
+    """The gateways of the three-tier arm, so that every arm chooses the same hostile edges."""
 
 
 def study_names() -> list[str]:
@@ -119,10 +124,12 @@ def load_study(name: str | None) -> Study:
 
 
 def plan_jobs(options: CompareOptions, study: Study, values: Values) -> list[Job]:
-    """``values`` are the keys of a simulation, as the user gave them."""
+    """List the jobs. ``values`` are the keys of a simulation, as the user gave them."""
     base = overlay(study.settings, values)
-    usual = merge_config({}, base | {"model": "stwga"} if is_classical(base.get("model")) else base)
-    if usual.engine != "local":
+    common = merge_config(
+        {}, base | {"model": "stwga"} if is_classical(base.get("model")) else base
+    )
+    if common.engine != "local":
         raise InputError("compare runs its jobs side by side on this machine; leave --engine out")
     arms = tuple(dict.fromkeys(options.arms or study.arms))
     models = (
@@ -130,24 +137,23 @@ def plan_jobs(options: CompareOptions, study: Study, values: Values) -> list[Job
     )
     rows = {model: {"model": model} for model in models} | study.variants | {TREE: {"model": TREE}}
     jobs: list[Job] = []
-    for (panel, position, of_panel), (name, of_row) in itertools.product(
-        _panels(study, usual), rows.items()
+    for (panel, position, panel_settings), (name, row_settings) in itertools.product(
+        _panels(study, common), rows.items()
     ):
-        learner = of_row.get("model", base.get("model", "stwga"))
+        learner = row_settings.get("model", base.get("model", "stwga"))
         classical = is_classical(learner)
-        if not (classical or learner in BUILT_IN_MODELS or ":" in learner):
-            known = ", ".join([*BUILT_IN_MODELS, *CLASSICAL_MODELS])
-            raise InputError(f"no model is named {learner!r}; there are {known}")
-        given = overlay(of_panel, of_row, {"model": "ogg" if classical else learner})
+        _check_learner(learner)
+        given = overlay(panel_settings, row_settings, {"model": "ogg" if classical else learner})
         config = merge_config(base, given)
+        # A classical model cannot be federated. LightGBM runs local-only only if it was asked for.
         alone = [arm for arm in arms if arm == "local-only" and (name != TREE or name in models)]
         unfederated: list[Arm] = ["centralised", *alone]
         for arm in unfederated if classical else arms:
             as_given = "gateway_rounds" in base | given and "flat" not in arms
-            of_arm = _for_arm(config, arm, as_given=as_given)
+            arm_config = _config_for_arm(config, arm, as_given=as_given)
             for seed in range(config.seed, config.seed + options.seeds):
-                folder = usual.out / "runs" / _slug(panel, name, arm, f"seed {seed}")
-                job = of_arm.model_copy(update={"seed": seed, "out": folder})
+                folder = common.out / "runs" / _slug(panel, name, arm, f"seed {seed}")
+                seeded = arm_config.model_copy(update={"seed": seed, "out": folder})
                 jobs.append(
                     Job(
                         panel=panel,
@@ -155,12 +161,12 @@ def plan_jobs(options: CompareOptions, study: Study, values: Values) -> list[Job
                         name=name,
                         learner=learner,
                         arm=arm,
-                        config=job,
+                        config=seeded,
                         gateways=config.gateways,
                     )
                 )
-            if len(jobs) > _MOST_JOBS:
-                raise InputError(f"this comparison has over {_MOST_JOBS:,} runs; use fewer seeds")
+            if len(jobs) > _MAX_JOBS:
+                raise InputError(f"this comparison has over {_MAX_JOBS:,} runs; use fewer seeds")
     if len({job.config.out for job in jobs}) < len(jobs):
         raise InputError("two rows or values of the study differ only in case or punctuation")
     return jobs
@@ -170,25 +176,32 @@ def is_classical(model: object) -> bool:
     return str(model).removesuffix(WITH_TRANSFORM) in CLASSICAL_MODELS
 
 
-def _panels(study: Study, usual: SimulationConfig) -> Iterator[tuple[str, float | None, Values]]:
+def _check_learner(learner: str) -> None:
+    if not (is_classical(learner) or learner in BUILT_IN_MODELS or ":" in learner):
+        known = ", ".join([*BUILT_IN_MODELS, *CLASSICAL_MODELS])
+        raise InputError(f"no model is named {learner!r}; there are {known}")
+
+
+def _panels(study: Study, common: SimulationConfig) -> Iterator[tuple[str, float | None, Values]]:
+    """Yield the title, sweep position and settings of each panel."""
     if study.sweep:
         values = study.sweep.values
-        if study.sweep.key == "max_rows" and usual.max_rows:  # the user's cap is the largest size
-            values = tuple(max(round(size * usual.max_rows / max(values)), 1) for size in values)
+        if study.sweep.key == "max_rows" and common.max_rows:  # the user's cap is the largest size
+            values = tuple(max(round(size * common.max_rows / max(values)), 1) for size in values)
         for value in values:
             nested: Any = value
             for key in reversed(study.sweep.key.split(".")):
                 nested = {key: nested}
             if study.sweep.key == "gateway_rounds":  # the passes over the data stay the same
-                passes = usual.rounds * usual.gateway_rounds
+                passes = common.rounds * common.gateway_rounds
                 if value < 1 or passes % value:
                     raise InputError(f"{value} gateway rounds do not divide --rounds {passes}")
                 nested["rounds"] = passes // value
             yield f"{study.sweep.key} {value}", value, nested
     elif study.crossed:
-        if not usual.test:
+        if not common.test:
             raise InputError("this study needs two data sets: give --data and --test")
-        sets: Mapping[str, tuple[str, ...]] = {"--data": usual.data, "--test": usual.test}
+        sets: Mapping[str, tuple[str, ...]] = {"--data": common.data, "--test": common.test}
         for (trained, data), (tested, test) in itertools.product(sets.items(), repeat=2):
             panel = f"trained on {trained}, tested on {tested}"
             yield panel, None, {"data": data, "test": () if tested == trained else test}
@@ -196,8 +209,12 @@ def _panels(study: Study, usual: SimulationConfig) -> Iterator[tuple[str, float 
         yield "", None, {}
 
 
-def _for_arm(config: SimulationConfig, arm: Arm, *, as_given: bool) -> SimulationConfig:
-    """Every arm makes the same number of passes over the data."""
+def _config_for_arm(config: SimulationConfig, arm: Arm, *, as_given: bool) -> SimulationConfig:
+    """Adapt the config to an arm, so that every arm makes the same number of passes.
+
+    With one gateway round, the three-tier arm would be almost the same as the flat one. Unless
+    ``as_given``, it then gets more gateway rounds and fewer cloud rounds.
+    """
     passes = config.rounds * config.gateway_rounds
     if arm == "three-tier":
         if config.gateways == 0:
@@ -209,9 +226,9 @@ def _for_arm(config: SimulationConfig, arm: Arm, *, as_given: bool) -> Simulatio
         inner = next(n for n in range(2, passes + 1) if passes % n == 0)
         return config.model_copy(update={"rounds": passes // inner, "gateway_rounds": inner})
     changes: Values = {"rounds": passes, "gateway_rounds": 1, "gateways": 0, "edge_share": 1.0}
-    if arm != "flat":  # with nobody to drift from, FedProx would only hold training back
+    if arm != "flat":  # a lone node has no client drift, so FedProx would only slow it down
         changes["train"] = config.train.model_copy(update={"proximal_mu": 0.0})
-        changes |= _UNFEDERATED
+        changes |= _UNFEDERATED_SETTINGS
     return config.model_copy(update=changes)
 
 

@@ -9,9 +9,12 @@ from scipy import stats
 
 
 class Estimate(NamedTuple):
+    """A mean over the seeds, with its confidence interval."""
+
     mean: float
+    """The mean of the values."""
     margin: float | None
-    """Half the width of Student's 95% interval. One value gives none."""
+    """Half the width of Student's 95% confidence interval, or None if there is only one value."""
 
 
 def estimate(values: Sequence[float | None]) -> Estimate | None:
@@ -22,7 +25,10 @@ def estimate(values: Sequence[float | None]) -> Estimate | None:
 
 
 def paired_t_test(differences: Sequence[float]) -> float | None:
-    """The two-sided p-value. Differences that never vary give none, unless all are zero."""
+    """Return the two-sided p-value.
+
+    It is None if there is only one difference, or if all are equal and not zero.
+    """
     if len(differences) < 2:
         return None
     if np.ptp(differences) < 1e-12:
@@ -31,7 +37,10 @@ def paired_t_test(differences: Sequence[float]) -> float | None:
 
 
 def mcnemar(first: bytes, second: bytes) -> tuple[int, int, float]:
-    """From a bit for each row: the rows that only each has right, and the exact p-value."""
+    """Count the rows that only the first and only the second has right, and give the exact p-value.
+
+    Each argument has a bit for each row, which is set if the row was classified correctly.
+    """
     a, b = (np.frombuffer(hits, np.uint8) for hits in (first, second))
     wins, losses = (int(np.bitwise_count(only).sum()) for only in (a & ~b, b & ~a))
     return (
@@ -42,7 +51,7 @@ def mcnemar(first: bytes, second: bytes) -> tuple[int, int, float]:
 
 
 def holm(p_values: Sequence[float | None]) -> list[float | None]:
-    """Adjusted so that the chance of any false finding in the family stays below each value."""
+    """Adjust p-values for multiple comparisons by Holm's method."""
     ranked = sorted((p, index) for index, p in enumerate(p_values) if p is not None)
     adjusted: list[float | None] = [None] * len(p_values)
     highest = 0.0

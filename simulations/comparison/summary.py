@@ -1,4 +1,4 @@
-"""Outcomes gathered over seeds into panels of rows, with the contrasts between the rows."""
+"""Groups outcomes into panels of rows, and tests the differences between the rows."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,22 +8,29 @@ from simulations.comparison import significance
 from simulations.comparison.outcome import Outcome
 from simulations.comparison.significance import Estimate
 
-_SHARE_OF_BEST = 0.95
+_TARGET_SHARE_OF_BEST = 0.95
 
 
 @dataclass(frozen=True)
 class Row:
+    """One model in one arm, over all seeds.
+
+    Index it with a score or a cost, as in `row["macro_f1"]`, to get an `Estimate`.
+    """
+
     name: str
+    """The name of the model, or of the study's variant."""
     arm: str
+    """How it was trained."""
     outcomes: tuple[Outcome, ...]
-    """One for each seed."""
+    """The outcome of each seed."""
 
     @property
     def label(self) -> str:
         return f"{self.name}, {self.arm}"
 
     def __getitem__(self, key: str) -> Estimate | None:
-        """A score or a cost."""
+        """Estimate a score or a cost over the seeds, or return None if no outcome has it."""
         return significance.estimate([(o.scores | o.costs).get(key) for o in self.outcomes])
 
     @property
@@ -33,30 +40,46 @@ class Row:
 
 @dataclass(frozen=True)
 class Contrast:
+    """The paired difference between two rows in the study's score, which is macro-F1 by default."""
+
     first: Row
+    """The first of the two rows."""
     second: Row
+    """The row that it is compared with."""
     difference: Estimate
+    """The first row's score minus the second's, over the seeds that they share."""
     t_test: float | None
-    """Over the seeds, after Holm's correction."""
+    """The p-value of a paired t-test over the seeds, after Holm's correction. It is None with one
+    seed, or with a constant difference other than zero."""
     only_first_right: int | None
+    """The number of the first seed's test rows that only `first` classifies correctly."""
     only_second_right: int | None
+    """The number of those rows that only `second` classifies correctly."""
     mcnemar: float | None
-    """On the test rows of the first seed, after Holm's correction."""
+    """The p-value of McNemar's test on those two counts, after Holm's correction. All three are
+    None for the local-only arm."""
 
 
 @dataclass(frozen=True)
 class Panel:
+    """One table of a comparison, whose rows are compared with each other."""
+
     title: str
+    """The swept value or the pair of data sets, in words. It is empty if there is only one
+    panel."""
     position: float | None
+    """The value of the swept setting, or None without a sweep."""
     rows: list[Row]
+    """A row for each model and arm."""
     contrasts: list[Contrast]
+    """The differences between each model's arms, and between the first model and the others."""
 
     def row(self, name: str, arm: str) -> Row | None:
         return next((row for row in self.rows if (row.name, row.arm) == (name, arm)), None)
 
     @property
     def shares_test_rows(self) -> bool:
-        """Whether each row has some test rows in common with the first."""
+        """Whether every row was tested on the same flows as the first, for at least one seed."""
         first, *others = ({one.test_set for one in row.outcomes} for row in self.rows)
         return all(first & other for other in others)
 
@@ -67,13 +90,18 @@ class Panel:
 
 
 def with_rounds_to_target(outcomes: Sequence[Outcome], target: float | None) -> list[Outcome]:
+    """Add to each outcome's costs the first round that reached the target macro-F1."""
     best: dict[tuple[str, str, int], float] = {}
     for one in outcomes:
         key = (one.panel, one.name, one.seed)
         best[key] = max([best.get(key, 0), *(point.macro_f1 for point in one.curve)])
     completed = []
     for one in outcomes:
-        wanted = _SHARE_OF_BEST * best[one.panel, one.name, one.seed] if target is None else target
+        wanted = (
+            _TARGET_SHARE_OF_BEST * best[one.panel, one.name, one.seed]
+            if target is None
+            else target
+        )
         rounds = next((point.round for point in one.curve if point.macro_f1 >= wanted), None)
         completed.append(one.model_copy(update={"costs": one.costs | {"rounds_to_target": rounds}}))
     return completed
@@ -96,7 +124,10 @@ def _leading(rows: Sequence[Row]) -> Row:
 
 
 def _contrasts(rows: Sequence[Row], score: str) -> list[Contrast]:
-    """A model's arms with each other, and the first model with each other one: one family."""
+    """Contrast each model's arms, and the first model with each other one.
+
+    Holm's correction treats all of these as one family of tests.
+    """
     leading = _leading(rows)
     pairs = [(b, a) for a, b in itertools.combinations(rows, 2) if a.name == b.name]
     own = {row.arm: row for row in rows if row.name == leading.name}
@@ -111,7 +142,7 @@ def _contrasts(rows: Sequence[Row], score: str) -> list[Contrast]:
 
 
 def _contrast(first: Row, second: Row, score: str) -> Contrast | None:
-    """Only outcomes with the same seed and test rows are a pair."""
+    """Contrast two rows, pairing the outcomes that have the same seed and test rows."""
     pairs = [
         (a, b, x - y)
         for a, b in itertools.product(first.outcomes, second.outcomes)
@@ -123,5 +154,5 @@ def _contrast(first: Row, second: Row, score: str) -> Contrast | None:
     if (difference := significance.estimate(differences)) is None:
         return None
     a, b, _ = pairs[0]
-    discord = significance.mcnemar(a.hits, b.hits) if a.hits and b.hits else (None, None, None)
-    return Contrast(first, second, difference, significance.paired_t_test(differences), *discord)
+    discordant = significance.mcnemar(a.hits, b.hits) if a.hits and b.hits else (None, None, None)
+    return Contrast(first, second, difference, significance.paired_t_test(differences), *discordant)

@@ -1,4 +1,4 @@
-"""A comparison's tables: as cells for the page and the terminal, as CSV, and as LaTeX."""
+"""Builds a comparison's tables, as cells for the report and the terminal, as CSV and as LaTeX."""
 
 import csv
 import io
@@ -33,7 +33,8 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def in_points(value: Estimate | None, sign: str = "") -> str:
+def format_points(value: Estimate | None, sign: str = "") -> str:
+    """Format a mean and its margin in percentage points."""
     if value is None:
         return "n/a"
     margin = "" if value.margin is None else f" ± {100 * value.margin:.2f}"
@@ -44,7 +45,7 @@ def score_table(panel: Panel, keys: Sequence[str]) -> Table:
     keys = [key for key in keys if any(row[key] for row in panel.rows)]
     return Table(
         ["Model, arm", *(SCORES[key] for key in keys)],
-        [[row.label, *(in_points(row[key]) for key in keys)] for row in panel.rows],
+        [[row.label, *(format_points(row[key]) for key in keys)] for row in panel.rows],
     )
 
 
@@ -85,7 +86,7 @@ def contrast_table(panel: Panel) -> Table:
         [
             [
                 f"{c.first.label} against {c.second.label}",
-                in_points(c.difference, "+"),
+                format_points(c.difference, "+"),
                 p_value(c.t_test),
                 "n/a" if c.mcnemar is None else f"{c.only_first_right:,} : {c.only_second_right:,}",
                 p_value(c.mcnemar),
@@ -96,7 +97,7 @@ def contrast_table(panel: Panel) -> Table:
 
 
 def as_latex(table: Table, comment: str) -> str:
-    """A `tabular` for the package booktabs."""
+    """Return a `tabular` environment that uses the booktabs package."""
 
     def line(cells: list[str]) -> str:
         plain = (" ".join(cell.split()) for cell in cells)

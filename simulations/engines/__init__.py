@@ -1,1 +1,1 @@
-"""The ways to run a scenario's nodes. All run the same apps, and give the same weights."""
+"""The engines that run a scenario's nodes. All run the same apps, and give the same weights."""

@@ -1,4 +1,4 @@
-"""Any of a scenario's edges, in one worker process."""
+"""Runs any of a scenario's edges inside one worker process."""
 
 import pickle
 import time
@@ -12,14 +12,14 @@ from shared_models.federation.apps import client_app
 from shared_models.federation.flower import ClientApp, new_context
 from shared_models.flows.selection import Selection
 from shared_models.util.errors import InputError
-from simulations.hostile import Hostility
+from simulations.hostile import AttackPlan
 
 WORKERS_PER_GPU = 4
-"""Each holds a CUDA context of its own, of some hundred megabytes."""
+"""Each worker holds its own CUDA context, which takes several hundred megabytes."""
 
 
 def pickle_plugins(plugins: Plugins) -> bytes:
-    """Only the workers of the user's own run read this pickle."""
+    """Pickle the user's code for the workers of the same run, which alone read it."""
     try:
         return bytes(cloudpickle.dumps(plugins))
     except Exception as error:
@@ -27,24 +27,26 @@ def pickle_plugins(plugins: Plugins) -> bytes:
 
 
 class EdgeHost:
+    """Builds each edge when its first message arrives, and keeps it for later ones."""
+
     def __init__(
         self,
         flows_of: Callable[[str], Selection],
         device: str,
         plugins: bytes,
-        hostility: Hostility,
+        attack_plan: AttackPlan,
         worker: int = 0,
     ) -> None:
-        self._flows_of, self._hostility = flows_of, hostility
-        # Sums depend on the number of threads, and one each is also the fastest use of the cores.
+        self._flows_of, self._attack_plan = flows_of, attack_plan
+        # One thread for each worker keeps float sums reproducible, and is also the fastest.
         self._families = Families(pickle.loads(plugins), Hardware(device, 1, worker))
         self._apps: dict[str, ClientApp] = {}
 
     def answer(self, name: str, message: bytes) -> bytes:
-        """A pickle of the reply, and of the seconds that it took."""
+        """Answer a pickled message with a pickle of the reply and the CPU seconds that it took."""
         began = time.thread_time()
         if name not in self._apps:
-            edge = self._hostility.edge(name, self._flows_of(name), self._families)
+            edge = self._attack_plan.make_edge(name, self._flows_of(name), self._families)
             self._apps[name] = client_app(edge.answer, self._families.phases, reveal_errors=True)
         reply = self._apps[name](pickle.loads(message), new_context())
         return pickle.dumps((reply, time.thread_time() - began))

@@ -1,4 +1,4 @@
-"""The local engine: edges on this machine's cores and GPUs."""
+"""The local engine, which runs the edges in worker processes on this machine's cores and GPUs."""
 
 import pickle
 from collections.abc import Iterator
@@ -21,17 +21,16 @@ def local_grid(pool: WorkerPool, scenario: Scenario, plugins: Plugins) -> Iterat
     workers = len(scenario.edges)
     if config.workers == "auto" and choose_device(config.device).type == "cuda":
         workers = min(workers, WORKERS_PER_GPU * torch.cuda.device_count())
-    # Only ever read by the workers that this process started, over a private socket.
-    assignment = (
+    setup = (
         scenario.table.folder,
         scenario.edges,
         config.device,
         pickle_plugins(plugins),
-        scenario.hostility,
+        scenario.attack_plan,
     )
-    pool.assign(pickle.dumps(assignment), workers)
+    pool.start_tasks(pickle.dumps(setup), workers)
     try:
-        with queued_grid(scenario, plugins, pool.jobs) as grid:
+        with queued_grid(scenario, plugins, pool.tasks) as grid:
             yield grid
     finally:
         pool.close()

@@ -1,4 +1,8 @@
-"""Worker processes that take edges' messages from one shared queue."""
+"""Starts worker processes, and feeds them tasks from one shared queue.
+
+Simulations and comparisons both use it, and `worker.py` is the workers' side. This module must stay
+quick to import, so that workers can start before the caller loads torch or Flower.
+"""
 
 import os
 import signal
@@ -12,28 +16,32 @@ from typing import Self
 
 from shared_models.util.errors import RunError
 from shared_models.util.processes import ONE_THREAD
-from simulations.engines.jobs import JobQueue
+from simulations.engines.tasks import TaskQueue
 
-_SECONDS_TO_END = 0.5
+EDGE_WORKER = "simulations.engines.edge_worker"
+_EXIT_SECONDS = 0.5
 
 
 class WorkerPool:
-    """Starts at once, so that the workers load torch while the caller reads its data."""
+    """Runs the module ``program`` as ``size`` workers, which end when this process does.
 
-    def __init__(self, size: int) -> None:
+    The workers start at once, so that they load torch while the caller reads its data.
+    """
+
+    def __init__(self, program: str, size: int) -> None:
         pairs = [socket.socketpair() for _ in range(size)]
-        theirs = [pair[1].fileno() for pair in pairs]
+        worker_fds = [worker_end.fileno() for _, worker_end in pairs]
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "simulations.engines.worker", *map(str, theirs)],
+            [sys.executable, "-P", "-m", program, *map(str, worker_fds)],
             stdin=subprocess.PIPE,
-            pass_fds=theirs,
+            pass_fds=worker_fds,
             env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is ours to handle
+            start_new_session=True,  # so that Ctrl-C reaches only this process
         )
-        for _, their_end in pairs:
-            their_end.close()
-        self._connections = [Connection(our_end.detach()) for our_end, _ in pairs]
-        self.jobs = JobQueue()
+        for _, worker_end in pairs:
+            worker_end.close()
+        self._connections = [Connection(own_end.detach()) for own_end, _ in pairs]
+        self.tasks = TaskQueue()
         self._threads: list[threading.Thread] = []
 
     def __enter__(self) -> Self:
@@ -42,40 +50,42 @@ class WorkerPool:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def assign(self, assignment: bytes, workers: int) -> None:
-        """Tell that many workers what to host; any others stay idle."""
-        for connection in self._connections[:workers]:
-            thread = threading.Thread(target=self._feed, args=(connection, assignment), daemon=True)
+    def start_tasks(self, setup: bytes = b"", max_workers: int | None = None) -> None:
+        """Send ``setup`` to the workers, and let them take tasks. Any beyond the limit idle."""
+        for connection in self._connections[:max_workers]:
+            thread = threading.Thread(target=self._feed, args=(connection, setup), daemon=True)
             thread.start()
             self._threads.append(thread)
 
     def close(self) -> None:
-        """Ends the workers wherever they are. Jobs that are still open fail."""
-        self.jobs.close()
+        """End the workers at once. Unfinished tasks fail."""
+        self.tasks.close()
         assert self._process.stdin is not None
         self._process.stdin.close()
-        try:
-            self._process.wait(_SECONDS_TO_END)
-        except subprocess.TimeoutExpired:
-            os.killpg(self._process.pid, signal.SIGKILL)
+        if self._process.returncode is None:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_EXIT_SECONDS)
+            # The first worker ends the others, unless it is still importing or has died.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
         for thread in self._threads:
             thread.join()
         for connection in self._connections:
             connection.close()
 
-    def _feed(self, connection: Connection, assignment: bytes) -> None:
-        with suppress(OSError):  # a worker that has died shows with its first job
-            connection.send_bytes(assignment)
-        while job := self.jobs.take():
+    def _feed(self, connection: Connection, setup: bytes) -> None:
+        with suppress(OSError):  # a dead worker is reported with its first task
+            connection.send_bytes(setup)
+        while task := self.tasks.take():
             try:
-                connection.send_bytes(job.edge.encode())
-                connection.send_bytes(job.message())
-                job.reply.set_result(connection.recv_bytes())
+                connection.send_bytes(task.name.encode())
+                connection.send_bytes(task.serialise())
+                task.reply.set_result(connection.recv_bytes())
             except (EOFError, OSError):
                 problem = (
-                    f"a worker process died while it ran {job.edge}, perhaps out of memory;"
-                    " go on with --resume, and fewer --workers"
+                    f"a worker process died while it ran {task.name}, perhaps out of memory;"
+                    " continue with --resume and fewer --workers"
                 )
-                self.jobs.close(RunError(problem))
-                self.jobs.put_back(job)
+                self.tasks.close(RunError(problem))
+                self.tasks.put(task)

@@ -1,4 +1,7 @@
-"""Stacks gateways on edges, inside this process: a gateway only waits while its edges train."""
+"""Connects the cloud to the gateways and edges of a simulation.
+
+Gateways run on threads of this process, because they mostly wait for their edges.
+"""
 
 import pickle
 import time
@@ -30,35 +33,38 @@ from shared_models.federation.messages import Reply
 from shared_models.federation.phase import Phase
 from shared_models.federation.round import QuorumError
 from shared_models.util.errors import RunError
-from simulations.engines.jobs import JobQueue
 from simulations.engines.link_simulator import LinkSimulator
+from simulations.engines.tasks import TaskQueue
 from simulations.scenario import Scenario
 
 _Result = TypeVar("_Result")
 
 
 @contextmanager
-def queued_grid(scenario: Scenario, plugins: Plugins, jobs: JobQueue) -> Iterator[Grid]:
-    """The cloud's Grid over edges whose messages workers take from the queue."""
-    network = LinkSimulator(scenario.config, list(scenario.edges), scenario.gateways)
+def queued_grid(scenario: Scenario, plugins: Plugins, tasks: TaskQueue) -> Iterator[Grid]:
+    """Yield the cloud's Grid for edges that run in workers, which take tasks from the queue."""
+    links = LinkSimulator(scenario.config, list(scenario.edges), scenario.gateways)
 
     def deliver(name: str, message: Message) -> Future[Message]:
-        """To the run's own workers, for which a pickle is safe, and far quicker than protobuf."""
+        """Queue a message, with larger edges first.
+
+        A pickle is much faster than protobuf, and is safe between the run's own processes.
+        """
 
         def read(answer: bytes) -> Message:
             outcome: tuple[Message, float] = pickle.loads(answer)
-            reply, network.worked[name] = outcome
+            reply, links.compute_seconds[name] = outcome
             return reply
 
         rows = len(scenario.edges[name])
-        return _then(jobs.submit(name, partial(pickle.dumps, message), rows), read)
+        return _map_future(tasks.submit(name, partial(pickle.dumps, message), rows), read)
 
     edges = {name: partial(deliver, name) for name in scenario.edges}
     try:
-        with cloud_grid(edges, scenario.gateways, scenario.config.out, network, plugins) as grid:
+        with cloud_grid(edges, scenario.gateways, scenario.config.out, links, plugins) as grid:
             yield grid
     except RunError as error:
-        raise jobs.failure or error from None
+        raise tasks.failure or error from None
 
 
 @contextmanager
@@ -66,54 +72,58 @@ def cloud_grid(
     edges: Mapping[str, Deliver],
     gateways: Mapping[str, Sequence[str]],
     folder: Path | None = None,
-    network: LinkSimulator | None = None,
+    links: LinkSimulator | None = None,
     plugins: Plugins = NO_PLUGINS,
 ) -> Iterator[Grid]:
-    """The Grid that the cloud sees: the gateways, or the edges if there are none.
+    """Yield the Grid that the cloud sees: the gateways, or the edges if there are none.
 
-    What the nodes keep between rounds goes into the run's ``folder``.
+    The nodes keep their compression state between rounds in the run's ``folder``.
     """
 
     def folder_of(node: str) -> Path | None:
         return folder and folder / COMPRESSION_FOLDER / "nodes" / node
 
-    grid_of, worked = (network.grid, network.worked) if network else (NodeGrid, {})
+    grid_of, compute_seconds = (links.grid, links.compute_seconds) if links else (NodeGrid, {})
     phases = {phase.message_type: phase for phase in Families(plugins).phases}
-    ends = {
+    channels = {
         name: partial(_decompress_for, deliver, ChildChannel(folder_of(name)), phases)
         for name, deliver in edges.items()
     }
     with ExitStack() as stack:
         children: dict[str, Deliver] = {}
         for name, members in gateways.items():
-            grid = grid_of({edge: ends[edge] for edge in members})
+            grid = grid_of({edge: channels[edge] for edge in members})
             gateway = Gateway(name, grid, folder_of(name))
             app = client_app(gateway.answer, phases.values(), folder_of(name), reveal_errors=True)
             thread = ThreadPoolExecutor(1, name)
             stack.callback(thread.shutdown, wait=False, cancel_futures=True)
-            children[name] = on_thread(
-                app, thread, partial(worked.__setitem__, name), grid.estimated_time
+            children[name] = deliver_on_thread(
+                app, thread, partial(compute_seconds.__setitem__, name), grid.estimated_time
             )
-        top = grid_of(children or ends, of_gateways=bool(children))
+        top = grid_of(children or channels, of_gateways=bool(children))
         try:
             yield top
         except QuorumError as error:
             if top.estimated_time() is None:
                 raise
-            advice = "on this network, raise `deadline` or lower `quorum`, and go on with --resume"
+            advice = (
+                "on this network, raise `deadline` or lower `quorum`, and continue with --resume"
+            )
             raise QuorumError(f"{error}; {advice}", error.absent) from None
 
 
-def on_thread(
+def deliver_on_thread(
     app: ClientApp,
     thread: ThreadPoolExecutor,
-    took: Callable[[float], None],
+    record_seconds: Callable[[float], None],
     clock: Callable[[], float | None] = time.thread_time,
 ) -> Deliver:
+    """Return a function that runs the app on the thread, and records the time of each answer."""
+
     def answer(message: Message) -> Message:
         began = clock() or 0
         reply = app(message, new_context())
-        took((clock() or 0) - began)
+        record_seconds((clock() or 0) - began)
         return reply
 
     return lambda message: thread.submit(answer, message)
@@ -122,39 +132,45 @@ def on_thread(
 def _decompress_for(
     deliver: Deliver, channel: ChildChannel, phases: Mapping[str, Phase], message: Message
 ) -> Future[Message]:
-    """An edge's end of a compressed hop stays here, so that any worker can still run any edge."""
+    """Decompress a message for an edge, and compress its reply.
+
+    The edge's compression state stays in this process, so that any worker can run any edge.
+    """
     if not is_compressed(message.content):
         return deliver(message)
-    to = message.metadata
+    metadata = message.metadata
     try:
-        request, encode_reply = channel.receive(phases[to.message_type], message.content)
+        request, encode_reply = channel.receive(phases[metadata.message_type], message.content)
     except ReplyError as error:
-        refused: Future[Message] = Future()
-        refused.set_result(error_reply(message, str(error), error.cause))
-        return refused
+        refusal: Future[Message] = Future()
+        refusal.set_result(error_reply(message, str(error), error.cause))
+        return refusal
 
     def compress(reply: Message) -> Message:
         if reply.has_error():
             return reply
         return Message(encode_reply(Reply.from_content(reply.content)), reply_to=message)
 
-    plain = new_message(request.to_content(), to.message_type, to.dst_node_id, to.group_id, None)
-    return _then(deliver(plain), compress)
+    plain = new_message(
+        request.to_content(), metadata.message_type, metadata.dst_node_id, metadata.group_id, None
+    )
+    return _map_future(deliver(plain), compress)
 
 
-def _then(first: Future[_Result], turn: Callable[[_Result], Message]) -> Future[Message]:
+def _map_future(source: Future[_Result], convert: Callable[[_Result], Message]) -> Future[Message]:
+    """Return a future of the converted result. Cancelling either future cancels the other."""
     reply: Future[Message] = Future()
 
-    def forward(first: Future[_Result]) -> None:
+    def forward(source: Future[_Result]) -> None:
         with suppress(InvalidStateError):  # the round has ended without this reply
-            if first.cancelled():
+            if source.cancelled():
                 reply.cancel()
                 return
             try:
-                reply.set_result(turn(first.result()))
+                reply.set_result(convert(source.result()))
             except Exception as failure:
                 reply.set_exception(failure)
 
-    first.add_done_callback(forward)
-    reply.add_done_callback(lambda _: first.cancel())
+    source.add_done_callback(forward)
+    reply.add_done_callback(lambda _: source.cancel())
     return reply

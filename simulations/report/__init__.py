@@ -1,1 +1,1 @@
-"""The self-contained page that each run ends with."""
+"""Writes the self-contained HTML report of a run."""

@@ -1,4 +1,4 @@
-"""The look that all plots share, and a run's learning curves."""
+"""The style that all plots share, and a run's learning curves."""
 
 import base64
 import io
@@ -12,19 +12,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 COLOURS = ("#0072b2", "#009e73", "#d55e00", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-"""Okabe and Ito's, which are told apart with any colour vision."""
+"""Okabe and Ito's palette, which is safe for colour-blind readers."""
 STYLE: Any = {
     "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "text.parse_math": False,  # a name with dollar signs stays text
-    "pdf.fonttype": 42,  # publishers refuse the default
+    "pdf.fonttype": 42,  # TrueType, as publishers refuse the default Type 3 fonts
 }
-_MOST_MARKED_ROUNDS = 40
+_MAX_MARKED_ROUNDS = 40
 
 
 def new_axes(*, height: float = 2.8, legend_rows: int = 0) -> tuple[Figure, Axes]:
-    """With room beneath for a legend in two columns."""
+    """Return a new figure and its axes, with room below for a legend of ``legend_rows`` entries."""
     figure = Figure(figsize=(4, height + 0.1 * legend_rows), layout="constrained")
     axes = figure.subplots()
     axes.grid(alpha=0.25)
@@ -32,10 +32,14 @@ def new_axes(*, height: float = 2.8, legend_rows: int = 0) -> tuple[Figure, Axes
     return figure, axes
 
 
-def rendered(figure: Figure, kind: Literal["svg", "pdf"]) -> bytes:
+def add_legend(figure: Figure) -> None:
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=8)
+
+
+def render_figure(figure: Figure, kind: Literal["svg", "pdf"]) -> bytes:
     image = io.BytesIO()
     metadata = {"Date" if kind == "svg" else "CreationDate": None, "Creator": None}
-    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+    with warnings.catch_warnings(action="ignore"):  # such as warnings of missing glyphs
         figure.savefig(image, format=kind, metadata=metadata)
     return image.getvalue()
 
@@ -47,13 +51,13 @@ def data_uri(svg: bytes) -> str:
 def line_chart(
     rounds: Sequence[int], curves: Mapping[str, Sequence[float | None]], *, percent: bool
 ) -> str | None:
-    """A data URI, or None if there is nothing to draw."""
+    """Draw curves over the rounds as a data URI, or return None if there is nothing to draw."""
     curves = {name: ys for name, ys in curves.items() if any(y is not None for y in ys)}
     if not curves:
         return None
     with matplotlib.rc_context(STYLE):
         figure, axes = new_axes()
-        marker = "." if len(rounds) <= _MOST_MARKED_ROUNDS else ""
+        marker = "." if len(rounds) <= _MAX_MARKED_ROUNDS else ""
         for (name, values), colour in zip(curves.items(), COLOURS, strict=False):
             heights = [float("nan") if value is None else value for value in values]
             axes.plot(rounds, heights, marker=marker, color=colour, label=name)
@@ -65,4 +69,4 @@ def line_chart(
             axes.legend(frameon=False)
         else:
             axes.set_ylim(bottom=0)
-        return data_uri(rendered(figure, "svg"))
+        return data_uri(render_figure(figure, "svg"))

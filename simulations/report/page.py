@@ -1,4 +1,4 @@
-"""Fills the run's page. The template escapes everything, so a class name stays text."""
+"""Renders a run's report. The templates escape every value, so a class name cannot inject HTML."""
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
@@ -8,7 +8,7 @@ from simulations.report.phrases import byte_size, describe_windows, duration, pe
 from simulations.results import Run
 
 
-def template(name: str) -> Template:
+def load_template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("simulations.report", "."),
         autoescape=True,
@@ -25,7 +25,7 @@ def template(name: str) -> Template:
 def render_report(run: Run, spec: ModelSpec) -> str:
     holdings = run.metrics.holdings
     stages = [run.metrics.survey, *run.history, *filter(None, [run.metrics.finish])]
-    return template("run.html.j2").render(
+    return load_template("run.html.j2").render(
         config=run.config,
         metrics=run.metrics,
         test=run.test,

@@ -1,4 +1,4 @@
-"""Wording that the page and the terminal share."""
+"""Formats values in the same way for the report and the terminal."""
 
 from shared_models.config.settings import WindowSettings
 

@@ -8,7 +8,7 @@ import yaml
 
 import fedids as api
 from shared_models.model.weights import ExportError
-from simulations.comparison.arms import Trial
+from simulations.comparison.arms import JobRunner
 from simulations.comparison.plan import CompareOptions, load_study, plan_jobs
 from simulations.hostile import HostileEdge
 from tests.support import READ_CSV, READ_CSV_FLAGS, fedids, opened_page, write_csv
@@ -99,7 +99,9 @@ def test_all_federated_arms_have_the_same_hostile_edges(flows, tmp_path):
     values = {"data": flows, "out": tmp_path, "model": "ann", "hostile_share": 0.01, **READ_CSV}
     jobs = plan_jobs(CompareOptions(seeds=1), load_study(None), values)
     hostile = {
-        job.arm: [edge.name for edge in Trial(job).federated if isinstance(edge, HostileEdge)]
+        job.arm: [
+            edge.name for edge in JobRunner(job).federated_edges if isinstance(edge, HostileEdge)
+        ]
         for job in jobs
     }
     assert hostile["flat"] == hostile["three-tier"] != hostile["centralised"] == []

@@ -18,8 +18,8 @@ from shared_models.networks.weights import read_weights
 from shared_models.util.errors import InputError
 from simulations.config import merge_config
 from simulations.engines.link_simulator import LinkSimulator
-from simulations.engines.tiers import cloud_grid, on_thread
-from simulations.hostile import Hostility
+from simulations.engines.tiers import cloud_grid, deliver_on_thread
+from simulations.hostile import AttackPlan
 from tests.support import make_edge, make_flows, make_spec
 
 EDGES = [f"e{n}" for n in range(10)]
@@ -35,12 +35,15 @@ def config_of(**settings):
 def one_round(number=1, gateways=GATEWAYS, **settings):
     """Each edge takes 100 s on a core of this machine. Gives the stats, and the estimate."""
     config = config_of(**settings)
-    network = LinkSimulator(config, EDGES, gateways)
+    links = LinkSimulator(config, EDGES, gateways)
     app = client_app(lambda phase, request: Reply(10, request.arrays), [TRAIN])
     with ThreadPoolExecutor(1) as thread:
-        took = {name: partial(lambda n, _: network.worked.update({n: 100}), name) for name in EDGES}
-        edges = {name: on_thread(app, thread, took[name]) for name in EDGES}
-        with cloud_grid(edges, gateways, None, network) as grid:
+        took = {
+            name: partial(lambda n, _: links.compute_seconds.update({n: 100}), name)
+            for name in EDGES
+        }
+        edges = {name: deliver_on_thread(app, thread, took[name]) for name in EDGES}
+        with cloud_grid(edges, gateways, None, links) as grid:
             request, began = Request(config.base_settings(), MEGABIT, number), grid.estimated_time()
             reply = Parent("cloud").run_round(grid, TRAIN, request, None).reply
             return reply.stats, grid.estimated_time() - began
@@ -86,13 +89,13 @@ def test_dropouts_among_the_drawn_edges_do_not_cost_the_quorum():
 
 def test_hostile_edges_are_spread_or_together():
     def under_each(**settings):
-        chosen = Hostility.of(config_of(**settings), ROWS, GATEWAYS).edges
+        chosen = AttackPlan.of(config_of(**settings), ROWS, GATEWAYS).edges
         return sorted(len(set(chosen) & set(site)) for site in GATEWAYS.values())
 
     assert under_each(hostile_edges=4) == [2, 2]
     assert under_each(hostile_share=0.4, hostile_placement="together") == [0, 4]
     largest = config_of(hostile_edges=2, hostile_placement="largest")
-    assert Hostility.of(largest, ROWS, GATEWAYS).edges == ("e8", "e9")
+    assert AttackPlan.of(largest, ROWS, GATEWAYS).edges == ("e8", "e9")
     with pytest.raises(InputError, match="none would be honest"):
         under_each(hostile_edges=10)
 
@@ -101,9 +104,9 @@ def test_hostile_edges_are_spread_or_together():
 def test_an_attack_changes_both_updates_and_gradients(attack, factor):
     flows = make_flows(300)
     spec, honest = make_spec(flows, model="ann"), make_edge("e0", flows)
-    hostility = Hostility.of(config_of(hostile_edges=1, attack=attack), ROWS, GATEWAYS)
-    honest.name = hostility.edges[0]
-    hostile = hostility.edge(honest.name, flows, Families())
+    attack_plan = AttackPlan.of(config_of(hostile_edges=1, attack=attack), ROWS, GATEWAYS)
+    honest.name = attack_plan.edges[0]
+    hostile = attack_plan.make_edge(honest.name, flows, Families())
     weights = read_weights(network := build_network(spec))
     layers = {"layers": np.float32([read_layer(network.output_layer())])}
     for phase, name, more in [

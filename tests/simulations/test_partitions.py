@@ -26,15 +26,15 @@ def holdings(owners, classes, edges):
 def test_every_partition_gives_each_row_to_one_edge(classes, edges, alpha, seed):
     rows, draw = len(classes), rng(seed)
     skewed = partitions.dirichlet(classes, edges, alpha, draw)
-    topped = partitions.topped_up(skewed, edges, 3, draw)
+    topped = partitions.ensure_min_rows(skewed, edges, 3, draw)
     for owners in (
         skewed,
         topped,
         partitions.iid(rows, edges, draw),
         partitions.quantity(rows, edges, alpha, draw),
         partitions.few_classes(classes, edges, 2, draw),
-        partitions.stretches_of_time(classes.astype(float), edges),
-        partitions.whole_groups(classes, edges),
+        partitions.by_time(classes.astype(float), edges),
+        partitions.by_group(classes, edges),
     ):
         shares = partitions.rows_by_edge(owners, edges)
         assert len(shares) == edges
@@ -45,7 +45,9 @@ def test_every_partition_gives_each_row_to_one_edge(classes, edges, alpha, seed)
 
 def test_extreme_skew_with_a_class_of_11_rows_leaves_no_edge_empty():
     classes = np.repeat([0, 1, 2], [60_000, 40_000, 11])
-    owners = partitions.topped_up(partitions.dirichlet(classes, 100, 0.01, rng()), 100, 23, rng())
+    owners = partitions.ensure_min_rows(
+        partitions.dirichlet(classes, 100, 0.01, rng()), 100, 23, rng()
+    )
     held = holdings(owners, classes, 100)
     assert held.sum(axis=0).tolist() == [60_000, 40_000, 11]
     assert held.sum(axis=1).min() == 23
@@ -74,7 +76,7 @@ def test_each_edge_holds_exactly_k_classes():
 
 
 def test_time_and_group_partitions_keep_their_units_whole():
-    assert partitions.stretches_of_time(np.array([5.0, 1, 9, 2, 7, 3]), 3).tolist() == [
+    assert partitions.by_time(np.array([5.0, 1, 9, 2, 7, 3]), 3).tolist() == [
         1,
         0,
         2,
@@ -82,4 +84,4 @@ def test_time_and_group_partitions_keep_their_units_whole():
         2,
         1,
     ]
-    assert partitions.whole_groups(np.array([7, 7, 7, 4, 4, 9]), 2).tolist() == [0, 0, 0, 1, 1, 1]
+    assert partitions.by_group(np.array([7, 7, 7, 4, 4, 9]), 2).tolist() == [0, 0, 0, 1, 1, 1]

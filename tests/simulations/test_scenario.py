@@ -6,7 +6,7 @@ import pytest
 
 from shared_models.util.errors import InputError
 from simulations.config import merge_config
-from simulations.scenario import lay_out
+from simulations.scenario import build_scenario
 from simulations.synthetic import write_synthetic_logs
 from tests.support import READ_CSV, as_frame, make_flows
 
@@ -19,7 +19,7 @@ def logs(tmp_path_factory):
 
 
 def scenario_of(data, **settings):
-    return lay_out(merge_config({}, {"data": data, "out": "unused", **settings}))
+    return build_scenario(merge_config({}, {"data": data, "out": "unused", **settings}))
 
 
 def choices(scenario):

@@ -10,6 +10,7 @@ from edge_client.ingest.datasets.description import Description
 from edge_client.ingest.extraction.cells import numbers_or_null
 from edge_client.ingest.formats.source import BadLinesError, Batch, Decimal, Repairs
 from shared_models.config.read_options import DateOrder, ReadOptions
+from shared_models.util.durations import DAY
 from shared_models.util.errors import InputError
 
 Seconds = NDArray[np.float64]
@@ -24,8 +25,7 @@ _MONTH_NAME_FIRST = r"(?i)^\s*([a-z]{3,9})\.? +(\d{1,2}),? (\d{4})"
 _ANY_DATE = r"\d[-/:]|\d\.\d+\.|[A-Za-z]{3},? \d"
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _SURICATA_FORMAT = "%Y-%m-%dT%H:%M:%S%.6f%z"
-_DAY = 86_400
-_EARLIEST = 10 * 365 * _DAY
+_EARLIEST = 10 * 365 * DAY
 """Earlier dates come from a clock that was never set."""
 _LATEST = 1e11
 """Larger numbers are in milliseconds or a finer unit."""
@@ -102,13 +102,13 @@ class TimeParser:
         half = parts["half"].str.to_lowercase().fill_null("").to_numpy()
         hour = np.where(half == "", hour, hour % 12 + 12 * (half == "pm"))
         afternoon = ~year_first & (half == "") & (hour >= 1) & (hour < self._afternoon_before)
-        afternoon &= days * _DAY >= _EARLIEST
+        afternoon &= days * DAY >= _EARLIEST
         repairs["12-hour times moved to the afternoon"] += int(np.count_nonzero(afternoon))
         zone = 60 * np.nan_to_num(number("zone")) + np.nan_to_num(number("zone_minutes"))
         zone *= np.where((parts["sign"] == "-").fill_null(False).to_numpy(), -1, 1)
         minutes = 60 * (hour + 12 * afternoon) + np.nan_to_num(number("minute")) - zone
         seconds = parts["seconds"].str.replace(",", ".").cast(pl.Float64, strict=False)
-        return np.asarray(days * _DAY + 60 * minutes + seconds.fill_null(0).to_numpy())
+        return np.asarray(days * DAY + 60 * minutes + seconds.fill_null(0).to_numpy())
 
     def _learn_order(
         self,

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import fedids
-from simulations.evaluation import evaluate_run
+from simulations.saved_model import evaluate_run
 from tests import sensors
 from tests.sensors import (
     SCANNER,
@@ -36,8 +36,8 @@ def assert_same_as_evaluate(run, path):
     expected = evaluate_run(run, [path], {}, "cpu")
     names = list(expected.scores.per_class)
     assert answers(events, "row") == list(range(len(expected.true)))
-    assert answers(events, "class") == [names[at] for at in expected.verdicts.predicted]
-    np.testing.assert_allclose(answers(events), expected.verdicts.attack_score, atol=1e-4)
+    assert answers(events, "class") == [names[at] for at in expected.predictions.predicted]
+    np.testing.assert_allclose(answers(events), expected.predictions.attack_score, atol=1e-4)
     np.testing.assert_allclose(answers(events, "novelty"), expected.novelty, rtol=1e-3, atol=2e-3)
 
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import fedids
 from edge_client.ingest.store import save_table
-from simulations.scenario import lay_out
+from simulations.scenario import build_scenario
 from tests.deployments import Deployment, as_root, describe, namespace, wait_for
 from tests.support import READ_CSV, need, weights_of
 
@@ -13,7 +13,7 @@ from tests.support import READ_CSV, need, weights_of
 @contextmanager
 def deployed_like(run, folder):
     """The nodes of a simulated run, each edge with just its own rows."""
-    scenario = lay_out(run.config)
+    scenario = build_scenario(run.config)
     parents = dict.fromkeys(scenario.gateways, "cloud")
     parents |= {edge: name for name, edges in scenario.gateways.items() for edge in edges}
     addresses = {name: f"192.0.2.{n}" for n, name in enumerate(["cloud", *parents], start=1)}

@@ -1,4 +1,7 @@
-"""Refuses settings that would change nothing, since their run would seem to have withstood them."""
+"""Refuses settings that would have no effect.
+
+Otherwise a run with an `attack` but no hostile edges would seem to have withstood the attack.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,21 +15,27 @@ def _has_top_k(config: SimulationConfig) -> bool:
     return any("top-k" in (tier.up, tier.down) for tier in config.tiers)
 
 
-_OF_GATEWAYS = (*GATEWAY_SETTINGS, "network.gateway")
-_NEEDS: Mapping[str, tuple[str, Callable[[SimulationConfig], bool]]] = {
+_GATEWAY_KEYS = (*GATEWAY_SETTINGS, "network.gateway")
+_REQUIREMENTS: Mapping[str, tuple[str, Callable[[SimulationConfig], bool]]] = {
     **dict.fromkeys(
         ("attack", "attack_strength", "hostile_placement"),
         ("--hostile-edges", lambda config: config.is_attacked),
     ),
-    **dict.fromkeys(_OF_GATEWAYS, ("gateways", lambda config: config.gateways != 0)),
+    **dict.fromkeys(_GATEWAY_KEYS, ("gateways", lambda config: config.gateways != 0)),
     "compress.top_share": ("--compression top-k", _has_top_k),
     "network.delay_seconds": ("network.delay_share", lambda c: c.network.delay_share > 0),
 }
+"""For each setting, what it needs in words, and a test of whether a config has that."""
 
 
-def refuse_idle_settings(given: Mapping[str, Any], configs: Sequence[SimulationConfig]) -> None:
-    """Of those ``given`` beside any config file, which may be a run's own and list every key."""
-    for key, (needed, has_effect) in _NEEDS.items():
+def refuse_ineffective_settings(
+    given: Mapping[str, Any], configs: Sequence[SimulationConfig]
+) -> None:
+    """Raise InputError if a ``given`` setting has no effect in any of the configs.
+
+    ``given`` must leave out the config file's settings, because a run's own file lists every key.
+    """
+    for key, (needed, has_effect) in _REQUIREMENTS.items():
         section, _, name = key.rpartition(".")
         values = given.get(section) if section else given
         is_given = isinstance(values, Mapping) and values.get(name) is not None

@@ -1,0 +1,61 @@
+"""Scores a saved model on flow files, with the thresholds and the baseline of its folder."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edge_client.baseline.folder import BaselineFolder
+from edge_client.baseline.tables import novelty_of, select_with_schema
+from edge_client.detection.site import ModelSite
+from edge_client.ingest.reading import read_flows
+from shared_models.config.read_options import ReadOptions
+from shared_models.families.plugins import NO_PLUGINS, Hardware, Plugins
+from shared_models.families.registry import Families
+from shared_models.flows.selection import Selection
+from shared_models.flows.table import FlowTable
+from shared_models.model.folder import Model, ModelFiles
+from shared_models.util.errors import InputError
+from simulations.evaluation import Evaluation, SiteNovelty, evaluate_model
+
+
+def evaluate_run(
+    run: Path,
+    data: Sequence[Path],
+    reading: Mapping[str, Any],
+    device: str = "auto",
+    plugins: Plugins = NO_PLUGINS,
+    *,
+    progress: bool = False,
+) -> Evaluation:
+    """Score the model in a run, model or node folder.
+
+    ``reading`` overrides the options with which the run read its own files.
+    """
+    site, files = ModelSite(run), ModelFiles.read(run)
+    model = Model.of(files)
+    features = model.spec.settings.features
+    options = site.read_options(features, dict(reading))
+    # Portable features are computed from a file's columns, so the file need not contain them.
+    is_portable = features == options.features == "portable"
+    schema = None if is_portable else model.spec.encoder.source_schema
+    table = read_flows(data, options, schema=schema, progress=progress)
+    flows, sites = Selection.whole(table), _baseline_novelty(site, table, data, options)
+    return evaluate_model(
+        model, flows, Families(plugins, Hardware(device)), site.thresholds(files), sites
+    )
+
+
+def _baseline_novelty(
+    site: ModelSite, table: FlowTable, data: Sequence[Path], options: ReadOptions
+) -> SiteNovelty | None:
+    """Score the flows with the folder's baseline, if it has one that fits them."""
+    if (fitted := BaselineFolder(site.baseline_path).read_baseline()) is None:
+        return None
+    try:
+        flows = select_with_schema(table, fitted.baseline.schema, data, options)
+    except InputError:  # the files lack the baseline's features, so the detector skips it too
+        return None
+    scores = novelty_of(fitted.baseline, flows)
+    return SiteNovelty(scores, np.full_like(scores, fitted.report.threshold))

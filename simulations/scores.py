@@ -1,0 +1,61 @@
+"""The scores of a model on test flows, as `metrics.json` stores them and the API returns them."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from shared_models.model.metrics import Scores
+from simulations.ranking import Ranking
+
+
+class UnseenAttacks(BaseModel):
+    """The attacks whose label no training row has. They also count in all the other scores."""
+
+    rows: int
+    """The number of test rows that are such attacks."""
+    recall: float | None
+    """The share of them that are given any attack class, or None if there are none."""
+    labels: dict[str, int]
+    """The number of rows with each unseen label."""
+
+
+class WindowScores(BaseModel):
+    """Scores for whole windows.
+
+    A window is an attack if any flow in it is one, and raises an alarm if any flow in it does.
+    """
+
+    count: int
+    """The number of test windows that have more than one flow."""
+    attack_recall: float | None
+    """The share of the attack windows that raise an alarm."""
+    false_positive_rate: float | None
+    """The share of the benign windows that raise an alarm."""
+
+
+class WithNovelty(BaseModel):
+    """Scores when a flow is flagged for being classed as an attack or for being novel.
+
+    The detector alerts in this way.
+    """
+
+    attack_recall: float | None
+    """The share of the attack rows that are flagged."""
+    false_positive_rate: float | None
+    """The share of the benign rows that are flagged."""
+    unseen_recall: float | None
+    """The share of the unseen attacks that are flagged."""
+    baseline: Literal["shared", "site"] = "shared"
+    """Whether novelty is measured against the whole federation's benign traffic (`shared`), or
+    against each site's own (`site`)."""
+
+
+class TestScores(Scores, Ranking):
+    """A model's scores on labelled flows that it was not trained on."""
+
+    unseen_attacks: UnseenAttacks
+    """The scores on kinds of attack that are absent from the training rows."""
+    windows: WindowScores | None
+    """The scores for whole windows, or None if no window has more than one flow."""
+    with_novelty: WithNovelty | None = None
+    """The scores when novel flows are flagged too, or None without a novelty threshold."""
