@@ -206,3 +206,14 @@ def test_a_mistake_is_named_before_anything_is_written(data, tmp_path, options, 
     with pytest.raises(api.InputError, match=complaint):
         api.compare(data=data, out=tmp_path / "out", **READ_CSV | options)
     assert not (tmp_path / "out").exists()
+
+
+def broken_network(width, classes):
+    raise api.InputError("this network is broken")
+
+
+def test_a_failing_job_stops_the_comparison_and_is_named(data, tmp_path):
+    options = {"models": [broken_network], "arms": "flat", "seeds": 1, "workers": 1}
+    with pytest.raises((api.InputError, api.RunError), match=r"flat-seed-0: .*network is broken"):
+        api.compare(data=data, out=tmp_path / "out", **options, **SMALL)
+    assert not psutil.Process().children()
