@@ -19,7 +19,7 @@ from benchmarks.pages import CORES, table_body, write_page
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE
 from cloud_server.history import History
-from cloud_server.stages import standing_out
+from cloud_server.stages import flagged_nodes
 from edge_client.ingest.reading import read_flows
 from shared_models.families.plugins import NO_PLUGINS
 from shared_models.flows.selection import Selection
@@ -141,7 +141,7 @@ def read_figures(job):
     outcome = Outcome.model_validate_json((folder / OUTCOME_FILE).read_bytes())
     f1 = {name: scores.f1 for name, scores in outcome.per_class.items() if scores.support}
     progress = Checkpoint.load(folder / CHECKPOINT_FILE).progress
-    reported = set(standing_out(progress.stages(History(folder / HISTORY_FILE).read())))
+    reported = set(flagged_nodes(progress.stages(History(folder / HISTORY_FILE).read())))
     scenario, costs = build_scenario(job.config), outcome.costs
     hostile_edges = set(scenario.attack_plan.edges)
     hostile_rows = sum(len(scenario.edges[edge]) for edge in hostile_edges)

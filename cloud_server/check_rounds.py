@@ -26,13 +26,13 @@ _SHARED_SETTINGS = (
 
 
 def can_be_scored(old: Model, new: ModelSpec, families: Families) -> bool:
-    """The edges must still have the old model's features, and its code if that is a user's."""
+    """Whether the edges still have the old model's features, and its code if that is a user's."""
     settings = old.spec.settings
-    needed, there = old.spec.encoder.source_schema, new.encoder.source_schema
+    needed, available = old.spec.encoder.source_schema, new.encoder.source_schema
     return (
         settings.features == new.settings.features
-        and set(needed.numeric) <= set(there.numeric)
-        and set(needed.categorical) <= set(there.categorical)
+        and set(needed.numeric) <= set(available.numeric)
+        and set(needed.categorical) <= set(available.categorical)
         and settings.model in (*BUILT_IN_MODELS, new.settings.model)
         and _weights_fit(old, families)
     )
@@ -47,12 +47,14 @@ def _weights_fit(model: Model, families: Families) -> bool:
 
 
 def true_classes(run: Progress, earlier_attacks: Iterable[str]) -> ClassList:
-    """The run's classes and the earlier attacks. A binary model is judged on each attack, too."""
+    """The classes to score on: the run's and the earlier attacks, even for a binary model."""
     classes = run.spec.classes
 
     def class_list(members: Iterable[FlowClass]) -> ClassList:
-        once = {spelling_key(member.name): member for member in members}
-        return classes.model_copy(update={"task": "multiclass", "members": tuple(once.values())})
+        distinct = {spelling_key(member.name): member for member in members}
+        return classes.model_copy(
+            update={"task": "multiclass", "members": tuple(distinct.values())}
+        )
 
     if classes.task == "binary":
         classes = class_list(
@@ -71,7 +73,7 @@ def score_on_edges(
     send: SendRequest,
     families: Families,
 ) -> tuple[list[Confusion], set[str]]:
-    """Each model's confusion over ``classes``, and the nodes that did not answer."""
+    """Return each model's confusion matrix over ``classes``, and the nodes that did not answer."""
     shared = {key: getattr(run.settings, key) for key in _SHARED_SETTINGS}
     confusions, answers = [], set()
     for model in models:
@@ -79,21 +81,25 @@ def score_on_edges(
         spec = model.spec.model_copy(update={"settings": settings})
         weights = families.of(settings.model).weights_of(model)
         counts, left_out = ask_for_predictions(send, spec, weights, model.cut, classes)
-        confusions.append(_as_confusion(counts, spec.classes, classes))
+        confusions.append(_to_true_classes(counts, spec.classes, classes))
         answers.add((frozenset(left_out), tuple(counts.sum(axis=1))))
     if len(answers) > 1:
         raise RunError("the edges did not score the old and the new model on the same rows")
     return confusions, set(answers.pop()[0])
 
 
-def _as_confusion(counts: Confusion, predicted: ClassList, true: ClassList) -> Confusion:
-    """A name that ``true`` lacks, such as a binary model's, is right for any row of its kind."""
+def _to_true_classes(counts: Confusion, predicted: ClassList, true: ClassList) -> Confusion:
+    """Turn counts by a model's own classes into a square confusion matrix over ``true``.
+
+    A predicted class that ``true`` lacks, such as a binary model's "attack", counts as correct for
+    any row of the same kind, benign or attack.
+    """
     keys, rows = list(map(spelling_key, true.names)), np.arange(len(true))
     confusion = np.zeros((len(true), len(true)), np.int64)
     for column, member in zip(counts.T, predicted.members, strict=True):
-        is_alike, key = true.benign == member.benign, spelling_key(member.name)
-        if predicted.task == "multiclass" and key in keys and is_alike[keys.index(key)]:
+        is_same_kind, key = true.benign == member.benign, spelling_key(member.name)
+        if predicted.task == "multiclass" and key in keys and is_same_kind[keys.index(key)]:
             confusion[:, keys.index(key)] += column
         else:
-            confusion[rows, np.where(is_alike, rows, is_alike.argmax())] += column
+            confusion[rows, np.where(is_same_kind, rows, is_same_kind.argmax())] += column
     return confusion

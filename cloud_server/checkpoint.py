@@ -20,27 +20,41 @@ _PARTS = ("weights", "optimiser", "profile")
 
 
 class Finish(Stage):
-    """The refit, the thresholds and the profile, with what they cost."""
+    """The stage after the last round, which refits the output layer and sets the thresholds."""
 
     threshold: float | None
+    """The attack score at or above which a flow raises an alarm. If it is None, each flow gets its
+    likeliest class."""
     high_cut: HighCut = None
+    """The threshold as log-odds. It is set, and replaces `threshold`, only if the threshold is too
+    near 1 to store as a score."""
     novelty_threshold: float | None = None
+    """The novelty score at which a flow counts as novel. None if the model has no such limit."""
     refit_kept: bool
+    """Whether the model has the refitted output layer. It is kept only if it validates better."""
     macro_f1_before_refit: float | None
+    """The validation macro-F1 before the refit. None if there were no validation rows."""
 
 
 class Progress(StoredWithSpec):
+    """How far a run has come. It is everything in a checkpoint except the arrays."""
+
     format_version: int = 2
     """As in a model's card, it is written as 1 unless there is a ``high_cut``."""
     spec: ModelSpec
+    """The model's settings, features and classes."""
     holdings: dict[str, dict[str, int]]
     """For each surveyed edge, its training rows in each class."""
     benign: tuple[str, ...]
     """Which of those classes are benign."""
     survey: Stage = Stage()
+    """What the survey of the edges cost."""
     rounds_done: int = 0
+    """The number of cloud rounds that have finished."""
     validation: Scores | None = None
+    """The latest scores on the edges' validation rows, if there are any."""
     finish: Finish | None = None
+    """The stage after the last round. None until the run has finished."""
 
     def stages(self, rounds: Sequence[Stage]) -> list[Stage]:
         return [self.survey, *rounds, *([self.finish] if self.finish else [])]

@@ -152,7 +152,7 @@ class Cloud:
         start = TrainingState(state.weights, state.optimiser)
         trained = family.train_round(ask, spec, start, number)
         weights, stats = trained.state.weights, trained.stats
-        scores = Scores.if_any(ask_for_confusion(ask, weights), spec.classes)
+        scores = Scores.of_or_none(ask_for_confusion(ask, weights), spec.classes)
         record = RoundRecord(
             round=number,
             pretraining=trained.pretraining,

@@ -15,16 +15,16 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 2, 300
 
 
 def is_transient(error: Exception, fleet: Fleet) -> bool:
-    """True for nodes that are absent or slow, and for full disks."""
+    """Whether trying again may work, as it may after absent or slow nodes, or a full disk."""
     return isinstance(error, OSError) or (
         isinstance(error, RunError) and (not fleet.has_quorum() or _has_cause(error, _TRANSIENT))
     )
 
 
-def with_remedy(error: Exception) -> str:
+def explain_failure(error: Exception) -> str:
     """The error's message for the operator, with what to do about it."""
     text = str(error)
-    if _has_cause(error, Cause.DIVERGED):  # so many edges cannot all be at fault
+    if _has_cause(error, Cause.DIVERGED):  # with this many edges, the settings are at fault
         return "training diverges to NaN; lower train.learning_rate or server.learning_rate"
     if _has_cause(error, Cause.LATE):
         return f"{text}; if they are just slow, raise `deadline`"
@@ -41,8 +41,11 @@ def _has_cause(error: Exception, causes: Cause) -> bool:
     return isinstance(error, QuorumError) and bool(error.cause & causes)
 
 
-class ChangeWatch:
-    """After a failed run, surveys the edges now and then, and at once when a node has come back."""
+class ChangeWatcher:
+    """Notices when the edges have changed after a failed run, so that another run may work.
+
+    It surveys them at growing intervals, and at once when a node has come back.
+    """
 
     def __init__(self, fingerprint: str, fleet: Fleet, survey: Callable[[], Holdings]) -> None:
         self._fingerprint, self._fleet, self._survey = fingerprint, fleet, survey
@@ -51,18 +54,18 @@ class ChangeWatch:
         self._has_returned = False
 
     def has_changed(self) -> bool:
-        """Raises InputError for as long as the edges' flows allow no run."""
+        """Whether flows changed or a node returned. Raises InputError while no run is possible."""
         absent, now = set(self._fleet.absent_nodes()), time.monotonic()
         self._has_returned |= bool(self._absent - absent)
         self._absent = absent
-        # A survey has every edge read its flows, so a long wait gets few of them.
+        # A survey makes every edge read its flows, so the pause grows with the time waited.
         pause = min(max((now - self._began) / 10, _SHORTEST_WAIT), _LONGEST_WAIT)
         if (
             not (self._has_returned or now - self._last_survey >= pause)
             or not self._fleet.has_quorum()
         ):
             return False
-        # A node that is back may have been mended, or have left after the run's own survey.
+        # A node that is back may have been repaired, or have left after the run's own survey.
         has_returned, self._has_returned = self._has_returned, False
         try:
             return holdings_fingerprint(self._survey()) != self._fingerprint or has_returned

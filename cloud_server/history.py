@@ -1,4 +1,4 @@
-"""A line of `history.jsonl` for each cloud round."""
+"""Keeps `history.jsonl`, which has a line for each cloud round."""
 
 import os
 from pathlib import Path
@@ -11,26 +11,43 @@ from shared_models.util.logs import DATA_LOSS
 
 
 class ValidationScores(BaseModel):
+    """A round's scores on the validation rows of all edges, as fractions from 0 to 1."""
+
     macro_f1: float
+    """The mean F1 of the classes that are present or predicted."""
     attack_recall: float | None
+    """The share of attack rows predicted as any attack. None if there are no attack rows."""
     false_positive_rate: float | None
+    """The share of benign rows predicted as any attack. None if there are no benign rows."""
     accuracy: float
+    """The share of rows predicted as their true class."""
     weighted_f1: float
+    """The mean F1 of the classes, weighted by their rows."""
     rows: int
+    """The number of rows that were scored."""
 
 
 class RoundRecord(Stage):
+    """One cloud round, as a line of `history.jsonl` records it."""
+
     round: int
+    """The round's number, counted from 1."""
     pretraining: bool
+    """Whether the round trained only OGG's feature transform."""
     edges: int
+    """The number of edges whose updates were used."""
     rows_trained: int
+    """The labelled rows that the edges trained on, counted once for each pass over them."""
     loss: float | None
+    """The mean training loss over those rows. None if there were none."""
     validation: ValidationScores | None
+    """The scores of the new global model. None if there were no validation rows."""
     unknown_classes: dict[str, int]
+    """The rows that were not trained on because the run lacks their class, by class name."""
 
 
 class History:
-    """A round's line is written before its checkpoint, so the file may be one line ahead."""
+    """A run's history file. It may be one round ahead, as it is written before the checkpoint."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -42,9 +59,9 @@ class History:
             os.fsync(file.fileno())
 
     def truncate(self, rounds: int) -> None:
-        """Also drops damaged lines. The run needs none of them."""
+        """Keep only the first ``rounds`` rounds. Drop damaged lines, which a run does not need."""
         lines = self._lines()
-        kept = [line for line in lines if (r := _parsed(line)) and r.round <= rounds]
+        kept = [line for line in lines if (r := _parse_line(line)) and r.round <= rounds]
         if len(kept) < rounds:
             DATA_LOSS.warning(
                 "run %s has a damaged %s, which lacks some rounds; the model is not affected",
@@ -56,13 +73,13 @@ class History:
 
     def read(self) -> list[RoundRecord]:
         """The rounds whose lines are intact."""
-        return list(filter(None, map(_parsed, self._lines())))
+        return list(filter(None, map(_parse_line, self._lines())))
 
     def _lines(self) -> list[bytes]:
         return self._path.read_bytes().splitlines(keepends=True) if self._path.exists() else []
 
 
-def _parsed(line: bytes) -> RoundRecord | None:
+def _parse_line(line: bytes) -> RoundRecord | None:
     try:
         return RoundRecord.model_validate_json(line) if line.endswith(b"\n") else None
     except ValidationError:

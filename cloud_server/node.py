@@ -12,12 +12,12 @@ from typing import Self, TypeVar
 from cloud_server import runs
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
-from cloud_server.failures import ChangeWatch, is_transient, with_remedy
+from cloud_server.failures import ChangeWatcher, explain_failure, is_transient
 from cloud_server.fleet import Fleet
 from cloud_server.history import History, RoundRecord
-from cloud_server.publish_check import InUse, PublishCheck
+from cloud_server.publish_check import ModelInUse, PublishCheck
 from cloud_server.publish_decision import PublishDecision, holdings_fingerprint
-from cloud_server.stages import standing_out
+from cloud_server.stages import flagged_nodes
 from cloud_server.surveying import NO_BENIGN
 from shared_models.deployment.child_manager import ChildManager
 from shared_models.deployment.link.admission import Admission
@@ -93,7 +93,7 @@ class CloudNode:
             except (RunError, OSError, InputError) as error:
                 if raise_input_errors and isinstance(error, InputError):
                     raise
-                notice = f"the run is held up, and will try again: {with_remedy(error)}"
+                notice = f"the run is held up, and will try again: {explain_failure(error)}"
                 self._node.set_problem("run", notice)
                 time.sleep(self._backoff)
                 self._backoff = min(2 * self._backoff, _MAX_BACKOFF_SECONDS)
@@ -168,7 +168,7 @@ class CloudNode:
             return PublishDecision(
                 published=False,
                 failed=True,
-                reasons=(with_remedy(error),),
+                reasons=(explain_failure(error),),
                 attacks=last.attacks if last else None,
                 lacked=holdings_fingerprint(cloud.progress.holdings if cloud.progress else {}),
             )
@@ -181,21 +181,21 @@ class CloudNode:
         )
         check = PublishCheck(
             cloud.progress,
-            InUse() if skips_comparison else self._model_in_use(),
+            ModelInUse() if skips_comparison else self._model_in_use(),
             lambda phase, request: cloud.run_round(self.grid, phase, request).reply,
             families,
             self.fleet.edges_by_gateway,
         )
         return check.decide(Model.of(new))
 
-    def _model_in_use(self) -> InUse:
+    def _model_in_use(self) -> ModelInUse:
         models, last = self._node.models, runs.last_decision(self._runs)
         intact, version = models.newest_intact(), models.current_version()
         # Release 0.1 could publish a model of attacks alone, whose recall means nothing.
         if version is None or (intact and not intact.card.spec.classes.has_benign_rows):
-            return InUse()
+            return ModelInUse()
         is_damaged = intact is None or intact.version != version
-        return InUse(
+        return ModelInUse(
             Model.of(intact) if intact else None, last.attacks if last else None, is_damaged
         )
 
@@ -217,7 +217,7 @@ class CloudNode:
         due = min(decision.finished, time.time()) + 3600 * hours if hours else math.inf
         if decision.lacked and not (hours and self._node.models.current()):
             cloud = Cloud(self._config.training, run, deployed=True)
-            watch = ChangeWatch(
+            watch = ChangeWatcher(
                 decision.lacked, self.fleet, partial(cloud.survey_holdings, self.grid)
             )
         is_delivered = False
@@ -247,10 +247,10 @@ class CloudNode:
             progress = Checkpoint.load(run / CHECKPOINT_FILE).progress
             history = History(run / HISTORY_FILE)
             history.truncate(progress.rounds_done)
-            self._manager.outliers = standing_out(progress.stages(history.read()))
+            self._manager.outliers = flagged_nodes(progress.stages(history.read()))
 
     def _on_round(self, run: Path, record: RoundRecord) -> None:
-        if standing_out([record]) or self._manager.outliers or record.round == 1:
+        if flagged_nodes([record]) or self._manager.outliers or record.round == 1:
             self._mark_outliers(run)
         node, rounds = self._node, self._config.training.rounds
         self._backoff, self._tries = 1, 0

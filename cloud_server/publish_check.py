@@ -1,4 +1,4 @@
-"""Whether a finished run's model may replace the one in use."""
+"""Decides whether a finished run's model may replace the one in use."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -18,21 +18,23 @@ from shared_models.model.threshold import why_rate_is_unmet
 from shared_models.util.errors import InputError
 from shared_models.util.text import join_names
 
-_NEARLY_ALL = 0.8
+_MAX_ABSENT_SHARE = 0.8
+"""An attack cannot be checked if more than this share of its rows is on absent edges."""
 _OVERRIDE = "set `publish: always` for one run"
 
 
 @dataclass(frozen=True)
-class InUse:
-    """What a new model must live up to. By default, nothing."""
+class ModelInUse:
+    """The published model and its record, which a new model is compared with. Both may be None."""
 
     model: Model | None = None
     attacks: Mapping[str, KnownAttack] | None = None
+    """What the last publish check recorded of each attack."""
     is_damaged: bool = False
-    """Then ``model`` is the one before it, if that is intact."""
+    """Whether the published model is damaged. If so, ``model`` is its predecessor or None."""
 
     def attack_names(self) -> list[str]:
-        """Without those that an operator has given up, which are classes with no rows."""
+        """The attacks that it knows. A class with no rows and no record has been given up."""
         recorded = list(self.attacks or ())
         if self.model is None or self.model.spec.classes.task == "binary":
             return recorded
@@ -46,12 +48,14 @@ class InUse:
 
 @dataclass(frozen=True)
 class PublishCheck:
+    """Has the edges score the old and the new model, and looks for regressions."""
+
     run: Progress
-    in_use: InUse
+    in_use: ModelInUse
     send: SendRequest
     families: Families
     edges_under: Callable[[], Mapping[str, list[str]]] = dict
-    """By gateway."""
+    """Returns the names of each gateway's edges."""
 
     def decide(self, new: Model) -> PublishDecision:
         spec, old = self.run.spec, self.in_use.model
@@ -67,22 +71,21 @@ class PublishCheck:
             return PublishDecision(published=True, attacks={})
 
         models = [old, new] if old else [new]
-        confusions, silent = score_on_edges(models, spec, classes, self.send, self.families)
+        confusions, left_out = score_on_edges(models, spec, classes, self.send, self.families)
         before, after = confusions[0] if old else None, confusions[-1]
-        away = silent.union(*(self.edges_under().get(node, ()) for node in silent))
+        absent_nodes = left_out.union(*(self.edges_under().get(node, ()) for node in left_out))
         is_first = old is None and not self.in_use.is_damaged
-        unchecked = [] if is_first else self._unchecked(after, classes, away)
+        unchecked = [] if is_first else self._why_unchecked(after, classes, absent_nodes)
         reasons = self._regressions(before, after, classes) + unchecked
+        lacks_edges = bool(unchecked or (reasons and absent_nodes))
         return PublishDecision(
             published=not reasons,
             reasons=tuple(reasons),
             warnings=tuple(self._warnings(after, classes)),
-            current=None if before is None else Scores.if_any(before, classes),
-            candidate=Scores.if_any(after, classes),
-            attacks=self._attacks_in_use() if reasons else self._attacks(before, after, classes),
-            lacked=holdings_fingerprint(self.run.holdings)
-            if unchecked or (reasons and away)
-            else None,
+            current=None if before is None else Scores.of_or_none(before, classes),
+            candidate=Scores.of_or_none(after, classes),
+            attacks=self._attacks_in_use() if reasons else self._new_record(before, after, classes),
+            lacked=holdings_fingerprint(self.run.holdings) if lacks_edges else None,
         )
 
     def _why_incomparable(self) -> str | None:
@@ -93,11 +96,14 @@ class PublishCheck:
             return "which is damaged"
         return None
 
-    def _unchecked(self, new: Confusion, classes: ClassList, away: set[str]) -> list[str]:
+    def _why_unchecked(
+        self, new: Confusion, classes: ClassList, absent_nodes: set[str]
+    ) -> list[str]:
+        """Say what cannot be checked because the edges with those flows did not answer."""
         reasons = []
         if not new[classes.benign].any():
             reasons.append("false alarms cannot be checked: no edge with benign flows answered")
-        needed, recalls = self._known(classes), regressions.attack_recalls(new, classes)
+        needed, recalls = self._known_attacks(classes), regressions.attack_recalls(new, classes)
         missing, awaited = [], set[str]()
         for member in classes.members:
             is_permitted = classes.permits_name(member.name)
@@ -107,10 +113,11 @@ class PublishCheck:
                 and (member.training_rows or member.name in needed)
             ):
                 holders = self._holders(member.name)
-                absent = sum(rows for edge, rows in holders.items() if edge in away)
-                if member.name not in recalls or absent > _NEARLY_ALL * sum(holders.values()) > 0:
+                absent = sum(rows for edge, rows in holders.items() if edge in absent_nodes)
+                limit = _MAX_ABSENT_SHARE * sum(holders.values())
+                if member.name not in recalls or absent > limit > 0:
                     missing.append(member.name)
-                    awaited |= holders.keys() or away
+                    awaited |= holders.keys() or absent_nodes
         if missing:
             reasons.append(
                 f"{join_names(missing)} cannot be checked without the flows of"
@@ -122,22 +129,24 @@ class PublishCheck:
         return reasons
 
     def _regressions(self, old: Confusion | None, new: Confusion, classes: ClassList) -> list[str]:
-        now = regressions.attack_recalls(new, classes)
-        then = {} if old is None else regressions.attack_recalls(old, classes)
-        to_keep = dict(then)
-        for name in now:
-            if (known := self._record_of(name)) is None:
+        new_recalls = regressions.attack_recalls(new, classes)
+        old_recalls = {} if old is None else regressions.attack_recalls(old, classes)
+        required_recalls = dict(old_recalls)
+        for name in new_recalls:
+            if (known := self._attack_record(name)) is None:
                 continue
             if self.in_use.is_damaged:
-                to_keep[name] = max(then.get(name, 0), known.recall)
-            elif now[name] < then.get(name, 0):  # so that small losses cannot add up
-                to_keep[name] = min(then[name] + known.slipped, 1)
-        reasons = regressions.lost_attacks(new, classes, to_keep)
+                required_recalls[name] = max(old_recalls.get(name, 0), known.recall)
+            elif new_recalls[name] < old_recalls.get(name, 0):  # so that small losses cannot add up
+                required_recalls[name] = min(old_recalls[name] + known.slipped, 1)
+        reasons = regressions.lost_attacks(new, classes, required_recalls)
         if old is not None:
             rate = self.run.spec.settings.alert.false_positive_rate
             reasons += regressions.more_false_alarms(old, new, classes, rate)
             if self.in_use.model and self.in_use.model.spec.classes.task == "multiclass":
-                reasons += regressions.more_misclassified(old, new, classes, self._known(classes))
+                reasons += regressions.more_misclassified(
+                    old, new, classes, self._known_attacks(classes)
+                )
         return reasons
 
     def _warnings(self, new: Confusion, classes: ClassList) -> list[str]:
@@ -152,32 +161,32 @@ class PublishCheck:
         unmet = why_rate_is_unmet(spec, self.run.validation)
         return [*warnings, unmet] if unmet else warnings
 
-    def _attacks(
+    def _new_record(
         self, old: Confusion | None, new: Confusion, classes: ClassList
     ) -> dict[str, KnownAttack]:
-        then = {} if old is None else regressions.attack_recalls(old, classes)
+        old_recalls = {} if old is None else regressions.attack_recalls(old, classes)
         attacks = {}
         for name, recall in regressions.attack_recalls(new, classes).items():
-            known = self._record_of(name)
-            slipped = max((known.slipped if known else 0) + then.get(name, 0) - recall, 0)
+            known = self._attack_record(name)
+            slipped = max((known.slipped if known else 0) + old_recalls.get(name, 0) - recall, 0)
             attacks[name] = KnownAttack(recall=recall, slipped=slipped, holders=self._holders(name))
         return attacks
 
     def _attacks_in_use(self) -> dict[str, KnownAttack] | None:
         return None if self.in_use.attacks is None else dict(self.in_use.attacks)
 
-    def _known(self, classes: ClassList) -> set[str]:
+    def _known_attacks(self, classes: ClassList) -> set[str]:
         """The attacks of the model in use, as ``classes`` spells them."""
         keys = set(map(spelling_key, self.in_use.attack_names()))
         return {name for name in classes.names if spelling_key(name) in keys}
 
-    def _record_of(self, name: str) -> KnownAttack | None:
+    def _attack_record(self, name: str) -> KnownAttack | None:
         known = (self.in_use.attacks or {}).items()
         return next((record for n, record in known if spelling_key(n) == spelling_key(name)), None)
 
     def _holders(self, name: str) -> dict[str, int]:
-        """An edge that this run's survey missed is taken to have what it had."""
-        known, key = self._record_of(name), spelling_key(name)
+        """Each edge's rows of an attack. An edge that the survey missed keeps its earlier count."""
+        known, key = self._attack_record(name), spelling_key(name)
         earlier = known.holders if known else {}
         enrolled = {edge for edges in self.edges_under().values() for edge in edges}
         holders = {e: n for e, n in earlier.items() if e in enrolled - self.run.holdings.keys()}

@@ -1,7 +1,4 @@
-"""What each stage of a run cost, and which nodes were left out of it or flagged in it.
-
-A stage is the survey, one cloud round, or all that follows the last round.
-"""
+"""What each stage of a run cost, and which nodes were left out of it or flagged in it."""
 
 import time
 from collections import Counter
@@ -16,13 +13,16 @@ from shared_models.federation.round import RoundResult
 
 
 class Traffic(BaseModel):
-    """Bytes on each hop, as TCP carries them."""
+    """The bytes sent on each hop, as TCP carries them."""
 
     bytes_to_gateways: int = 0
-    """Upwards, from the edges."""
+    """Bytes that the edges sent to their gateways."""
     bytes_to_cloud: int = 0
+    """Bytes that the cloud received from the gateways, or from the edges if there are none."""
     bytes_from_cloud: int = 0
+    """Bytes that the cloud sent to the gateways, or to the edges if there are none."""
     bytes_to_edges: int = 0
+    """Bytes that the gateways sent to their edges."""
 
     @staticmethod
     def total(parts: Sequence["Traffic"]) -> "Traffic":
@@ -30,12 +30,18 @@ class Traffic(BaseModel):
 
 
 class Stage(Traffic):
+    """The cost of one stage of a run: the survey, a cloud round, or all that follows the last."""
+
     seconds: float = 0
+    """The wall-clock time that the stage took."""
     estimated_seconds: float | None = None
-    """How long it would take on the links and boxes that a simulation was given."""
+    """The time it would take on the simulated links and devices. None if none are simulated."""
     round_trips: int = 0
+    """The number of times that the cloud sent a request and waited for the replies."""
     left_out: dict[str, str] = {}
+    """The nodes whose reply was missing or not used, each with the reason."""
     stand_out: dict[str, str] = {}
+    """The nodes whose reply was flagged as far from their siblings', each with the reason."""
 
 
 class StageRecorder:
@@ -74,15 +80,15 @@ def estimated_seconds(stages: Sequence[Stage]) -> float | None:
     return sum(known) if known else None
 
 
-def standing_out(stages: Sequence[Stage]) -> dict[str, str]:
+def flagged_nodes(stages: Sequence[Stage]) -> dict[str, str]:
     """The nodes that were flagged or sent invalid replies, most often first, and why."""
     reasons: dict[str, Counter[str]] = {}
     for stage in stages:
         refused = {
             node: why for node, why in stage.left_out.items() if why.startswith(INVALID_PREFIX)
         }
-        for node, how in (refused | stage.stand_out).items():
-            reasons.setdefault(node, Counter())[how] += 1
+        for node, reason in (refused | stage.stand_out).items():
+            reasons.setdefault(node, Counter())[reason] += 1
     return {
         node: f"{seen.most_common(1)[0][0]} (in {seen.total()} of {len(stages)} stages)"
         for node, seen in sorted(reasons.items(), key=lambda item: (-item[1].total(), item[0]))

@@ -26,7 +26,7 @@ from edge_client.detection import health
 from edge_client.detection.site import ModelSite
 from edge_client.ingest.extraction.portable import PORTABLE
 from edge_client.ingest.reading import read_flows
-from edge_client.recent.flows import RecentFlows
+from edge_client.recent.flows import RecentFlows, snapshot_stores
 from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.flows.selection import Selection
@@ -125,17 +125,13 @@ class BaselineFitter:
 
     def _read_flows(self, store_origin: Origin | None) -> tuple[FlowTable, list[Origin]] | None:
         """Read the edge's `data`, and its store if that has an origin. Give each file's origin."""
-        options, recent = self._options, self._recent
+        options = self._options
         if not (options.data or store_origin):
             return None
-        with ExitStack() as stack:
-            stored_files, alerts = (
-                stack.enter_context(recent.snapshot()) if recent else ([], options.alerts)
-            )
+        with snapshot_stores(self._recent, options) as (stored_files, read_options):
             origins = dict.fromkeys(stored_files, store_origin) if store_origin else {}
             if not (paths := [*options.data, *origins]):
                 return None
-            read_options = options.read_options.model_copy(update={"alerts": tuple(alerts)})
             try:
                 table = read_as(PORTABLE, paths, read_options)
             except InputError:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from edge_client.floor import Floor
+from edge_client.floor import PrivacyFloor
 from shared_models.config.settings import Settings
 from shared_models.families.registry import Families
 from shared_models.federation.messages import Reply, Request
@@ -19,7 +19,7 @@ class Edge:
     ) -> None:
         """``fewest_rows`` is the edge's privacy floor, which no parent can lower."""
         self.name = name
-        self._flows, self._families, self._floor = flows, families, Floor(fewest_rows)
+        self._flows, self._families, self._floor = flows, families, PrivacyFloor(fewest_rows)
         self._splits: dict[tuple[object, ...], LocalSplit] = {}
         self._cache: dict[Phase, dict[Any, Any]] = {}
 

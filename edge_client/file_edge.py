@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +10,10 @@ from threadpoolctl import threadpool_limits
 
 from edge_client.baseline_fitter import BaselineFitter
 from edge_client.edge import Edge
-from edge_client.floor import Floor
+from edge_client.floor import PrivacyFloor
 from edge_client.ingest.labelling.rules import RuleSet
 from edge_client.ingest.reading import read_flows
-from edge_client.recent.flows import RecentFlows
+from edge_client.recent.flows import RecentFlows, snapshot_stores
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.families.plugins import Hardware, Plugins
 from shared_models.families.registry import Families
@@ -73,7 +72,7 @@ class FileEdge:
         self._read_flows()
 
     @property
-    def facts(self) -> dict[str, object]:
+    def status_fields(self) -> dict[str, object]:
         return {"rows": len(self._table), "device": self._device_type}
 
     def columns(self) -> tuple[str, ...]:
@@ -92,24 +91,22 @@ class FileEdge:
         return self._edge.answer(phase, request)
 
     def _read_flows(self) -> None:
-        options, recent = self._options, self._recent
-        with ExitStack() as stack:
-            kept, alerts = (
-                stack.enter_context(recent.snapshot()) if recent else ([], options.alerts)
-            )
-            if paths := [*options.data, *kept]:
-                reading = options.read_options.model_copy(update={"alerts": tuple(alerts)})
-                self._table = read_flows(paths, reading)
+        options = self._options
+        with snapshot_stores(self._recent, options) as (stored_files, read_options):
+            if paths := [*options.data, *stored_files]:
+                self._table = read_flows(paths, read_options)
                 if self._baseline:
                     self._table = self._baseline.unlabel_novel_flows(
-                        self._table, paths, kept, reading
+                        self._table, paths, stored_files, read_options
                     )
                     self._baseline.fit_soon()
             self._edge = self._edge_for(self._table)
         self.problem = None
         if len(self._table) and np.all(self._table.label == UNLABELLED):
             self.problem = "its flows have no labels to train on; give --label, --rules or --alerts"
-        elif withheld := Floor(options.fewest_rows).withheld_classes(Selection.whole(self._table)):
+        elif withheld := PrivacyFloor(options.fewest_rows).withheld_classes(
+            Selection.whole(self._table)
+        ):
             _log.warning("too few flows to train on these classes: %s", ", ".join(withheld))
             self.problem = (  # this is sent to the parent, so it names no class
                 "leaves out some classes that have fewer flows than fewest_rows (see its log);"

@@ -35,14 +35,14 @@ _log = logging.getLogger(__name__)
 
 def _answer(message: Message, context: Context) -> Message:
     try:
-        edge_app = _app_for(context)
+        edge_app = _build_app(context)
     except Exception:  # Flower would send its text, which may quote the files
         _log.exception("cannot set the edge up")
         return error_reply(message, "cannot read its --node-config or its flows; see its log")
     return edge_app(message, context)
 
 
-def _app_for(context: Context) -> ClientApp:
+def _build_app(context: Context) -> ClientApp:
     given: dict[str, Any] = {k.replace("-", "_"): v for k, v in context.node_config.items()}
     name = str(given.pop("name", f"node-{context.node_id}"))
     store = None
@@ -65,7 +65,7 @@ def _app_for(context: Context) -> ClientApp:
             version=VERSION,
             features=options.features,
             columns=list(edge.columns()),
-            status=status.replace(**edge.facts),
+            status=status.replace(**edge.status_fields),
         )
         content = RecordDict({"hello": ConfigRecord({"json": hello.model_dump_json()})})
         return Message(content, reply_to=message)

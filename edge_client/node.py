@@ -58,12 +58,12 @@ def run_edge(
                 "flows", (recent.problem if recent else None) or edge.problem, once=True
             )
         )
-        node.update_status(**edge.facts)
+        node.update_status(**edge.status_fields)
 
         def answer(phase: Phase, request: Request) -> Reply:
             node.update_status(round=request.cloud_round)
             reply = edge.answer(phase, request)
-            node.update_status(**edge.facts)
+            node.update_status(**edge.status_fields)
             return reply
 
         app = client_app(answer, edge.phases, folder.state / COMPRESSION_FOLDER)

@@ -70,9 +70,17 @@ def main() -> None:
         )
         status = _fail(str(error), 2 if bad_path else 1)
     if status == 128 + signal.SIGINT:  # This is how typer reports Ctrl-C.
-        _fail("stopped. To continue a run from its last round, add --resume.", status)
+        advice = " To continue a run from its last round, add --resume."
+        _fail(f"stopped.{advice if any(map(_can_resume, sys.argv[1:2])) else ''}", status)
     gc.freeze()  # Otherwise Python spends half a second collecting PyTorch's objects on exit.
     sys.exit(status)
+
+
+def _can_resume(name: str) -> bool:
+    """Whether the command with this name has the flag --resume."""
+    group = typer.main.get_group(app)
+    command = group.commands.get(name)
+    return command is not None and any("--resume" in option.opts for option in command.params)
 
 
 def _fail(message: str, status: int) -> int:

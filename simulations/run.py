@@ -8,7 +8,7 @@ import numpy as np
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
 from cloud_server.history import History, RoundRecord
-from cloud_server.stages import Traffic, estimated_seconds, standing_out
+from cloud_server.stages import Traffic, estimated_seconds, flagged_nodes
 from edge_client.ingest.audit import audit
 from shared_models.families.plugins import Hardware, Plugins
 from shared_models.families.registry import Families
@@ -83,7 +83,7 @@ def _test_and_report(scenario: Scenario, plugins: Plugins) -> Run:
         traffic=Traffic.total(stages),
         estimated_seconds=estimated_seconds(stages),
         hostile_edges=list(scenario.attack_plan.edges),
-        stand_out=standing_out(stages),
+        stand_out=flagged_nodes(stages),
         test_rows=holdout.description,
         test_rows_also_in_training=_count_also_in_training(holdout.test, holdout.training),
         holdings=progress.holdings,

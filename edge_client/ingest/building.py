@@ -73,7 +73,7 @@ class _TableBuilder:
         self._labeller = (
             Labeller(plan.options) if plan.options.rules or plan.options.alerts else None
         )
-        self._dropped_sample = DroppedSample(self._dropped)
+        self._dropped_sample = DroppedSample(plan.columns_to_test_for_leaks(self._schema))
         self._time_parsers: dict[str, TimeParser] = {}
         self._rows = 0
         self._roles = {role for part in plan.parts for role in part.layout.roles}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from edge_client.ingest.datasets.catalogue import recognise
 from edge_client.ingest.datasets.description import load_description
 from edge_client.ingest.extraction.extractor import native_units
-from edge_client.ingest.extraction.guessing import BLANK, CATEGORY, NUMBER
+from edge_client.ingest.extraction.guessing import BLANK, CATEGORY, COPY, NUMBER
 from edge_client.ingest.extraction.layout import (
     FEATURE_KINDS,
     LABEL,
@@ -113,6 +113,16 @@ class Plan:
                 elif name not in used:
                     reasons.setdefault(name, unused_reason)
         return reasons
+
+    def columns_to_test_for_leaks(self, schema: Schema) -> list[str]:
+        """Return the dropped columns, except copies and features that the schema does not use."""
+        suspects = {
+            name
+            for part in self.parts
+            for name, kind in part.layout.kinds.items()
+            if kind not in (*FEATURE_KINDS, LABEL, COPY)
+        }
+        return [name for name in self.drop_reasons(schema) if name in suspects]
 
 
 def make_plan(

@@ -17,6 +17,7 @@ from edge_client.ingest.live.names import logs_at
 from edge_client.recent.segments import RECENT_FOLDER
 from edge_client.recent.stores import AlertStore, FlowStore, Store
 from edge_client.recent.thinning import thin_stores
+from shared_models.config.read_options import ReadOptions
 from shared_models.deployment.node_config import EdgeOptions
 from shared_models.util.errors import InputError
 
@@ -130,3 +131,18 @@ class RecentFlows:
                 yield f"cannot keep up with {store.log}; see its log"
             elif not store.segments.paths() and not store.log.exists():
                 yield f"waits for {store.log}, which does not exist yet"
+
+
+@contextmanager
+def snapshot_stores(
+    recent: RecentFlows | None, options: EdgeOptions
+) -> Iterator[tuple[list[str], ReadOptions]]:
+    """Yield the files of stored flows, and read options that label them with the stored alerts.
+
+    The files do not change in the block. An edge that follows no logs has none.
+    """
+    if recent is None:
+        yield [], options.read_options
+        return
+    with recent.snapshot() as (flows, alerts):
+        yield flows, options.read_options.model_copy(update={"alerts": tuple(alerts)})

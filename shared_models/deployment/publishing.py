@@ -35,7 +35,7 @@ def accept_models(app: ClientApp, install: Callable[[ModelFiles], None]) -> None
         try:
             sent = message.content.config_records["model"]
             files = {name: content for name, content in sent.items() if isinstance(content, bytes)}
-            install(ModelFiles.checked(files, "the published model"))
+            install(ModelFiles.from_contents(files, "the published model"))
         except InputError as error:
             return error_reply(message, str(error))
         except OSError as error:

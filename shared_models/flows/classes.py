@@ -44,11 +44,11 @@ class ClassList(Section):
         permitted: Iterable[str] | None,
         *,
         benign_suffices: bool = False,
-        hostile: int = 0,
+        byzantine: int = 0,
     ) -> Self:
         """List the permitted classes that the edges reported.
 
-        ``hostile`` is the number of edges that may have lied. With ``benign_suffices``, a single
+        ``byzantine`` is the number of edges that may have lied. With ``benign_suffices``, a single
         benign class is accepted; otherwise fewer than two classes raise InputError.
         """
         allowed = None if permitted is None else tuple(map(spelling_key, permitted))
@@ -66,12 +66,12 @@ class ClassList(Section):
             return rows
 
         rows = rows_by_class(survey.class_rows)
-        holdings = list(map(rows_by_class, survey.holdings.values())) if hostile else []
+        holdings = list(map(rows_by_class, survey.holdings.values())) if byzantine else []
 
         def vouched_rows_of(class_key: tuple[bool, str]) -> int | None:
-            without_largest = sum(sorted(held[class_key] for held in holdings)[:-hostile])
+            without_largest = sum(sorted(held[class_key] for held in holdings)[:-byzantine])
             cap = _VOUCHED_FACTOR * without_largest + _VOUCHED_MARGIN
-            return cap if hostile and cap < rows[class_key] else None
+            return cap if byzantine and cap < rows[class_key] else None
 
         if len(rows) < 2 and not (benign_suffices and any(not attack for attack, _ in rows)):
             found = f"only {next(iter(rows))[1]!r}" if rows else "none"

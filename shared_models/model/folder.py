@@ -18,20 +18,22 @@ from shared_models.util.versioned_json import DamagedError, parse_stored
 
 CARD_FILE = "model.json"
 MODEL_FOLDER, STATE_FOLDER = "model", "state"
-"""In a run folder or a node's state; in a node folder."""
+"""A run folder holds its model in `model`, and a node folder in `state/model`."""
 WEIGHTS_FILE = "weights.safetensors"
 PROFILE_FILE = "profile.safetensors"
 ONNX_FILE = "model.onnx"
 _FILES = (WEIGHTS_FILE, PROFILE_FILE, ONNX_FILE, CARD_FILE)
-"""In the order of writing: a folder that has a card is complete."""
-_FOR_SCORING = ("window", "features", "encoding")
+"""The files are written in this order, so a folder that has a card is complete."""
+_SCORING_SETTINGS = ("window", "features", "encoding")
 
 
 HighCut = Annotated[Positive | None, Field(exclude_if=lambda cut: cut is None)]
-"""The threshold as log-odds, where it is too high for a score."""
+"""The alert threshold as log-odds. It is set only if it is too near 1 to store as a score."""
 
 
 class ModelCard(StoredWithSpec):
+    """The contents of `model.json`: the spec, the thresholds and the other files' hashes."""
+
     format_version: int = 2
     """Only a model with a ``high_cut`` needs 2. Any other is written as 1, for older detectors."""
     weights_sha256: str
@@ -45,26 +47,26 @@ class ModelCard(StoredWithSpec):
 
     @property
     def cut(self) -> float | None:
-        """The log-odds from which a flow is an alarm."""
+        """The same as `Model.cut`, for readers that do not load the weights."""
         return self.high_cut or log_odds_of(self.threshold)
 
     @field_validator("spec", mode="before")
     @classmethod
-    def _with_known_settings(cls, given: Any) -> Any:
+    def _drop_unknown_settings(cls, given: Any) -> Any:
         if isinstance(given, dict) and isinstance(given.get("settings"), dict):
-            return given | {"settings": _known_settings(given["settings"])}
+            return given | {"settings": _parse_known_settings(given["settings"])}
         return given
 
 
-def _known_settings(given: dict[str, Any]) -> Settings | dict[str, Any]:
-    """A later fedids may have more choices. Those that scoring does not need get their default."""
+def _parse_known_settings(given: dict[str, Any]) -> Settings | dict[str, Any]:
+    """Parse a newer release's settings. Unknown values get defaults, unless scoring needs them."""
     try:
         return Settings.model_validate(given, extra="ignore")
     except ValidationError as error:
         unknown = given.keys() & {key for problem in error.errors() for key in problem["loc"][:1]}
-    if not unknown or unknown.intersection(_FOR_SCORING):
-        return given  # to be refused, by the setting's name
-    settings = _known_settings({key: given[key] for key in given.keys() - unknown})
+    if not unknown or unknown.intersection(_SCORING_SETTINGS):
+        return given  # validation then refuses it, and names the setting
+    settings = _parse_known_settings({key: given[key] for key in given.keys() - unknown})
     if isinstance(settings, Settings) and "model" in unknown:
         # The weights must never be loaded into the default network.
         return settings.model_copy(update={"model": str(given["model"])})
@@ -72,7 +74,7 @@ def _known_settings(given: dict[str, Any]) -> Settings | dict[str, Any]:
 
 
 def model_folder_in(folder: Path) -> Path:
-    """Takes a model folder, or a run folder or node folder that holds one."""
+    """Find the model in a run folder or a node folder. A model folder is returned as it is."""
     return next(
         filter(Path.is_dir, (folder / MODEL_FOLDER, folder / STATE_FOLDER / MODEL_FOLDER)), folder
     )
@@ -80,15 +82,18 @@ def model_folder_in(folder: Path) -> Path:
 
 @dataclass(frozen=True)
 class ModelFiles:
-    """A model's files, byte for byte, and known to belong together."""
+    """The bytes of a model's files, verified against the hashes in its card."""
 
     card: ModelCard
     contents: dict[str, bytes]
     version: str
 
     @classmethod
-    def checked(cls, contents: Mapping[str, bytes], source: str | Path) -> Self:
-        """Takes only the files that a model has, so no sender chooses a file's name."""
+    def from_contents(cls, contents: Mapping[str, bytes], source: str | Path) -> Self:
+        """Verify the files, or raise DamagedError.
+
+        Files that a model does not have are ignored, so a sender cannot choose a file's name.
+        """
 
         def content(name: str) -> bytes:
             if name not in contents:
@@ -113,8 +118,9 @@ class ModelFiles:
     @classmethod
     def read(cls, folder: Path) -> Self:
         folder = model_folder_in(folder)
-        paths = map(folder.resolve().joinpath, _FILES)  # a link may move on between two reads
-        return cls.checked({p.name: p.read_bytes() for p in paths if p.is_file()}, folder)
+        # Resolve a symbolic link once, because it may be switched to a new model between reads.
+        paths = map(folder.resolve().joinpath, _FILES)
+        return cls.from_contents({p.name: p.read_bytes() for p in paths if p.is_file()}, folder)
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -124,10 +130,12 @@ class ModelFiles:
 
 @dataclass(frozen=True)
 class Model:
+    """A trained model in memory."""
+
     spec: ModelSpec
     tensors: dict[str, NDArray[Any]]
     threshold: float | None = None
-    """The attack score from which a flow is an alarm. Without one, the likeliest class wins."""
+    """The attack score that raises an alarm. Without one, the likeliest class is predicted."""
     profile: dict[str, NDArray[Any]] = field(default_factory=dict)
     """The counts of `profile.py`, and the fitted arrays of `novelty.py`."""
     novelty_threshold: float | None = None
@@ -136,6 +144,7 @@ class Model:
 
     @property
     def cut(self) -> float | None:
+        """The log-odds at or above which a flow raises an alarm."""
         return self.high_cut or log_odds_of(self.threshold)
 
     @property
@@ -158,7 +167,7 @@ class Model:
             spec=self.spec,
         )
         contents[CARD_FILE] = card.model_dump_json(indent=1).encode()
-        ModelFiles.checked(contents, folder).write(folder)
+        ModelFiles.from_contents(contents, folder).write(folder)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -13,33 +13,46 @@ Confusion = NDArray[np.int64]
 
 
 class ClassScores(BaseModel):
+    """The scores of one class."""
+
     precision: float
+    """The share of the rows predicted as this class that belong to it."""
     recall: float
+    """The share of this class's rows that were predicted as it."""
     f1: float
+    """The harmonic mean of precision and recall."""
     support: int
+    """The number of rows of this class."""
 
 
 class Scores(BaseModel):
-    """Fractions. A rate is None where no row could count towards it."""
+    """Classification scores, as fractions from 0 to 1 unless noted otherwise."""
 
     macro_f1: float
-    """Over the classes that are present or predicted, as scikit-learn has it."""
+    """The mean F1 of the classes that are present or predicted, as in scikit-learn."""
     attack_recall: float | None
-    """Attack rows given any attack class."""
+    """The share of attack rows predicted as any attack. None if there are no attack rows."""
     false_positive_rate: float | None
-    """Benign rows given any attack class."""
+    """The share of benign rows predicted as any attack. None if there are no benign rows."""
     accuracy: float
+    """The share of rows predicted as their true class. It equals the weighted recall."""
     weighted_f1: float
+    """The mean F1 of the classes, weighted by their rows."""
     macro_precision: float
+    """The mean precision of the classes that are present or predicted."""
     macro_recall: float
+    """The mean recall of the classes that are present or predicted."""
     weighted_precision: float
-    """Weighted recall is the accuracy."""
+    """The mean precision of the classes, weighted by their rows."""
     mcc: float
-    """Matthews's correlation coefficient, from -1 to 1."""
+    """The Matthews correlation coefficient, from -1 to 1."""
     rows: int
+    """The number of rows that were scored."""
     per_class: dict[str, ClassScores]
+    """The scores of each class, by its name."""
     confusion: list[list[int]]
-    """True classes by predicted classes, in the order of ``per_class``."""
+    """The confusion matrix. Rows are true classes and columns are predicted ones, both in the
+    order of ``per_class``."""
 
     @classmethod
     def of(cls, confusion: Confusion, names: Sequence[str], benign: NDArray[np.bool_]) -> Self:
@@ -70,13 +83,13 @@ class Scores(BaseModel):
         )
 
     @classmethod
-    def if_any(cls, confusion: Confusion, classes: ClassList) -> Self | None:
-        """None for a confusion matrix of no rows."""
+    def of_or_none(cls, confusion: Confusion, classes: ClassList) -> Self | None:
+        """Like `of`, but return None if the matrix counts no rows."""
         return cls.of(confusion, classes.names, classes.benign) if confusion.any() else None
 
 
 def selection_score(scores: Scores) -> float:
-    """What models and thresholds are chosen by.
+    """The score by which models and thresholds are chosen. Higher is better.
 
     Macro-F1 alone would accept many false alarms for a few hits in a rare class.
     """
@@ -84,7 +97,10 @@ def selection_score(scores: Scores) -> float:
 
 
 def has_far_more_errors(scores: Scores, than: Scores) -> bool:
-    """Macro-F1 turns on a few rows of a rare class, which one edge can invent. This does not."""
+    """Whether the error rate is above 1.5 times the other's, plus one percentage point.
+
+    One edge can raise macro-F1 by inventing a few rows of a rare class, but hardly the accuracy.
+    """
     return 1 - scores.accuracy > 1.5 * (1 - than.accuracy) + 0.01
 
 
@@ -102,7 +118,7 @@ def _matthews(confusion: Confusion) -> float:
 def count_confusion(
     true: NDArray[np.int64], predicted: NDArray[np.int64], classes: int
 ) -> Confusion:
-    """Rows with no true class are left out."""
+    """Count the rows by true and predicted class. Unlabelled rows are left out."""
     known = true >= 0
     cells = true[known] * classes + predicted[known]
     return np.bincount(cells, minlength=classes * classes).reshape(classes, classes)

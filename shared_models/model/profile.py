@@ -1,6 +1,6 @@
-"""What the training flows looked like: coarse counts of each feature, for each class.
+"""The profile of the training flows: a coarse histogram of each feature, for each class.
 
-The detector tells drift by them, and which features of an alert stand out.
+The detector uses it to detect drift, and to find the unusual features of an alert.
 """
 
 import numpy as np
@@ -11,18 +11,23 @@ from shared_models.flows.table import Rows
 from shared_models.model.spec import ModelSpec
 
 CELLS = 16
+"""The number of bins in each histogram."""
 COUNTS = "counts"
-"""Their name among a profile's arrays. The others are those of the novelty score."""
+"""The name of the histograms among a profile's arrays. The others are the novelty score's."""
 
 
 def counts_shape(spec: ModelSpec) -> tuple[int, int, int]:
-    """Classes by features, numbers first, by cells."""
+    """Classes by features by cells. The numeric features come first."""
     encoder = spec.encoder
     return len(spec.classes), len(encoder.numeric) + len(encoder.categorical), CELLS
 
 
 def cells_of(spec: ModelSpec, flows: Encoded) -> Rows:
-    """Half a standard deviation is a cell. Rare categories share the last one."""
+    """The cell of each feature of each flow.
+
+    A cell of a standardised number is half a standard deviation wide. Rare categories share the
+    last cell.
+    """
     if spec.settings.encoding.scaling == "min-max":
         numbers = flows.numeric * (CELLS - 3) + 1.5
     else:

@@ -1,4 +1,4 @@
-"""Everything but the weights: what a node needs to rebuild the network and feed it."""
+"""A model without its weights: all that a node needs to rebuild it and to encode flows for it."""
 
 from typing import Annotated, Self
 
@@ -11,7 +11,7 @@ from shared_models.flows.survey import Survey
 from shared_models.util.errors import InputError
 
 _ROWS_PER_ROUND = 60_000
-_MOST_EPOCHS = 5
+_MAX_AUTO_EPOCHS = 5
 
 
 class ModelSpec(Section):
@@ -19,14 +19,15 @@ class ModelSpec(Section):
     encoder: Encoder
     classes: ClassList
     most_rows: int | None = None
-    """What one edge may count for, by the sizes of all edges."""
+    """The most rows that one edge may count for. It is derived from the sizes of all edges."""
     benign_edges_rest: Annotated[bool, Field(exclude_if=lambda rests: not rests)] = False
-    """Whether edges with only benign rows leave the rounds to the others, and join in the refit."""
+    """Whether edges with only benign rows skip the training rounds, and only join the refit."""
 
     @classmethod
     def from_survey(
-        cls, survey: Survey, settings: Settings, most_rows: int | None = None, hostile: int = 0
+        cls, survey: Survey, settings: Settings, most_rows: int | None = None, byzantine: int = 0
     ) -> Self:
+        """Resolve the `auto` settings. ``byzantine`` is the number of edges that may have lied."""
         labelled = sum(survey.class_rows.values())
         if labelled == 0:
             raise InputError(
@@ -37,7 +38,7 @@ class ModelSpec(Section):
         epochs = settings.local_epochs
         if epochs == "auto":
             # One pass over few rows is too few steps to learn anything in a round.
-            epochs = min(max(round(_ROWS_PER_ROUND / labelled), 1), _MOST_EPOCHS)
+            epochs = min(max(round(_ROWS_PER_ROUND / labelled), 1), _MAX_AUTO_EPOCHS)
         return cls(
             settings=settings.base_settings().model_copy(
                 update={"window": window, "local_epochs": epochs}
@@ -49,18 +50,18 @@ class ModelSpec(Section):
                 settings.task,
                 settings.classes,
                 benign_suffices=settings.alert.novelty,
-                hostile=hostile,
+                byzantine=byzantine,
             ),
         )
 
     @property
     def rounds(self) -> int:
-        """With benign flows alone there is nothing to classify, and only novelty is fitted."""
+        """The number of training rounds. With one class it is 0, and only novelty is fitted."""
         return self.settings.rounds if len(self.classes) > 1 else 0
 
 
 class StoredWithSpec(Section):
-    """A stored format that holds a spec, which it has under the key `blueprint`."""
+    """A stored format that holds a spec, under the key `blueprint`."""
 
     model_config = ConfigDict(
         alias_generator=lambda name: "blueprint" if name == "spec" else name,

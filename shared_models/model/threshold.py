@@ -64,7 +64,7 @@ def choose_operating_point(
     classes = spec.classes
     if _has_threshold(spec):
         return choose_threshold(histogram_at, classes, spec.settings.alert.false_positive_rate)
-    scores = Scores.if_any(confusion(), classes)
+    scores = Scores.of_or_none(confusion(), classes)
     return OperatingPoint(None, scores) if scores else None
 
 

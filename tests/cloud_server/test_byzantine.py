@@ -7,7 +7,7 @@ import pytest
 
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
-from cloud_server.stages import standing_out
+from cloud_server.stages import flagged_nodes
 from shared_models.families.neural.refit import REFIT
 from shared_models.families.registry import Families
 from shared_models.federation.messages import RoundStats
@@ -53,7 +53,7 @@ def run(folder, lying_in=None, lie=None, **settings):
     edges = EDGES | {"e0": deliver_to(answer)}
     model, history = train_federation(folder, edges, GATEWAYS, **SETTINGS | settings)
     stages = Checkpoint.load(folder / CHECKPOINT_FILE).progress.stages(history)
-    named = standing_out(stages) | {n: why for s in stages for n, why in s.left_out.items()}
+    named = flagged_nodes(stages) | {n: why for s in stages for n, why in s.left_out.items()}
     return model, evaluate_model(model, TEST, Families()).scores, named
 
 

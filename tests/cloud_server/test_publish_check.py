@@ -8,7 +8,7 @@ import pytest
 from cloud_server import regressions
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, Cloud
-from cloud_server.publish_check import InUse, PublishCheck
+from cloud_server.publish_check import ModelInUse, PublishCheck
 from cloud_server.publish_decision import KnownAttack
 from shared_models.config.settings import Settings
 from shared_models.families.registry import Families
@@ -57,7 +57,9 @@ def good(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def in_use(good, tmp_path_factory):
-    return InUse(good[1], judge(good, InUse(), folder=tmp_path_factory.mktemp("first")).attacks)
+    return ModelInUse(
+        good[1], judge(good, ModelInUse(), folder=tmp_path_factory.mktemp("first")).attacks
+    )
 
 
 def deaf_to_scans(run):
@@ -74,9 +76,9 @@ def test_an_attack_of_one_edge_counts_in_full_for_both_models(good, in_use, tmp_
     assert "of 60 flows of scan, down from" in decision.status_text(tmp_path)
     for scores in (decision.current, decision.candidate):
         assert [c.support for c in scores.per_class.values()] == [204, 60, 60]
-    assert judge(good, InUse(deaf[1]), folder=tmp_path).status_text(tmp_path) is None
+    assert judge(good, ModelInUse(deaf[1]), folder=tmp_path).status_text(tmp_path) is None
 
-    first = judge(deaf, InUse(), folder=tmp_path)
+    first = judge(deaf, ModelInUse(), folder=tmp_path)
     assert first.published
     assert "has not learned scan" in first.status_text(tmp_path)
     with pytest.raises(RunError, match="same rows"):
@@ -96,10 +98,10 @@ def test_a_run_without_an_attacks_only_edge_ends_and_is_held_back(good, in_use, 
 
 
 def test_a_damaged_model_or_another_task_skips_no_check(good, in_use, tmp_path):
-    damaged = InUse(None, in_use.attacks, is_damaged=True)
+    damaged = ModelInUse(None, in_use.attacks, is_damaged=True)
     assert judge(good, damaged, folder=tmp_path).published
     assert not judge(deaf_to_scans(good), damaged, folder=tmp_path).published
-    assert not judge(good, InUse(is_damaged=True), folder=tmp_path).published
+    assert not judge(good, ModelInUse(is_damaged=True), folder=tmp_path).published
 
     binary = train(tmp_path, EDGES | {"scanned": away}, task="binary")
     assert "flows of scan, down from" in judge(binary, in_use, folder=tmp_path).status_text(
@@ -112,11 +114,11 @@ def test_small_losses_do_not_add_up(good, in_use, tmp_path):
     old, recall = replace(model, threshold=0.5), in_use.attacks["scan"].recall
     assert recall > 0.7
     stricter = (progress, replace(model, threshold=0.7))
-    decision = judge(stricter, InUse(old, in_use.attacks), folder=tmp_path)
+    decision = judge(stricter, ModelInUse(old, in_use.attacks), folder=tmp_path)
     assert decision.published
     assert decision.attacks["scan"].slipped > 0
     slipped = {"scan": KnownAttack(recall=recall, slipped=0.2)}
-    assert not judge(stricter, InUse(old, slipped), folder=tmp_path).published
+    assert not judge(stricter, ModelInUse(old, slipped), folder=tmp_path).published
 
 
 def test_a_model_of_attacks_alone_is_neither_a_next_model_nor_a_first(good, tmp_path):
@@ -125,7 +127,7 @@ def test_a_model_of_attacks_alone_is_neither_a_next_model_nor_a_first(good, tmp_
     with federation(edges) as grid, pytest.raises(InputError, match="rule for benign flows"):
         cloud.server_app()(grid, new_context())
     with pytest.raises(InputError, match="rule for benign flows"):
-        judge(train(tmp_path, edges, rounds=1), InUse(), edges, folder=tmp_path)
+        judge(train(tmp_path, edges, rounds=1), ModelInUse(), edges, folder=tmp_path)
 
 
 def counts(false_alarms=0, floods=1000, scans=30, *, benign=2000, of_scans=30):

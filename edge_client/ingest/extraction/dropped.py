@@ -1,6 +1,6 @@
 """Samples the columns that are not stored, so that the audit can test them for leaks too."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,20 +8,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from edge_client.ingest import leaks
-from edge_client.ingest.extraction.guessing import COPY
 from shared_models.flows.table import Label
-
-_HARMLESS_REASONS = ("not a ", COPY)
-"""A column whose reason starts like this is merely unused, and is not tested."""
 
 
 class DroppedSample:
     """A uniform reservoir sample: each row gets a random key, and the lowest keys are kept."""
 
-    def __init__(self, dropped: Mapping[str, str]) -> None:
-        self._names = [
-            name for name, why in dropped.items() if not why.startswith(_HARMLESS_REASONS)
-        ]
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._names = columns
         self._generator = np.random.default_rng(0)
         self._cells = pl.DataFrame()
         self._keys = np.empty(0)

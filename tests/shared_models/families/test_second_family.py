@@ -11,7 +11,7 @@ import pytest
 import fedids
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, Cloud
-from cloud_server.publish_check import InUse, PublishCheck
+from cloud_server.publish_check import ModelInUse, PublishCheck
 from edge_client.edge import Edge
 from gateway.gateway import Gateway
 from shared_models.config.settings import Settings
@@ -91,7 +91,7 @@ def test_it_resumes_compresses_retrains_and_passes_the_publish_check(tmp_path):
     def send(phase, request):
         return cloud.run_round(three_tiers(), phase, request).reply
 
-    decision = PublishCheck(cloud.progress, InUse(first), send, FAMILIES).decide(retrained)
+    decision = PublishCheck(cloud.progress, ModelInUse(first), send, FAMILIES).decide(retrained)
     assert decision.published
     assert decision.candidate.accuracy > 0.9
 
