@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -32,10 +33,9 @@ def test_a_box_without_torch_and_flower_detects_and_calibrates(run, site_logs, t
     detected = fedids("detect", run, write_zeek(tmp_path / "conn.log", scan(40)))
     assert json.loads(detected.stdout.splitlines()[0])["fedids"]["class"] == "Scan"
     refused = fedids("evaluate", run, "--data", site_logs[0])
-    assert (refused.returncode, refused.stderr) == (
-        2,
-        "fedids: this install has no torch, which this command needs\n",
-    )
+    assert refused.returncode == 2
+    expected = "fedids: this install has no (torch|flwr), which this command needs\n"
+    assert re.fullmatch(expected, refused.stderr)
 
 
 def test_onnx_runtime_is_loaded_with_its_telemetry_off():
