@@ -33,7 +33,9 @@ def build_fedids_network(model):
     inputs = FlowInput(encoder, Record(one_hot_limit=16, embedding_width=4))
     if model == "stwga":
         sizes = Record(projection=None, channels=(32, 64), heads=4, lstm_units=64)
-        modules = Record(cnn=True, attention=True, lstm=True, residual=False, **vars(sizes))
+        modules = Record(
+            cnn=True, attention=True, lstm=True, residual=False, norm="batch", **vars(sizes)
+        )
         return Stwga(inputs, CLASSES, modules, across_flows=False)
     sizes = Record(transform_units=(128, 64), gcn_units=128, gru_units=128, neighbours=1)
     settings = Record(transform=True, metric="euclidean", residual=False, **vars(sizes))

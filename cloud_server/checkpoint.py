@@ -6,21 +6,24 @@ from pathlib import Path
 from typing import Self
 
 import safetensors.numpy
+from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
+from cloud_server.history import RefitRecord
 from cloud_server.stages import Stage
 from shared_models.model.folder import HighCut
 from shared_models.model.metrics import Scores
 from shared_models.model.spec import ModelSpec, StoredWithSpec
+from shared_models.model.threshold import OperatingPoint
 from shared_models.model.weights import Arrays
 from shared_models.util.atomic import write_atomically
 from shared_models.util.versioned_json import DamagedError, parse_stored
 
-_PARTS = ("weights", "optimiser", "profile")
+_PARTS = ("weights", "optimiser", "profile", "refitted")
 
 
 class Finish(Stage):
-    """The stage after the last round, which refits the output layer and sets the thresholds."""
+    """The stage after the last round, which refits the model and sets the thresholds."""
 
     threshold: float | None
     """The attack score at or above which a flow raises an alarm. If it is None, each flow gets its
@@ -31,16 +34,32 @@ class Finish(Stage):
     novelty_threshold: float | None = None
     """The novelty score at which a flow counts as novel. None if the model has no such limit."""
     refit_kept: bool
-    """Whether the model has the refitted output layer. It is kept only if it validates better."""
+    """Whether the model has the refitted weights. They are kept only if they validate better."""
     macro_f1_before_refit: float | None
     """The validation macro-F1 before the refit. None if there were no validation rows."""
+    refit_history: tuple[RefitRecord, ...] = ()
+    """The refit's learning curve, with a point for every 20 round trips."""
+
+
+class RefitProgress(BaseModel):
+    """How far the refit has come."""
+
+    steps: int
+    before: OperatingPoint | None
+    """How the last round's weights validated, if there are validation rows."""
+    cost: Stage
+    """Of everything since the last round."""
+    curve: tuple[RefitRecord, ...] = ()
+
+    @property
+    def steps_done(self) -> int:
+        return self.curve[-1].round_trip if self.curve else 0
 
 
 class Progress(StoredWithSpec):
     """How far a run has come. It is everything in a checkpoint except the arrays."""
 
-    format_version: int = 2
-    """As in a model's card, it is written as 1 unless there is a ``high_cut``."""
+    format_version: int = 3
     spec: ModelSpec
     """The model's settings, features and classes."""
     holdings: dict[str, dict[str, int]]
@@ -53,6 +72,8 @@ class Progress(StoredWithSpec):
     """The number of cloud rounds that have finished."""
     validation: Scores | None = None
     """The latest scores on the edges' validation rows, if there are any."""
+    refit: RefitProgress | None = None
+    """Set only while the refit is under way."""
     finish: Finish | None = None
     """The stage after the last round. None until the run has finished."""
 
@@ -66,6 +87,8 @@ class Checkpoint:
     weights: Arrays
     optimiser: Arrays
     profile: Arrays = field(default_factory=dict)
+    refitted: Arrays = field(default_factory=dict)
+    """The refit's weights so far. ``weights`` stay those of the last round until it has ended."""
 
     def save(self, path: Path) -> None:
         arrays = {f"{part}/{n}": a for part in _PARTS for n, a in getattr(self, part).items()}
@@ -83,4 +106,5 @@ class Checkpoint:
                     parts[part][name] = file.get_tensor(key)
         except (SafetensorError, KeyError) as error:
             raise DamagedError(f"{path} is damaged: {error}") from error
-        return cls(progress, **parts)
+        latest = {"format_version": Progress.model_fields["format_version"].default}
+        return cls(progress.model_copy(update=latest), **parts)

@@ -10,8 +10,8 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from cloud_server.checkpoint import Checkpoint, Progress
-from cloud_server.finishing import finish_run
-from cloud_server.history import History, RoundRecord, ValidationScores
+from cloud_server.finishing import Finisher
+from cloud_server.history import History, RefitRecord, RoundRecord, ValidationScores
 from cloud_server.retraining import warm_start
 from cloud_server.stages import StageRecorder
 from cloud_server.surveying import survey_edges
@@ -25,6 +25,7 @@ from shared_models.federation.grid import estimated_time, has_gateways
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.parent import Parent
 from shared_models.federation.phase import Phase
+from shared_models.federation.phases.bins import refine_bins
 from shared_models.federation.phases.validate import ask_for_confusion
 from shared_models.federation.round import RoundResult
 from shared_models.flows.survey import Survey
@@ -53,6 +54,7 @@ class Cloud:
         families: Families | None = None,
         *,
         on_round: Callable[[RoundRecord], None] = lambda record: None,
+        on_refit: Callable[[RefitRecord], None] = lambda record: None,
         spec: ModelSpec | None = None,
         start_from: Model | None = None,
         under_attack: bool = False,
@@ -64,7 +66,7 @@ class Cloud:
         self._settings, self._folder = settings.base_settings(), folder
         self._families = families or Families()
         self._on_round, self._spec, self._start_from = on_round, spec, start_from
-        self._deployed = deployed
+        self._on_refit, self._deployed = on_refit, deployed
         # A user's own network, or one that a simulated attack has wrecked, is still worth scoring.
         self._needs_export = settings.model in BUILT_IN_MODELS and not under_attack
         self._history = History(folder / HISTORY_FILE)
@@ -108,12 +110,16 @@ class Cloud:
             state.save(path)
             self._on_round(record)
         if state.progress.finish is None:
-            state = finish_run(state, family, self._recorder(grid))
+            state = Finisher(state, family, self._recorder(grid)).run(self._save_refit)
             state.save(path)
         self.progress = state.progress
         shutil.rmtree(self._folder / COMPRESSION_FOLDER, ignore_errors=True)
         if not (self._folder / MODEL_FOLDER / CARD_FILE).exists():
             self._save_model(family, state)
+
+    def _save_refit(self, state: Checkpoint, record: RefitRecord) -> None:
+        state.save(self._folder / CHECKPOINT_FILE)
+        self._on_refit(record)
 
     def _resume(self, path: Path) -> Checkpoint:
         try:
@@ -130,9 +136,10 @@ class Cloud:
         if spec is None:
             survey, spec = survey_edges(self._settings, recorder.send, deployed=self._deployed)
         start = self._start_from and warm_start(self._start_from, spec, family)
+        if not (start or self._spec):
+            spec = refine_bins(recorder.send, spec)
         spec, weights = start or (spec, family.initial_weights(spec))
         progress = Progress(
-            format_version=1,
             spec=spec,
             holdings=survey.holdings,
             benign=tuple(sorted(survey.benign)),
@@ -158,8 +165,8 @@ class Cloud:
             pretraining=trained.pretraining,
             edges=stats.edges,
             rows_trained=stats.rows_trained,
-            loss=stats.loss_sum / stats.rows_trained if stats.rows_trained else None,
-            validation=ValidationScores.model_validate(scores.model_dump()) if scores else None,
+            loss=stats.mean_loss,
+            validation=ValidationScores.of(scores),
             unknown_classes=stats.unknown_classes,
             **recorder.stage().model_dump(),
         )

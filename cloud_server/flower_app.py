@@ -6,7 +6,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from cloud_server.cloud import Cloud
-from cloud_server.history import RoundRecord
+from cloud_server.history import RefitRecord, RoundRecord
 from cloud_server.runs import current_run
 from cloud_server.supernodes import AdmittedSuperNodes
 from shared_models.config.files import parse_assignments, read_yaml, validate_config
@@ -38,7 +38,8 @@ def main(grid: Grid, context: Context) -> None:
     edges = AdmittedSuperNodes(grid, settings)
     _wait_for_nodes(edges, int(given["nodes"]))
     run = current_run(out, settings)
-    Cloud(settings, run, on_round=_log_round, deployed=True).server_app()(edges, context)
+    cloud = Cloud(settings, run, on_round=_log_round, on_refit=_log_refit, deployed=True)
+    cloud.server_app()(edges, context)
     _log.info("the model is in %s", run / MODEL_FOLDER)
 
 
@@ -76,3 +77,9 @@ def _wait_for_nodes(grid: Grid, wanted: int) -> None:
 
 def _log_round(record: RoundRecord) -> None:
     _log.info("round %d: %d edges, validation %s", record.round, record.edges, record.validation)
+
+
+def _log_refit(record: RefitRecord) -> None:
+    _log.info(
+        "refit %d/%d: validation %s", record.round_trip, record.round_trips, record.validation
+    )

@@ -2,10 +2,12 @@
 
 import os
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
 from cloud_server.stages import Stage
+from shared_models.model.metrics import Scores
 from shared_models.util.atomic import write_atomically
 from shared_models.util.logs import DATA_LOSS
 
@@ -26,6 +28,10 @@ class ValidationScores(BaseModel):
     rows: int
     """The number of rows that were scored."""
 
+    @classmethod
+    def of(cls, scores: Scores | None) -> Self | None:
+        return cls.model_validate(scores.model_dump()) if scores else None
+
 
 class RoundRecord(Stage):
     """One cloud round, as a line of `history.jsonl` records it."""
@@ -44,6 +50,23 @@ class RoundRecord(Stage):
     """The scores of the new global model. None if there were no validation rows."""
     unknown_classes: dict[str, int]
     """The rows that were not trained on because the run lacks their class, by class name."""
+
+
+class RefitRecord(BaseModel):
+    """A point on the refit's learning curve. It covers the round trips since the one before."""
+
+    round_trip: int
+    """The number of the refit's round trips that are done."""
+    round_trips: int
+    """The number that the whole refit has."""
+    edges: int
+    """The number of edges whose gradients were used in the last round trip."""
+    rows_trained: int
+    """The labelled rows in the edges' batches."""
+    loss: float | None
+    """The mean training loss over those rows. None if there were none."""
+    validation: ValidationScores | None
+    """The scores of the refitted model so far. None if there were no validation rows."""
 
 
 class History:

@@ -14,7 +14,7 @@ from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
 from cloud_server.failures import ChangeWatcher, explain_failure, is_transient
 from cloud_server.fleet import Fleet
-from cloud_server.history import History, RoundRecord
+from cloud_server.history import History, RefitRecord, RoundRecord, ValidationScores
 from cloud_server.publish_check import ModelInUse, PublishCheck
 from cloud_server.publish_decision import PublishDecision, holdings_fingerprint
 from cloud_server.stages import flagged_nodes
@@ -151,6 +151,7 @@ class CloudNode:
             run,
             families,
             on_round=partial(self._on_round, run),
+            on_refit=self._on_refit,
             start_from=start,
             deployed=True,
         )
@@ -258,11 +259,27 @@ class CloudNode:
         node.update_status(round=min(record.round, rounds - 1))  # the last one shows as "finished"
         node.gauges["round_seconds"] = ("How long the last round took.", record.seconds)
         node.gauges["edges_trained"] = ("Edges that counted in the last round.", record.edges)
-        score = "no validation rows"
-        if record.validation:
-            score = f"validation macro-F1 {record.validation.macro_f1:.2%}"
-            node.gauges["validation_macro_f1"] = ("Of the last round.", record.validation.macro_f1)
+        score = self._report_validation(record.validation)
         _log.info("round %d/%d: %d edges, %s", record.round, rounds, record.edges, score)
         unknown = join_names([f"{name} ({n} rows)" for name, n in record.unknown_classes.items()])
         notice = f"the run does not know the class {unknown}, which waits for the next run"
         node.set_problem("classes", notice if unknown else None, once=True)
+
+    def _on_refit(self, record: RefitRecord) -> None:
+        self._backoff, self._tries = 1, 0
+        self._node.set_problem("run", None)
+        self._node.gauges["refit_round_trips"] = (
+            "How many of the refit's round trips are done.",
+            record.round_trip,
+        )
+        score = self._report_validation(record.validation)
+        _log.info(
+            "refit %d/%d: %d edges, %s", record.round_trip, record.round_trips, record.edges, score
+        )
+
+    def _report_validation(self, scores: ValidationScores | None) -> str:
+        """Set the gauge, and return the words for the log."""
+        if scores is None:
+            return "no validation rows"
+        self._node.gauges["validation_macro_f1"] = ("The run's latest.", scores.macro_f1)
+        return f"validation macro-F1 {scores.macro_f1:.2%}"

@@ -56,6 +56,14 @@ class StageRecorder:
         self._began, self._estimate_began = time.monotonic(), estimate()
         self._stage = Stage()
 
+    @property
+    def round_trips(self) -> int:
+        return self._stage.round_trips
+
+    def add_earlier(self, earlier: Stage) -> None:
+        """Continues a stage that was interrupted. Call it before the first round."""
+        self._stage = earlier.model_copy()
+
     def send(self, phase: Phase, request: Request) -> Reply:
         result, stage = self._run_round(phase, request), self._stage
         stats = result.reply.stats
@@ -71,7 +79,10 @@ class StageRecorder:
     def stage(self) -> Stage:
         now, began = self._estimate(), self._estimate_began
         estimated = None if now is None or began is None else now - began
-        times = {"seconds": time.monotonic() - self._began, "estimated_seconds": estimated}
+        if estimated is not None:
+            estimated += self._stage.estimated_seconds or 0
+        seconds = self._stage.seconds + time.monotonic() - self._began
+        times = {"seconds": seconds, "estimated_seconds": estimated}
         return self._stage.model_copy(update=times)
 
 

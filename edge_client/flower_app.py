@@ -71,7 +71,10 @@ def _build_app(context: Context) -> ClientApp:
         return Message(content, reply_to=message)
 
     edge_app = client_app(
-        edge.answer, edge.phases, Path(state, COMPRESSION_FOLDER) if state else None
+        edge.answer,
+        edge.phases,
+        Path(state, COMPRESSION_FOLDER) if state else None,
+        is_long_lived=False,
     )
     handle(edge_app, HELLO, hello_reply)
     if store is not None:

@@ -13,7 +13,7 @@ from simulations.observer import Observer
 from simulations.report.phrases import byte_size, describe_windows, duration, percent
 
 if TYPE_CHECKING:
-    from cloud_server.history import RoundRecord
+    from cloud_server.history import RefitRecord, RoundRecord
     from simulations.comparison.output import Comparison
     from simulations.comparison.plan import Job
     from simulations.results import Run
@@ -33,7 +33,7 @@ class _Display:
     def __init__(self, unit: str) -> None:
         self._console = plain_console(stderr=True)
         self._bar = Progress(
-            TextColumn(unit),
+            TextColumn("{task.fields[unit]}"),
             MofNCompleteColumn(),
             BarColumn(20),
             TimeRemainingColumn(),
@@ -43,7 +43,7 @@ class _Display:
             speed_estimate_period=3600,
             disable=not self._console.is_terminal,
         )
-        self._task = self._bar.add_task("")
+        self._task = self._bar.add_task("", unit=unit)
 
     def __enter__(self) -> Self:
         return self
@@ -54,7 +54,7 @@ class _Display:
 
 
 class RunDisplay(_Display, Observer):
-    """Shows a progress bar in a terminal, and otherwise prints a line for each round."""
+    """Shows a progress bar in a terminal, and otherwise prints a line for each checkpoint."""
 
     shows_read_progress = True
 
@@ -76,17 +76,29 @@ class RunDisplay(_Display, Observer):
         self._bar.start()
 
     def round_done(self, record: RoundRecord) -> None:
-        macro_f1 = record.validation.macro_f1 if record.validation else None
-        score = f"validation macro-F1 {percent(macro_f1)}"
+        score = _validation_score(record)
         if not self._console.is_terminal:
             left = record.seconds * (self._rounds - record.round)
             self._console.print(f"Round {record.round}/{self._rounds}: {score}, {left:.0f} s left")
-        elif self._bar.tasks[0].completed == 0:
-            # Reset, so that a resumed run's earlier rounds do not count towards its speed.
-            self._bar.reset(self._task, completed=record.round - 1)
-            self._bar.update(self._task, advance=1, description=score)
-        else:
-            self._bar.update(self._task, completed=record.round, description=score)
+        self._advance("Round", record.round, self._rounds, score)
+
+    def refit_advanced(self, record: RefitRecord) -> None:
+        score = _validation_score(record)
+        if not self._console.is_terminal:
+            self._console.print(f"Refit {record.round_trip}/{record.round_trips}: {score}")
+        self._advance("Refit", record.round_trip, record.round_trips, score)
+
+    def _advance(self, unit: str, done: int, total: int, score: str) -> None:
+        [task] = self._bar.tasks
+        if task.completed == 0 or task.fields["unit"] != unit:
+            # Reset, so that earlier work does not count towards the speed.
+            self._bar.reset(self._task, total=total, completed=done - 1, unit=unit)
+        self._bar.update(self._task, completed=done, description=score)
+
+
+def _validation_score(record: RoundRecord | RefitRecord) -> str:
+    scores = record.validation
+    return f"validation macro-F1 {percent(scores.macro_f1 if scores else None)}"
 
 
 class ComparisonDisplay(_Display):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from shared_models.config.files import differences, validate_config
-from shared_models.config.presets import overlay
+from shared_models.config.presets import overlay, refit_choices, with_refit_scope
 from shared_models.config.read_options import ReadOptions
 from shared_models.config.settings import (
     Count,
@@ -177,16 +177,19 @@ class SimulationConfig(Settings, ReadOptions):
         return ReadOptions.model_validate(self.model_dump(include=set(ReadOptions.model_fields)))
 
 
+def _defaults_of(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    return validate_config(Settings, chosen).model_dump(mode="json")
+
+
 def merge_config(from_file: Mapping[str, Any], given: Mapping[str, Any]) -> SimulationConfig:
     """Build a config in which the given values override the file's.
 
     A run's `config.yaml` lists every value of its preset. If another preset is given, the values
     that only repeat the file's preset are dropped, so that the new one takes effect.
     """
-    if any(key in given for key in _PRESET_KEYS):
+    from_file = with_refit_scope(from_file)
+    if any(key in given for key in _PRESET_KEYS) or refit_choices(given):
         chosen = {key: from_file[key] for key in _PRESET_KEYS if key in from_file}
-        from_file = (
-            differences(from_file, validate_config(Settings, chosen).model_dump(mode="json"))
-            | chosen
-        )
+        chosen |= differences(refit_choices(from_file), _defaults_of(chosen))
+        from_file = overlay(differences(from_file, _defaults_of(chosen)), chosen)
     return validate_config(SimulationConfig, overlay(from_file, given))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from cloud_server.history import RoundRecord
+    from cloud_server.history import RefitRecord, RoundRecord
     from simulations.scenario import Scenario
 
 
@@ -19,4 +19,7 @@ class Observer:
         pass
 
     def round_done(self, record: RoundRecord) -> None:
+        pass
+
+    def refit_advanced(self, record: RefitRecord) -> None:
         pass

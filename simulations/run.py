@@ -7,7 +7,7 @@ import numpy as np
 
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE, HISTORY_FILE, Cloud
-from cloud_server.history import History, RoundRecord
+from cloud_server.history import History, RefitRecord, RoundRecord
 from cloud_server.stages import Traffic, estimated_seconds, flagged_nodes
 from edge_client.ingest.audit import audit
 from shared_models.families.plugins import Hardware, Plugins
@@ -52,11 +52,16 @@ def run_simulation(
                 log(record)
                 observer.round_done(record)
 
+            def on_refit(record: RefitRecord) -> None:
+                log(record)
+                observer.refit_advanced(record)
+
             cloud = Cloud(
                 config,
                 config.out,
                 Families(plugins),
                 on_round=on_round,
+                on_refit=on_refit,
                 under_attack=config.is_attacked,
             )
             cloud.server_app()(grid, new_context())

@@ -1,4 +1,4 @@
-"""Logs each round to TensorBoard, in the run's folder."""
+"""Logs the rounds and the refit to TensorBoard, in the run's folder."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -6,8 +6,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from cloud_server.history import RoundRecord
+from cloud_server.history import RefitRecord, RoundRecord
 from shared_models.util.errors import InputError
+
+Record = RoundRecord | RefitRecord
 
 
 def refuse_without_tensorboard(*, wanted: bool) -> None:
@@ -16,8 +18,8 @@ def refuse_without_tensorboard(*, wanted: bool) -> None:
 
 
 @contextmanager
-def tensorboard_log(run: Path, *, wanted: bool) -> Iterator[Callable[[RoundRecord], None]]:
-    """Yield a function that logs one round. It does nothing unless the log is ``wanted``."""
+def tensorboard_log(run: Path, *, wanted: bool) -> Iterator[Callable[[Record], None]]:
+    """Yield a function that logs one record. It does nothing unless the log is ``wanted``."""
     if not wanted:
         yield lambda record: None
         return
@@ -26,12 +28,16 @@ def tensorboard_log(run: Path, *, wanted: bool) -> Iterator[Callable[[RoundRecor
     open_writer: Any = tensorboard.SummaryWriter
     with open_writer(run / "tensorboard") as writer:
 
-        def log(record: RoundRecord) -> None:
-            scalars = {f"round/{key}": value for key, value in record}
-            scalars |= {f"validation/{key}": value for key, value in record.validation or ()}
+        def log(record: Record) -> None:
+            if isinstance(record, RoundRecord):
+                step, group, validation = record.round, "round", "validation"
+            else:
+                step, group, validation = record.round_trip, "refit", "refit-validation"
+            scalars = {f"{group}/{key}": value for key, value in record}
+            scalars |= {f"{validation}/{key}": value for key, value in record.validation or ()}
             for tag, value in scalars.items():
                 if type(value) in (int, float):
-                    writer.add_scalar(tag, value, record.round)
+                    writer.add_scalar(tag, value, step)
             writer.flush()
 
         yield log

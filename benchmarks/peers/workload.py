@@ -86,7 +86,7 @@ class Workload:
     def _write_rows(self, name, flows):
         spec, inputs = self._spec, self._inputs
         windows = max(cut_windows(flows, spec.settings.window), key=lambda w: len(w.starts))
-        numeric, codes = encode_windows(windows, spec.encoder.bind(flows))
+        numeric, codes = encode_windows(windows.positions(), spec.encoder.bind(flows))
         one_hot = codes[..., inputs.one_hot_columns.numpy()] == inputs.one_hot_codes.numpy()
         np.savez(
             self.folder / name,

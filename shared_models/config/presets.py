@@ -1,15 +1,30 @@
-"""Presets: the defaults that depend on the chosen preset, model and strategy."""
+"""Presets: the defaults that depend on the chosen preset, model, strategy and refit."""
 
 from collections.abc import Mapping
 from typing import Any
 
 Values = Mapping[str, Any]
 
+_OUTPUT_REFIT: Values = {
+    "rounds": 10,
+    "batch_size": 128,
+    "stwga": {"norm": "batch"},
+    "encoding": {"bins": 0, "bin_passes": 0},
+    "refit": {
+        "round_trips": 16,
+        "batch_size": 16_384,
+        "learning_rate": 0.1,
+        "weight_decay": 0,
+        "balance": 0.5,
+    },
+}
+"""Without a refit of the whole network the rounds must do the training, and bins do not pay."""
+
 _PAPER: Values = {
     "rounds": 20,
     "local_epochs": 1,
     "aggregator": "mean",
-    "refit": {"round_trips": 0},
+    "refit": {"scope": "output", "round_trips": 0},
     "alert": {"threshold": False, "novelty": False},
     "encoding": {"embedding_width": 4, "clip": 10_000},
     "train": {
@@ -71,11 +86,32 @@ def overlay(*layers: Values) -> dict[str, Any]:
 
 
 def apply_presets(given: Values) -> dict[str, Any]:
-    """Fill in the defaults that the given preset, model and strategy imply. Given values win."""
+    """Fill in the defaults that the given values imply. Given values win."""
     preset, model = str(given.get("preset", "default")), str(given.get("model", "stwga"))
+    paper = [_PAPER, _PAPER_BY_MODEL.get(model, {})] if preset == "paper" else []
+    given = with_refit_scope(given)
+    refit = refit_choices(overlay(*paper, given)).get("refit", {})
+    refits_network = refit.get("scope") != "output" and "round_trips" not in refit
     return overlay(
         _BY_MODEL.get(model, {}),
-        *([_PAPER, _PAPER_BY_MODEL.get(model, {})] if preset == "paper" else []),
+        {} if refits_network else _OUTPUT_REFIT,
+        *paper,
         _BY_STRATEGY.get(str(given.get("strategy")), {}),
         given,
     )
+
+
+def refit_choices(values: Values) -> dict[str, Any]:
+    """Those of the refit's values that other defaults depend on: its scope, and 0 round trips."""
+    refit = values.get("refit")
+    items = refit.items() if isinstance(refit, Mapping) else ()
+    choices = {k: v for k, v in items if k == "scope" or (k, v) == ("round_trips", 0)}
+    return {"refit": choices} if choices else {}
+
+
+def with_refit_scope(values: Values) -> Values:
+    """Releases before 0.3 stored these three keys and no scope, and refitted the output layer."""
+    refit = values.get("refit")
+    if isinstance(refit, Mapping) and refit.keys() == {"round_trips", "balance", "penalty"}:
+        return overlay(values, {"refit": {"scope": "output"}})
+    return values

@@ -34,6 +34,11 @@ GATEWAY_SETTINGS = ("aggregation.gateways", "compress.to_gateways", "compress.to
 """Settings that do nothing in a flat federation."""
 
 
+def sample_size(share: float, edges: int) -> int:
+    """How many of its edges a parent asks, when it samples this share of them."""
+    return max(round(share * edges), 1)
+
+
 class Section(BaseModel):
     """The base of all settings and stored records: immutable, and strict about unknown keys."""
 
@@ -51,8 +56,10 @@ class EncodingSettings(Section):
     """How numeric features are scaled. `log-z` takes a signed logarithm, then a z-score."""
     clip: Positive = 8.0
     """Scaled values are clipped to plus or minus this."""
-    bins: Annotated[int, Field(ge=0, le=256)] = 0
+    bins: Annotated[int, Field(ge=0, le=256)] = 32
     """The number of piecewise-linear quantile bins for each numeric feature, or 0 for none."""
+    bin_passes: Annotated[int, Field(ge=0, le=8)] = 3
+    """The round trips that locate the bins' edges. With 0 they are known only to within 3%."""
     one_hot_limit: Annotated[int, Field(ge=0)] = 16
     """A feature with up to this many categories is one-hot. One with more gets an embedding."""
     embedding_width: Width = 8
@@ -104,6 +111,8 @@ class StwgaSettings(Section):
     """The positions and channels that a flow is projected to first, or null for no projection."""
     channels: tuple[Width, Width] = (32, 32)
     """The numbers of channels in the two convolutions."""
+    norm: Literal["layer", "batch"] = "layer"
+    """The normalisation after each convolution. Layer norm does not depend on an edge's classes."""
     heads: Width = 2
     """The number of attention heads. It must divide the second number of `channels`."""
     lstm_units: Width = 32
@@ -213,12 +222,26 @@ class Tier(NamedTuple):
 
 
 class RefitSettings(Section):
-    round_trips: Annotated[int, Field(ge=0, le=200)] = 16
-    """The round trips for refitting the output layer after the last round, or 0 for no refit."""
-    balance: Share = 0.5
+    scope: Literal["network", "output"] = "network"
+    """What the refit solves for: the whole network, or only its output layer. `output` suits thin
+    or slow links, and changes the defaults of `rounds`, `encoding.bins` and this section."""
+    round_trips: Annotated[int, Field(ge=0, le=10_000)] = 80
+    """The number of steps, each of one round trip. 0 turns the refit off, and gives `rounds` and
+    `encoding.bins` the defaults that they have with the scope `output`."""
+    batch_size: Count = 3072
+    """The number of rows in a step, over all edges together."""
+    learning_rate: Positive = 0.012
+    """The peak learning rate of the cloud's optimiser, SOAP."""
+    weight_decay: Share = 0.1
+    """The decoupled weight decay of that optimiser."""
+    balance: Share = 0.25
     """How strongly the refit favours rare classes; 1 weighs all classes equally."""
     penalty: Positive = 0.1
-    """How strongly the refit is pulled towards the trained layer, against the summed loss."""
+    """How strongly the refit is pulled towards the rounds' weights, against the summed loss."""
+    max_edges: Count = 50
+    """In a larger federation, each round trip asks a fresh sample of about this many edges."""
+    compression: Literal["none", "fp16", "int8"] = "int8"
+    """How the refit's weights and gradients are compressed, on both hops."""
 
 
 class AlertSettings(Section):
@@ -256,7 +279,7 @@ class Settings(Section):
     Byzantine edges, and also limit what an edge can claim outside training."""
     compression: Codec = "none"
     """How weights are compressed on both hops. With `top-k`, they go down as `int8`."""
-    rounds: Count = 10
+    rounds: Count = 2
     """The number of cloud rounds."""
     gateway_rounds: Count = 1
     """The number of rounds that each gateway runs with its edges in one cloud round."""
@@ -264,7 +287,7 @@ class Settings(Section):
     """Client sampling: the share of its edges that a parent draws for each training round."""
     local_epochs: Count | Literal["auto"] = "auto"
     """An edge's passes over its rows in a round. `auto` is 1, or up to 5 with little data."""
-    batch_size: Count = 128
+    batch_size: Count = 512
     """The number of flows in a training step. A step takes up to 8 windows even if that is more."""
     seed: Annotated[int, Field(ge=0)] = 0
     """The seed from which every random draw is derived."""
@@ -320,10 +343,6 @@ class Settings(Section):
     @property
     def tiers(self) -> tuple[Tier, Tier]:
         return self.tier(of_edges=True), self.tier(of_edges=False)
-
-    def sample_size(self, edges: int) -> int:
-        """Return how many of its edges a parent asks to train."""
-        return max(round(self.edge_share * edges), 1)
 
     def quorum_size(self, children: int) -> int:
         """Return how many valid replies make a quorum."""

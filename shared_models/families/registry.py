@@ -10,6 +10,7 @@ from shared_models.federation.family import ModelFamily
 from shared_models.federation.phase import Phase
 from shared_models.federation.phases import COMMON_PHASES
 from shared_models.federation.phases.train import TRAIN
+from shared_models.util.errors import InputError
 
 
 def _load_neural(plugins: Plugins, hardware: Hardware) -> ModelFamily:
@@ -30,6 +31,9 @@ class Families:
     def __init__(self, plugins: Plugins = NO_PLUGINS, hardware: Hardware = _ON_THE_CPU) -> None:
         self._plugins, self._hardware = plugins, hardware
         self._entries = (*plugins.families, *_BUILT_IN)
+        types = [phase.message_type for phase in self.phases]
+        if repeated := {kind for kind in types if types.count(kind) > 1}:
+            raise InputError(f"two phases have the message type {repeated.pop()}")
         self._loaded: dict[int, ModelFamily] = {}
 
     @property

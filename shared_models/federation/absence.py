@@ -17,7 +17,7 @@ class Cause(IntFlag):
     OTHER = 0
     NOT_CONNECTED = 1 << 8
     NO_REFERENCE = 1 << 9
-    """The child lacks the weights that a compressed request is relative to."""
+    """The child lacks the spec or the weights that a compressed request leaves out."""
     LATE = 1 << 10
     KEPT_LEAVING = 1 << 11
     SYSTEM_ERROR = 1 << 12
@@ -28,6 +28,9 @@ class Cause(IntFlag):
 class Absence(NamedTuple):
     reason: str
     cause: Cause = Cause.OTHER
+
+
+MISSED_DEADLINE = Absence("no reply before the deadline", Cause.LATE)
 
 
 class ReplyError(RunError):
@@ -45,7 +48,7 @@ def not_connected_reply(message: Message) -> Message:
 def absence_in(reply: Message | None) -> Absence | None:
     """None for a reply that has content."""
     if reply is None:
-        return Absence("no reply before the deadline", Cause.LATE)
+        return MISSED_DEADLINE
     if reply.has_error():
         return Absence(reply.error.reason or "an error", Cause(reply.error.code & sum(Cause)))
     return None

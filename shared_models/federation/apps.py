@@ -23,9 +23,10 @@ def client_app(
     compression_folder: Path | None = None,
     *,
     reveal_errors: bool = False,
+    is_long_lived: bool = True,
 ) -> ClientApp:
     """An unexpected error may quote the node's data, so by default only its type is sent up."""
-    channel = ChildChannel(compression_folder)
+    channel = ChildChannel(compression_folder, is_long_lived=is_long_lived)
 
     def respond(phase: Phase, message: Message, context: Context) -> Message:
         try:

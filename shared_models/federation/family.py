@@ -56,8 +56,16 @@ class ModelFamily(Protocol):
     ) -> TrainedRound:
         """Runs cloud round ``number``, from 1. It may ask the edges any number of times."""
 
-    def finish(self, ask: Ask, spec: ModelSpec, weights: Arrays) -> Arrays | None:
-        """Refines the last round's weights, if it can. The cloud keeps what validates better."""
+    def refit_steps(self, spec: ModelSpec) -> int:
+        """How many steps of refitting follow the last round. It may be 0."""
+
+    def refit(
+        self, ask: Ask, spec: ModelSpec, start: Arrays, state: TrainingState, steps: range
+    ) -> TrainedRound:
+        """Takes some of those steps, numbered from 0. The cloud saves a checkpoint after each call.
+
+        ``start`` has the last round's weights, which the cloud keeps if they validate better.
+        """
 
     def logits(
         self,

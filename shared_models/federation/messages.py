@@ -29,6 +29,8 @@ from shared_models.model.weights import Arrays
 
 GROUP_BEFORE_ROUNDS = "0.1.0"
 """The `Request.group` of every request that comes before round 1."""
+SPEC = "spec"
+"""The key of the spec in a request's header."""
 LONGEST_REASON = 500
 Reason = Annotated[str, Field(max_length=LONGEST_REASON)]
 _MOST_UNKNOWN_CLASSES = 10_000
@@ -40,7 +42,7 @@ Kind = Literal["weights", "statistics", "counts", "sums", "gradients", "gram"]
 - `weights`: the request's array of the same name, after training.
 - `statistics`: the like, but only ever averaged, as batch norm's are.
 - `counts` and `sums`: whole and real numbers that add up across edges, and are sent exactly.
-- `gradients`: sums that differ little along their first axis.
+- `gradients`: sums that may be rounded, with the phase's own codec.
 - `gram`: sums of outer products, in the last two axes.
 """
 
@@ -101,9 +103,9 @@ class Request:
 
     def header(self) -> dict[str, str | int]:
         """Everything but the arrays."""
-        kind = "blueprint" if isinstance(self.plan, ModelSpec) else "settings"
+        is_spec = isinstance(self.plan, ModelSpec)
         return {
-            kind: self.plan.model_dump_json(),
+            SPEC if is_spec else "settings": _as_json(_ByIdentity(self.plan)),
             "cloud-round": self.cloud_round,
             "gateway-round": self.gateway_round,
             "trip": self.trip,
@@ -112,8 +114,8 @@ class Request:
     @classmethod
     def from_header(cls, header: Mapping[str, object], arrays: Arrays) -> Self:
         return cls(
-            plan=_parse_spec(str(header["blueprint"]))
-            if "blueprint" in header
+            plan=_parse_spec(str(header[SPEC]))
+            if SPEC in header
             else Settings.model_validate_json(str(header["settings"])),
             arrays=arrays,
             cloud_round=_whole_number(header["cloud-round"]),
@@ -144,6 +146,10 @@ class RoundStats(Section):
     """Nodes whose reply was not used, and why."""
     stand_out: dict[Name, Reason] = {}
     """Nodes whose reply is far from their siblings', and how."""
+
+    @property
+    def mean_loss(self) -> float | None:
+        return self.loss_sum / self.rows_trained if self.rows_trained else None
 
     @classmethod
     def total(cls, parts: Sequence["RoundStats"]) -> "RoundStats":
@@ -176,7 +182,7 @@ class Reply:
 
     def header(self) -> dict[str, str]:
         """Everything but the rows and the arrays."""
-        stats = {"totals": self.stats.model_dump_json(exclude_defaults=True)}
+        stats = {"stats": self.stats.model_dump_json(exclude_defaults=True)}
         return stats | ({} if self.survey is None else {"survey": self.survey.model_dump_json()})
 
     @classmethod
@@ -184,7 +190,7 @@ class Reply:
         if (rows := _whole_number(rows)) < 0:
             raise ValueError(f"a negative weight ({rows} rows)")
         survey = Survey.model_validate_json(str(header["survey"])) if "survey" in header else None
-        return cls(rows, arrays, RoundStats.model_validate_json(str(header["totals"])), survey)
+        return cls(rows, arrays, RoundStats.model_validate_json(str(header["stats"])), survey)
 
     def to_content(self) -> RecordDict:
         return RecordDict(
@@ -208,6 +214,21 @@ def _record_in(content: RecordDict, name: str, kind: type[_Record]) -> _Record:
     if not isinstance(record := content[name], kind):
         raise ValueError(f"another kind of record as {name}")
     return record
+
+
+@dataclass(frozen=True)
+class _ByIdentity:
+    """A cache key that is quicker to compare than the value itself."""
+
+    value: Section
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+@lru_cache(maxsize=2)
+def _as_json(plan: _ByIdentity) -> str:
+    return plan.value.model_dump_json()
 
 
 @lru_cache(maxsize=2)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from shared_models.config.settings import Settings, Tier
+from shared_models.config.settings import Codec, Settings, Tier
 from shared_models.federation.aggregation.replies import RoundReplies
 from shared_models.federation.aggregation.sums import add_replies
 from shared_models.federation.messages import ArraySpec, Reply, Request, RoundStats
@@ -47,8 +47,14 @@ class Phase:
     """Raises ValueError for a reply of the right form that no real flows could give."""
     reduce: Callable[[RoundReplies], Reply] = add_replies
     """Merges the children's replies into one of the same form."""
-    samples_edges: bool = False
-    """Whether a parent asks only `edge_share` of its edges."""
+    edge_share: Callable[[Request], float] = lambda request: 1
+    """The share of its edges that a parent asks."""
+    skips_stragglers: bool = False
+    """Whether an edge that keeps missing the deadline is left out until another phase comes."""
+    codec: Callable[[Settings], Codec] | None = None
+    """Makes the phase always compress, with this codec for gradients and for `lossy_arrays`."""
+    lossy_arrays: tuple[str, ...] = ()
+    """The request's float32 vectors that need not arrive exactly."""
     has_gateway_rounds: bool = False
     """Whether a gateway repeats the phase, each time from the arrays that it has just merged."""
     always_limits_claims: bool = False

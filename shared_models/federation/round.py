@@ -104,10 +104,12 @@ def collect_replies(
         send(restarted, seconds_left)
 
     for node, name in children.items():
-        outcome = _read(answers.pop(name), phase, request, (node, name) if tier.of_edges else None)
+        answer = answers.pop(name)
+        outcome = _read(answer, phase, request, (node, name) if tier.of_edges else None)
         if isinstance(outcome, Reply):
+            assert answer is not None
             collected.replies[name] = outcome
-            channel.confirm(name)
+            channel.confirm(name, answer.content)
         else:
             collected.absent[name] = Absence(outcome.reason[:LONGEST_REASON], outcome.cause)
     return collected

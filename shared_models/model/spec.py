@@ -20,6 +20,8 @@ class ModelSpec(Section):
     classes: ClassList
     most_rows: int | None = None
     """The most rows that one edge may count for. It is derived from the sizes of all edges."""
+    edges: int | None = None
+    """The number of edges in the survey. Releases before 0.3 did not store it."""
     benign_edges_rest: Annotated[bool, Field(exclude_if=lambda rests: not rests)] = False
     """Whether edges with only benign rows skip the training rounds, and only join the refit."""
 
@@ -44,6 +46,7 @@ class ModelSpec(Section):
                 update={"window": window, "local_epochs": epochs}
             ),
             most_rows=most_rows,
+            edges=len(survey.holdings),
             encoder=Encoder.from_survey(survey, settings.encoding),
             classes=ClassList.from_survey(
                 survey,

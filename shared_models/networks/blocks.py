@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from shared_models.flows.encoder import Encoded
 from shared_models.flows.table import Rows
-from shared_models.flows.windows import Windows
 
 
 class Block(NamedTuple):
@@ -22,8 +21,7 @@ class Block(NamedTuple):
         return Block(self.numeric[windows], self.codes[windows], self.targets[windows])
 
 
-def encode_windows(windows: Windows, encode: Callable[[Rows], Encoded]) -> Encoded:
-    positions = windows.positions()
+def encode_windows(positions: Rows, encode: Callable[[Rows], Encoded]) -> Encoded:
     numeric, codes = encode(positions.ravel())
     return Encoded(
         numeric.reshape(*positions.shape, numeric.shape[1]),

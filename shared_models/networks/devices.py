@@ -64,6 +64,12 @@ def _warn_once(text: str) -> None:
     _log.warning("%s", text)
 
 
+def seed_torch(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)  # `torch.manual_seed` takes a millisecond
+    if device.type == "cuda":
+        torch.cuda.manual_seed_all(seed)
+
+
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware supports bfloat16. Emulating it is far slower than float32."""
     if device.type == "cuda":

@@ -65,6 +65,6 @@ class FlowInput(nn.Module):
         ]
         parts = [numeric, one_hot.to(numeric.dtype), *embedded]
         if self.width > self.plain_width:
-            bins = (numeric[..., self.bin_columns] - self.bin_offsets) * self.bin_gains
-            parts.append(bins.clamp(0, 1))
+            bins = numeric.gather(-1, self.bin_columns.expand(*numeric.shape[:-1], -1))
+            parts.append(bins.sub_(self.bin_offsets).mul_(self.bin_gains).clamp_(0, 1))
         return torch.cat(parts, dim=-1)

@@ -33,6 +33,13 @@ class Convolutions(nn.Sequential):
         return image.permute(0, 2, 3, 1).squeeze(1)
 
 
+class ChannelNorm(nn.LayerNorm):
+    """Layer norm over the channels at each position of an image."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
 def convolution(in_channels: int, channels: int, kernel: int = 3) -> nn.Module:
     return nn.Conv2d(in_channels, channels, kernel_size=(1, kernel), padding=(0, kernel // 2))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
@@ -11,6 +12,7 @@ from shared_models.networks.attention import GatedAttention
 from shared_models.networks.base import Network
 from shared_models.networks.inputs import FlowInput
 from shared_models.networks.layers import (
+    ChannelNorm,
     Convolutions,
     FlowAsSequence,
     convolution,
@@ -36,9 +38,10 @@ class Stwga(Network):
 
         self.cnn = None
         if settings.cnn:  # Eqs. 4-9
+            norm = nn.BatchNorm2d if settings.norm == "batch" else ChannelNorm
             self.cnn = Convolutions(
-                *_convolution_block(channels, first, nn.ReLU()),
-                *_convolution_block(first, second, nn.Tanh()),
+                *_convolution_block(channels, first, nn.ReLU(), norm),
+                *_convolution_block(first, second, nn.Tanh(), norm),
             )
             positions, channels = pooled_length(positions, 2), second
 
@@ -76,8 +79,10 @@ class Stwga(Network):
         return logits
 
 
-def _convolution_block(in_channels: int, channels: int, activation: nn.Module) -> list[nn.Module]:
-    return [convolution(in_channels, channels), activation, max_pool(), nn.BatchNorm2d(channels)]
+def _convolution_block(
+    in_channels: int, channels: int, activation: nn.Module, norm: Callable[[int], nn.Module]
+) -> list[nn.Module]:
+    return [convolution(in_channels, channels), activation, max_pool(), norm(channels)]
 
 
 def _bi_lstm(in_channels: int, units: int) -> nn.LSTM:

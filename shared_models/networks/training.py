@@ -18,7 +18,7 @@ from shared_models.model.spec import ModelSpec
 from shared_models.networks import imbalance
 from shared_models.networks.base import Network
 from shared_models.networks.blocks import Block, encode_windows
-from shared_models.networks.devices import has_bfloat16
+from shared_models.networks.devices import has_bfloat16, seed_torch
 from shared_models.networks.train_step import TrainStep
 from shared_models.util.cancellation import raise_if_cancelled
 
@@ -76,9 +76,7 @@ def train_locally(
         return TrainingResult(0, 0, 0.0)
 
     step, rng = train_step or train_step_for(network, spec), np.random.default_rng(seed)
-    torch.default_generator.manual_seed(seed)  # `torch.manual_seed` takes a millisecond
-    if step.device.type == "cuda":
-        torch.cuda.manual_seed_all(seed)
+    seed_torch(seed, step.device)
     step.start_round(settings.train.rate_at(progress), *_imbalance_corrections(spec, counts))
     for _ in range(epochs):
         for block in _shuffled_blocks(spec, flows, targets, rng):
@@ -121,7 +119,8 @@ def _shuffled_blocks(
         with_labels = np.flatnonzero(labelled[windows.positions()].any(axis=1))
         parts += windows.take(rng.permutation(with_labels)).in_parts(_BLOCK_FLOWS)
     for index in rng.permutation(len(parts)):
-        yield Block(*encode_windows(parts[index], encode), targets[parts[index].positions()])
+        positions = parts[index].positions()
+        yield Block(*encode_windows(positions, encode), targets[positions])
 
 
 def _batches(block: Block, batch_size: int, device: torch.device) -> Iterator[tuple[Tensor, ...]]:

@@ -23,6 +23,7 @@ from shared_models.families.registry import Families
 from shared_models.federation.apps import client_app
 from shared_models.federation.flower import Grid, new_context
 from shared_models.federation.messages import Request
+from shared_models.federation.phases.bins import refine_bins
 from shared_models.federation.phases.survey import SURVEY
 from shared_models.flows.selection import Selection
 from shared_models.flows.splits import LocalSplit
@@ -75,9 +76,11 @@ class JobRunner:
         surveys = [
             edge.answer(SURVEY, Request(config.base_settings())).survey for edge in self.edges
         ]
-        self.spec = ModelSpec.from_survey(Survey.total(list(filter(None, surveys))), config)
+        spec = ModelSpec.from_survey(Survey.total(list(filter(None, surveys))), config)
         self.pooled = _PooledEdge([edge.split(config) for edge in self.edges], families)
+        self.spec = refine_bins(self.pooled.answer, spec.model_copy(update={"edges": 1}))
         self.curve: list[Point] = []
+        self.refit_curve: dict[int, float] = {}
 
     def run(self) -> None:
         """Train and test, and write the outcome to the job's folder."""
@@ -110,6 +113,7 @@ class JobRunner:
                 per_class=outcome.mean_class_scores(tests),
                 per_edge=per_edge,
                 curve=[] if alone else self.curve,
+                refit_curve={} if alone else self.refit_curve,
                 test_set=outcome.identify_test_set(
                     [file.digest for file in holdout.test.table.files],
                     np.asarray(holdout.test.table.source_row)[holdout.test.rows],
@@ -150,13 +154,18 @@ class JobRunner:
                 folder,
                 self._families,
                 on_round=log,
+                on_refit=log,
                 spec=spec,
                 under_attack=config.is_attacked,
             )
             cloud.server_app()(grid, new_context())
         history = History(folder / HISTORY_FILE).read()
         self.curve = outcome.curve_of(history, config.gateway_rounds)
-        costs = outcome.costs_of(history, Checkpoint.load(folder / CHECKPOINT_FILE).progress)
+        progress = Checkpoint.load(folder / CHECKPOINT_FILE).progress
+        self.refit_curve, costs = (
+            outcome.refit_curve_of(progress),
+            outcome.costs_of(history, progress),
+        )
         test = self.scenario.holdout.test
         return evaluate_model(Model.load(folder), test, self._families), costs
 

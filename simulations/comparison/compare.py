@@ -37,6 +37,7 @@ from simulations.scenario import build_scenario
 from simulations.tensorboard_log import refuse_without_tensorboard
 
 OPTIONS_FILE = "comparison.yaml"
+_FORMAT_VERSION = 2
 _JOB_WORKER = "simulations.comparison.job_worker"
 _METHOD = (
     "Within a seed, all arms have the same split, the same initial weights and the same number of"
@@ -160,9 +161,10 @@ def _stored_options(folder: Path, *, resume: bool) -> dict[str, Any]:
         if not resume:
             raise InputError(f"{folder} holds a comparison; choose another --out, or --resume it")
         stored = read_yaml(folder / OPTIONS_FILE)
-        if stored.get("format_version", 1) != 1:
+        if (version := stored.pop("format_version", 1)) not in (1, _FORMAT_VERSION):
             raise InputError(f"{folder} is from a newer fedids; upgrade fedids")
-        return stored
+        # Version 1 took its defaults from a time when only the output layer was refitted.
+        return overlay({"refit": {"scope": "output"}} if version == 1 else {}, stored)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not an empty folder; choose another --out")
     return {}
@@ -174,7 +176,9 @@ def _store_options(folder: Path, options: CompareOptions, values: Mapping[str, A
         key: absolute_paths(values[key]) for key in ("data", "test", "alerts") if key in values
     }
     paths |= {k: absolute_paths(values[k])[0] for k in ("description", "rules") if values.get(k)}
-    plain = to_jsonable_python({**values, **paths, "out": folder, "format_version": 1})
+    plain = to_jsonable_python(
+        {**values, **paths, "out": folder, "format_version": _FORMAT_VERSION}
+    )
     own = options.model_dump(mode="json", exclude_defaults=True)
     if options.study and Path(options.study).is_file():
         own["study"] = str(Path(options.study).absolute())

@@ -1,6 +1,6 @@
 """Draws a comparison's plots."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from simulations.comparison.outcome import SCORES, mean_of
+from simulations.comparison.outcome import SCORES, Outcome, mean_of
 from simulations.comparison.plan import Study
 from simulations.comparison.summary import Panel, Row
 from simulations.report.charts import COLOURS, add_legend, new_axes
@@ -35,7 +35,15 @@ def plots_of(panel: Panel, score: str) -> Iterator[Plot]:
             key.replace("_", "-"), f"{SCORES[key]}: {spread}", _interval_plot(panel.rows, key)
         )
     if rows := [row for row in panel.rows if row.outcomes[0].curve][:_MAX_CURVES]:
-        yield Plot("learning", "Validation macro-F1, before any refit", _learning_curves(rows))
+        figure = _learning_curves(
+            rows,
+            "rounds of training on the edges",
+            lambda o: {p.passes: p.macro_f1 for p in o.curve},
+        )
+        yield Plot("learning", "Validation macro-F1, before any refit", figure)
+    if rows := [row for row in panel.rows if len(row.outcomes[0].refit_curve) > 1][:_MAX_CURVES]:
+        figure = _learning_curves(rows, "round trips of the refit", lambda one: one.refit_curve)
+        yield Plot("refit", "Validation macro-F1 during the refit", figure)
     if rows := [row for row in panel.rows if row["worst_edge_accuracy"]]:
         yield Plot(
             "edges", "Accuracy of each edge on its own mix of classes", _edge_accuracy_plot(rows)
@@ -108,16 +116,18 @@ def _bar_plot(rows: Sequence[Row], key: str) -> Figure:
     return figure
 
 
-def _learning_curves(rows: Sequence[Row]) -> Figure:
+def _learning_curves(
+    rows: Sequence[Row], unit: str, curve_of: Callable[[Outcome], dict[int, float]]
+) -> Figure:
     figure, axes = new_axes(legend_rows=len(rows))
     one_model = len({row.name for row in rows}) == 1
     for number, row in enumerate(rows):
-        points = [point for one in row.outcomes for point in one.curve]
-        passes = sorted({point.passes for point in points})
-        means = [mean_of([p.macro_f1 for p in points if p.passes == n]) or 0 for n in passes]
+        curves = list(map(curve_of, row.outcomes))
+        steps = sorted({step for curve in curves for step in curve})
+        means = [mean_of([curve.get(step) for curve in curves]) or 0 for step in steps]
         appearance = {"color": _ARM_COLOURS[row.arm]} if one_model else line_style(number)
-        axes.plot(passes, means, marker=".", label=row.label, **appearance)
-    axes.set_xlabel("rounds of training on the edges")
+        axes.plot(steps, means, marker=".", label=row.label, **appearance)
+    axes.set_xlabel(unit)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     _add_percent_axis_and_legend(figure, axes)
     return figure

@@ -98,6 +98,7 @@ def _read_outcome(
         per_class=scores.per_class,
         per_edge=per_edge,
         curve=outcome.curve_of(history, settings.gateway_rounds),
+        refit_curve=outcome.refit_curve_of(progress),
         test_set=outcome.identify_test_set(digests, rows),
         hits=np.packbits(hits).tobytes(),
     )

@@ -89,6 +89,8 @@ class Outcome(BaseModel):
     """The scores of each edge's model."""
     curve: list[Point] = []
     """The learning curve. It is empty for classical models and the local-only arm."""
+    refit_curve: dict[int, float] = {}
+    """The validation macro-F1 after each number of the refit's round trips."""
     test_set: str
     """A hash that is equal for outcomes with the same test rows."""
     hits: bytes | None = None
@@ -133,9 +135,10 @@ def edge_scores(test: TestScores, holding: Mapping[str, int]) -> EdgeScores:
 def costs_of(history: Sequence[RoundRecord], progress: Progress) -> Measures:
     stages = progress.stages(history)
     estimate = estimated_seconds(stages)
+    refit = progress.finish.refit_history if progress.finish else ()
     return {
         "seconds": sum(stage.seconds for stage in stages),
-        "rows_trained": sum(record.rows_trained for record in history),
+        "rows_trained": sum(r.rows_trained for r in history) + sum(r.rows_trained for r in refit),
         **Traffic.total(stages).model_dump(),
     } | ({} if estimate is None else {"estimated_seconds": estimate})
 
@@ -146,6 +149,11 @@ def curve_of(history: Sequence[RoundRecord], gateway_rounds: int) -> list[Point]
         for r in history
         if r.validation
     ]
+
+
+def refit_curve_of(progress: Progress) -> dict[int, float]:
+    records = progress.finish.refit_history if progress.finish else ()
+    return {r.round_trip: r.validation.macro_f1 for r in records if r.validation}
 
 
 def identify_test_set(digests: Sequence[str], rows: NDArray[np.int64]) -> str:

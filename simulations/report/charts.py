@@ -4,7 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -21,6 +21,14 @@ STYLE: Any = {
     "pdf.fonttype": 42,  # TrueType, as publishers refuse the default Type 3 fonts
 }
 _MAX_MARKED_ROUNDS = 40
+
+
+class Curves(NamedTuple):
+    """The learning curves of one stage of a run."""
+
+    unit: str
+    steps: Sequence[int]
+    values: Mapping[str, Sequence[float | None]]
 
 
 def new_axes(*, height: float = 2.8, legend_rows: int = 0) -> tuple[Figure, Axes]:
@@ -48,24 +56,30 @@ def data_uri(svg: bytes) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
 
-def line_chart(
-    rounds: Sequence[int], curves: Mapping[str, Sequence[float | None]], *, percent: bool
-) -> str | None:
-    """Draw curves over the rounds as a data URI, or return None if there is nothing to draw."""
-    curves = {name: ys for name, ys in curves.items() if any(y is not None for y in ys)}
-    if not curves:
+def learning_chart(stages: Sequence[Curves], *, percent: bool) -> str | None:
+    """Draw the stages side by side as a data URI, or return None if there is nothing to draw."""
+    names = [
+        name
+        for name in stages[0].values
+        if any(y is not None for stage in stages for y in stage.values[name])
+    ]
+    if not names:
         return None
     with matplotlib.rc_context(STYLE):
-        figure, axes = new_axes()
-        marker = "." if len(rounds) <= _MAX_MARKED_ROUNDS else ""
-        for (name, values), colour in zip(curves.items(), COLOURS, strict=False):
-            heights = [float("nan") if value is None else value for value in values]
-            axes.plot(rounds, heights, marker=marker, color=colour, label=name)
-        axes.set_xlabel("cloud round")
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        figure = Figure(figsize=(4, 2.8), layout="constrained")
+        widths = [min(len(stage.steps), _MAX_MARKED_ROUNDS // 4) + 1 for stage in stages]
+        [panels] = figure.subplots(1, len(stages), sharey=True, squeeze=False, width_ratios=widths)
+        for axes, stage in zip(panels, stages, strict=True):
+            marker = "." if len(stage.steps) <= _MAX_MARKED_ROUNDS else ""
+            for name, colour in zip(names, COLOURS, strict=False):
+                heights = [float("nan") if y is None else y for y in stage.values[name]]
+                axes.plot(stage.steps, heights, marker=marker, color=colour, label=name)
+            axes.grid(alpha=0.25)
+            axes.set_xlabel(stage.unit)
+            axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
         if percent:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        if len(curves) > 1:
+        if len(names) > 1:
             axes.legend(frameon=False)
         else:
             axes.set_ylim(bottom=0)

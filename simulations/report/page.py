@@ -1,9 +1,12 @@
 """Renders a run's report. The templates escape every value, so a class name cannot inject HTML."""
 
+from collections.abc import Mapping, Sequence
+
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from cloud_server.history import RefitRecord, RoundRecord
 from shared_models.model.spec import ModelSpec
-from simulations.report.charts import line_chart
+from simulations.report.charts import Curves, learning_chart
 from simulations.report.phrases import byte_size, describe_windows, duration, percent
 from simulations.results import Run
 
@@ -41,21 +44,33 @@ def render_report(run: Run, spec: ModelSpec) -> str:
 
 
 def _charts(run: Run) -> dict[str, str]:
-    rounds = [record.round for record in run.history]
+    refit = run.metrics.finish.refit_history if run.metrics.finish else ()
 
-    def validation(score: str) -> list[float | None]:
-        return [getattr(record.validation, score, None) for record in run.history]
+    def chart(measures: Mapping[str, str], *, percent: bool = True) -> str | None:
+        """``measures`` gives the field of the records for each curve."""
+        stages = [_curves("cloud round", [r.round for r in run.history], run.history, measures)]
+        if refit:
+            stages.append(
+                _curves("refit round trip", [r.round_trip for r in refit], refit, measures)
+            )
+        return learning_chart(stages, percent=percent)
 
-    scores = {
-        "macro-F1": validation("macro_f1"),
-        "attack recall": validation("attack_recall"),
-        "accuracy": validation("accuracy"),
-    }
-    false_alarms = {"rate": validation("false_positive_rate")}
-    loss = {"loss": [record.loss for record in run.history]}
+    scores = {"macro-F1": "macro_f1", "attack recall": "attack_recall", "accuracy": "accuracy"}
     charts = {
-        "Validation scores": line_chart(rounds, scores, percent=True),
-        "Validation false-positive rate": line_chart(rounds, false_alarms, percent=True),
-        "Training loss": line_chart(rounds, loss, percent=False),
+        "Validation scores": chart(scores),
+        "Validation false-positive rate": chart({"rate": "false_positive_rate"}),
+        "Training loss": chart({"loss": "loss"}, percent=False),
     }
-    return {title: chart for title, chart in charts.items() if chart}
+    return {title: image for title, image in charts.items() if image}
+
+
+def _curves(
+    unit: str,
+    steps: Sequence[int],
+    records: Sequence[RoundRecord | RefitRecord],
+    measures: Mapping[str, str],
+) -> Curves:
+    fields = [{"loss": record.loss, **dict(record.validation or ())} for record in records]
+    return Curves(
+        unit, steps, {name: [f.get(key) for f in fields] for name, key in measures.items()}
+    )

@@ -1,4 +1,4 @@
 """The family of neural networks, which ties `networks/` to the federation.
 
-They train by federated averaging, and finish with a refit of the output layer.
+They train by federated averaging, and finish with a refit on summed gradients.
 """

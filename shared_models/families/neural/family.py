@@ -1,28 +1,37 @@
 """`ModelFamily` for torch networks."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from shared_models.families.neural.refit import fits_in_a_message, refit_output_layer
+from shared_models.families.neural.refit import REFITTED
+from shared_models.families.neural.refit_batches import WeightedWindows, logit_offsets
+from shared_models.families.neural.refit_steps import take_steps
 from shared_models.families.neural.warm_start import add_classes, has_same_architecture
 from shared_models.families.plugins import Hardware
 from shared_models.federation.family import TrainedRound, TrainingState
 from shared_models.federation.messages import Request
 from shared_models.federation.phase import Ask
 from shared_models.federation.phases.train import LocalResult, train_and_average
+from shared_models.flows.encoder import Encoded
 from shared_models.flows.selection import Selection
+from shared_models.flows.table import Rows
 from shared_models.model.folder import Model
 from shared_models.model.spec import ModelSpec
 from shared_models.model.weights import PARAMETERS, Arrays, Logits, WeightsMismatchError
 from shared_models.networks.base import Network, NetworkFactory
+from shared_models.networks.blocks import Block, encode_windows
 from shared_models.networks.building import build_network, pretraining_rounds
-from shared_models.networks.devices import choose_device, translate_memory_errors
+from shared_models.networks.devices import choose_device, seed_torch, translate_memory_errors
 from shared_models.networks.export import export_onnx
-from shared_models.networks.output_layer import FrozenRows, read_layer, write_layer
+from shared_models.networks.gradients import weighted_gradient
 from shared_models.networks.scoring import score_flows
 from shared_models.networks.train_step import TrainStep
 from shared_models.networks.training import train_locally, train_step_for
@@ -36,6 +45,13 @@ from shared_models.networks.weights import (
 )
 
 
+class _Refitted(NamedTuple):
+    """The parameters that the refit solves for, and where they are in the flat vector."""
+
+    tensors: list[Tensor]
+    indices: Rows
+
+
 class _CachedNetwork:
     """A network on its device, kept between requests since building one is slow."""
 
@@ -47,6 +63,18 @@ class _CachedNetwork:
     @cached_property
     def train_step(self) -> TrainStep:
         return train_step_for(self.network, self.spec)
+
+    @cached_property
+    def refitted(self) -> _Refitted:
+        tensors: list[Tensor] = list(self.network.parameters())
+        chosen = [True] * len(tensors)
+        if self.spec.settings.refit.scope == "output":
+            layer = self.network.output_layer()
+            chosen = [
+                layer is not None and any(t is p for p in layer.parameters()) for t in tensors
+            ]
+        mask = np.repeat(chosen, [tensor.numel() for tensor in tensors])
+        return _Refitted(list(compress(tensors, chosen)), np.flatnonzero(mask))
 
     def load(self, weights: Arrays, *, to_train: bool) -> None:
         given = {name: weights[name] for name in (PARAMETERS, BUFFERS)}
@@ -89,17 +117,28 @@ class NeuralFamily:
         step = number - pretraining if number > pretraining else number
         return replace(train_and_average(ask, spec, state, step), pretraining=number <= pretraining)
 
-    def finish(self, ask: Ask, spec: ModelSpec, weights: Arrays) -> Arrays | None:
-        """Refits the output layer, if the network ends in one."""
-        if not spec.settings.refit.round_trips:
-            return None
-        network = self._build(spec, weights)
-        if (layer := network.output_layer()) is None:
-            return None
-        if not fits_in_a_message(matrix := read_layer(layer)):
-            return None
-        write_layer(layer, refit_output_layer(ask, spec, weights, matrix))
-        return read_weights(network)
+    def refit_steps(self, spec: ModelSpec) -> int:
+        """There are none for an output layer that the network does not end in."""
+        refit = spec.settings.refit
+        return refit.round_trips if refit.round_trips and self._cache(spec).refitted.tensors else 0
+
+    def refit(
+        self, ask: Ask, spec: ModelSpec, start: Arrays, state: TrainingState, steps: range
+    ) -> TrainedRound:
+        tensors, indices = self._cache(spec).refitted
+        parameters = state.weights[PARAMETERS].copy()
+        is_whole = spec.settings.refit.scope == "network"
+        parameters[indices], optimiser, stats = take_steps(
+            ask,
+            spec,
+            [tuple(tensor.shape) for tensor in tensors],
+            {BUFFERS: start[BUFFERS]} if is_whole else start,
+            start[PARAMETERS][indices],
+            parameters[indices],
+            state.optimiser,
+            steps,
+        )
+        return TrainedRound(TrainingState(start | {PARAMETERS: parameters}, optimiser), stats)
 
     @translate_memory_errors()
     def logits(
@@ -145,12 +184,26 @@ class NeuralFamily:
         return LocalResult(weights, training.rows, training.rows_trained, training.loss)
 
     @translate_memory_errors()
-    def freeze_rows(
-        self, request: Request, flows: Selection, rng: np.random.Generator, fewest_rows: int
-    ) -> FrozenRows:
+    def gradient(
+        self,
+        request: Request,
+        batch: Sequence[WeightedWindows],
+        encode: Callable[[Rows], Encoded],
+        seed: int,
+    ) -> tuple[NDArray[np.float32], float]:
         """An edge's part in the refit phase."""
-        network = self._on_device(request.spec, request.arrays).network
-        return FrozenRows.of(network, request.spec, flows, rng, fewest_rows)
+        spec, parameters = request.spec, request.arrays[REFITTED]
+        tensors, indices = self._cache(spec).refitted
+        if PARAMETERS in request.arrays:
+            parameters = request.arrays[PARAMETERS].copy()
+            parameters[indices] = request.arrays[REFITTED]
+        network = self._on_device(spec, request.arrays | {PARAMETERS: parameters}).network
+        seed_torch(seed, self._device)  # a user's network may draw numbers in any mode
+        blocks = (
+            (Block(*encode_windows(part.positions, encode), part.targets), part.weights)
+            for part in batch
+        )
+        return weighted_gradient(network, tensors, blocks, logit_offsets(spec))
 
     def _build(self, spec: ModelSpec, weights: Arrays | None = None) -> Network:
         """A new network on the CPU."""
@@ -169,6 +222,12 @@ class NeuralFamily:
             raise WeightsMismatchError(f"the weights do not fit {name}: {error}") from error
         return network
 
+    def _cache(self, spec: ModelSpec) -> _CachedNetwork:
+        cached = self._cached
+        if cached is None or not (cached.spec is spec or cached.spec == spec):
+            cached = self._cached = _CachedNetwork(spec, self._build(spec).to(self._device))
+        return cached
+
     def _on_device(
         self,
         spec: ModelSpec,
@@ -177,9 +236,7 @@ class NeuralFamily:
         *,
         to_train: bool = False,
     ) -> _CachedNetwork:
-        cached = self._cached
-        if cached is None or not (cached.spec is spec or cached.spec == spec):
-            cached = self._cached = _CachedNetwork(spec, self._build(spec).to(self._device))
+        cached = self._cache(spec)
         cached.load(weights, to_train=to_train)
         last_of_pretraining = pretraining_rounds(spec.settings)
         cached.network.pretraining = cloud_round is not None and cloud_round <= last_of_pretraining

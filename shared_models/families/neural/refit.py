@@ -1,149 +1,148 @@
-"""The refit phase: edges send the loss and gradient of candidate output layers on their rows.
+"""The refit phase: edges send the gradient of a fresh batch at the cloud's weights.
 
-Under non-IID data, averaging leaves a network's features good but its output layer biased. The
-cloud solves for the layer that fits all rows pooled. A layer is a matrix of classes by features,
-whose last column is the bias. This module does not load torch, since gateways merge the phase.
+Under non-IID data, averaging pulls a network towards one edge's classes after another. Summed
+gradients are those of the pooled rows, whatever the skew. This module does not load torch, since
+gateways merge the phase.
+
+Parents clip each edge's gradient to a limit that the cloud sets from the lengths of all edges'
+earlier gradients. They ignore direction, because honest gradients cancel at the optimum.
 """
 
-import hashlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shared_models.families.neural.lbfgs import LayerSums, Matrix, minimise
+from shared_models.families.neural.refit_batches import BatchSampler, WeightedWindows
+from shared_models.federation.aggregation.limits import row_cap
 from shared_models.federation.aggregation.replies import RoundReplies
-from shared_models.federation.aggregation.sums import Contribution, add_replies, allowance
-from shared_models.federation.messages import ArraySpec, Reply, Request
+from shared_models.federation.aggregation.rules import assumed_byzantine
+from shared_models.federation.aggregation.vectors import Doubles, weighted_sum
+from shared_models.federation.messages import ArraySpec, Reply, Request, RoundStats
 from shared_models.federation.phase import Ask, EdgeContext, Phase
-from shared_models.federation.phases.survey import has_rows_to_survey
-from shared_models.federation.reply_checks import ROUNDING, check_gram
-from shared_models.flows.classes import ClassList
-from shared_models.flows.selection import Selection
+from shared_models.flows.encoder import Encoded
+from shared_models.flows.table import Rows
 from shared_models.model.spec import ModelSpec
-from shared_models.model.weights import PARAMETERS, Arrays
+from shared_models.model.weights import Arrays
 from shared_models.util.seeds import derive_rng
 
-if TYPE_CHECKING:
-    from shared_models.networks.output_layer import FrozenRows
-
-_MOST_CURVATURE_VALUES = 8_000_000
-_INT8_ROUNDING = 0.04
-"""Of the largest gradient: four standard deviations of what int8 can add over the candidates."""
-_ALLOWED_LOSS_PER_ROW, _MOST_LOSS_PER_ROW = 0.01, 100
-_LONE_ATTACK_SHARE, _ALLOWED_LOSS_PER_LONE_ROW = 0.05, 6
+REFITTED = "refitted"
+"""The request's array of the parameters that the refit solves for."""
+_GATEWAY_SLACK = 4
+"""A gateway may report edges' gradients this many times as long as the other gateways do."""
 
 
-class _FreezesRows(Protocol):
-    def freeze_rows(
-        self, request: Request, flows: Selection, rng: np.random.Generator, fewest_rows: int
-    ) -> "FrozenRows": ...
+class GradientLimits(NamedTuple):
+    """Lengths of one edge's gradient."""
+
+    clip_at: float = np.inf
+    distrust_from: float = np.inf
+    """A gradient that is longer still counts for less, the longer it is."""
+    flag_from: float = np.inf
 
 
-def fits_in_a_message(layer: Matrix) -> bool:
-    classes, features = layer.shape
-    return bool(classes * features**2 <= _MOST_CURVATURE_VALUES)
+class SummedGradient(NamedTuple):
+    gradient: NDArray[np.float32]
+    lengths: Doubles
+    """Those of the edges' longest gradients before clipping, in descending order."""
+    stats: RoundStats
 
 
-def refit_output_layer(ask: Ask, spec: ModelSpec, weights: Arrays, layer: Matrix) -> Matrix:
-    """``layer`` is the output layer of ``weights``."""
-
-    def sums_at(layers: Matrix, with_curvature: bool) -> LayerSums:
-        wanted = np.array([with_curvature])
-        reply = ask(
-            REFIT, weights | {"layers": layers.astype(np.float32), "wants-curvature": wanted}
-        )
-        sums = reply.arrays
-        return LayerSums(reply.rows, sums["loss"], sums["gradient"], sums.get("curvature"))
-
-    return minimise(_lower_unconfirmed_classes(layer, spec.classes), sums_at, spec.settings.refit)
+class _ComputesGradients(Protocol):
+    def gradient(
+        self,
+        request: Request,
+        batch: Sequence[WeightedWindows],
+        encode: Callable[[Rows], Encoded],
+        seed: int,
+    ) -> tuple[NDArray[np.float32], float]:
+        """The gradient of the batch's weighted loss with respect to `REFITTED`, and that loss."""
 
 
-def _lower_unconfirmed_classes(layer: Matrix, classes: ClassList) -> Matrix:
-    """A class that only one edge has starts the refit as unlikely.
-
-    An honest edge wins it back at little cost to the others. An edge that has invented it, for
-    flows that the others know, keeps a loss far above theirs, and so has little influence.
-    """
-    lowered = layer.copy()
-    lowered[:, -1] -= [
-        np.log(max(m.training_rows / m.vouched_rows, 1)) if m.vouched_rows else 0
-        for m in classes.members
-    ]
-    return lowered
+def ask_for_gradient(
+    ask: Ask, fixed: Arrays, refitted: NDArray[np.float32], limits: GradientLimits
+) -> SummedGradient:
+    """``fixed`` has whatever weights the refit leaves alone."""
+    reply = ask(REFIT, fixed | {REFITTED: refitted, "limits": np.array(limits)})
+    return SummedGradient(reply.arrays["gradient"], reply.arrays["lengths"], reply.stats)
 
 
-def _answer(edge: EdgeContext[_FreezesRows], request: Request) -> Reply:
-    # The features are the same in every round trip, so they are computed once.
-    key = hashlib.sha256(request.arrays[PARAMETERS].tobytes()).digest(), request.spec
-    if edge.cache.get("key") != key:
-        flows = edge.split.training
-        if not has_rows_to_survey(flows, request.settings):
-            flows = flows.where(np.zeros(len(flows), np.bool_))
-        rng = derive_rng(request.settings.seed, edge.name, "refit")
-        edge.cache.update(
-            key=key, rows=edge.family.freeze_rows(request, flows, rng, edge.fewest_rows)
-        )
-    frozen: FrozenRows = edge.cache["rows"]
-    sums = frozen.sums(request.arrays["layers"], curvature=bool(request.arrays["wants-curvature"]))
-    return Reply.of_edge(frozen.rows, sums)
+def edge_share(spec: ModelSpec) -> float:
+    """The share of the edges that a trip asks."""
+    return min(spec.settings.refit.max_edges / (spec.edges or 1), 1)
+
+
+def lengths_kept(spec: ModelSpec) -> int:
+    """One more than the edges that may be Byzantine, so that the last length is an honest one."""
+    asked = max(round(edge_share(spec) * (spec.edges or 0)), 2)
+    return 1 + max(assumed_byzantine(t.rule, spec.settings, asked) for t in spec.settings.tiers)
+
+
+def _answer(edge: EdgeContext[_ComputesGradients], request: Request) -> Reply:
+    spec, flows = request.spec, edge.split.training
+    if (cached := edge.cache.get("spec")) is not spec and cached != spec:
+        sampler = BatchSampler(spec, flows, edge.fewest_rows)
+        edge.cache.update(spec=spec, sampler=sampler, encode=spec.encoder.bind(flows))
+    sampler, rng = edge.cache["sampler"], derive_rng(spec.settings.seed, edge.name, request.trip)
+    arrays = {name: array.zeros() for name, array in _reply(request).items()}
+    if sampler.rows < spec.settings.survey_min_rows:
+        return Reply.of_edge(0, arrays)
+    batch = sampler.draw(rng, scale=1 / edge_share(spec))
+    seed = int(rng.integers(1 << 62))
+    arrays["gradient"], loss = edge.family.gradient(request, batch, edge.cache["encode"], seed)
+    rows = sum(np.count_nonzero(part.weights) for part in batch)
+    weight = sum(float(part.weights.sum()) for part in batch)
+    mean_loss = loss / weight if weight and np.isfinite(loss) else 0
+    return Reply(
+        sampler.rows, arrays, RoundStats(edges=1, rows_trained=rows, loss_sum=mean_loss * rows)
+    )
 
 
 def _reply(request: Request) -> dict[str, ArraySpec]:
-    candidates, classes, features = shape = request.arrays["layers"].shape
-    specs = {
-        "loss": ArraySpec((candidates,), np.float64, "sums"),
-        "gradient": ArraySpec(shape, np.float32, "gradients"),
+    """An edge's `lengths` are ignored, since its parent measures its gradient."""
+    return {
+        "gradient": ArraySpec(request.arrays[REFITTED].shape, np.float32, "gradients"),
+        "lengths": ArraySpec((lengths_kept(request.spec),), np.float64, "sums"),
     }
-    if request.arrays["wants-curvature"]:
-        specs["curvature"] = ArraySpec((classes, features, features), np.float32, "gram")
-    return specs
 
 
 def _check(request: Request, reply: Reply) -> None:
-    """The loss is convex, so each candidate's tangent plane lies below all the others' losses."""
-    if "curvature" in reply.arrays:
-        check_gram("curvature", reply.arrays["curvature"])
-    loss = reply.arrays["loss"]
-    layers = request.arrays["layers"].reshape(len(loss), -1)
-    slopes = reply.arrays["gradient"].reshape(layers.shape).astype(np.float64)
-    rises = slopes[:, None] * (layers - layers[:, None])  # from each candidate, to each other
-    rounding = ROUNDING * (loss + np.abs(rises).sum(axis=2) + reply.rows / 100)
-    if {tier.up for tier in request.settings.tiers} & {"int8", "top-k"}:
-        distances = np.linalg.norm(layers - layers[:, None], axis=2)
-        rounding += _INT8_ROUNDING * np.abs(slopes).max() * distances
-    if loss.min() < 0 or (loss + rounding < loss[:, None] + rises.sum(axis=2)).any():
-        raise ValueError("gradients that do not fit its losses")
+    if reply.arrays["lengths"].min() < 0:
+        raise ValueError("a negative length")
 
 
-def _contributions(replies: RoundReplies) -> Iterator[Contribution]:
-    """A row's gradient is at most its loss times its features' length, and its curvature alike."""
-    allowed = allowance(replies, _ALLOWED_LOSS_PER_ROW)
-    allowed += _ALLOWED_LOSS_PER_LONE_ROW * _lone_attack_rows(replies)
-    width = replies.request.arrays["layers"].shape[2]
-
-    def as_loss(sizes: list[np.typing.ArrayLike], scale: float) -> Contribution:
-        stacked = np.array(sizes, np.float64)
-        return Contribution("loss", stacked, allowed * scale, _MOST_LOSS_PER_ROW * scale)
-
-    yield as_loss([*replies.arrays("loss")], 1)
+def _reduce(replies: RoundReplies) -> Reply:
     gradients = replies.arrays("gradient")
-    yield as_loss([np.linalg.matrix_norm(g.astype(np.float64)) for g in gradients], width**0.5)
-    if "curvature" in replies.replies[0].arrays:
-        curvatures = replies.arrays("curvature")
-        yield as_loss([np.linalg.trace(c, dtype=np.float64) for c in curvatures], width)
+    lengths = np.array([np.linalg.norm(gradient.astype(np.float64)) for gradient in gradients])
+    if replies.tier.of_edges:
+        of_edges, per_edge = lengths, lengths
+    else:
+        of_edges, per_edge = _reported_lengths(replies), lengths / _edges_under(replies)
+    limits = GradientLimits(*replies.request.arrays["limits"])
+    replies.flag(per_edge > limits.flag_from, "its gradients are far longer than the others'")
+    kept = np.ones(len(gradients))
+    if replies.limits_claims:
+        kept /= np.maximum(per_edge / limits.clip_at, 1)
+        kept /= np.maximum(per_edge / limits.distrust_from, 1) ** 2
+    count = lengths_kept(replies.request.spec)
+    longest = np.sort(np.append(of_edges, np.zeros(count)))[::-1][:count]
+    total = weighted_sum(gradients, kept).astype(np.float32)
+    return Reply(int(replies.rows.sum()), {"gradient": total, "lengths": longest})
 
 
-def _lone_attack_rows(replies: RoundReplies) -> float:
-    """The rows of small attack classes that only one edge has.
+def _edges_under(replies: RoundReplies) -> Doubles:
+    """The edges that each gateway may count for."""
+    edges = [max(reply.stats.edges, 1) for reply in replies.replies]
+    return np.minimum(np.array(edges, np.float64), row_cap(edges, replies.byzantine) or np.inf)
 
-    That edge has nearly all of the loss. It must still count, or an attack that is labelled at one
-    site would never be learned.
-    """
-    most = _LONE_ATTACK_SHARE * replies.federation_rows()
-    classes = replies.request.spec.classes.members
-    lone = [member.training_rows for member in classes if member.vouched_rows and not member.benign]
-    return min(sum(rows for rows in lone if rows <= most), most)
+
+def _reported_lengths(replies: RoundReplies) -> Doubles:
+    """A hostile gateway could otherwise raise the limit that it is held to."""
+    reported = np.array(replies.arrays("lengths"))
+    trusted = np.sort(reported.max(axis=1))[-1 - replies.byzantine]
+    capped: Doubles = np.minimum(reported, _GATEWAY_SLACK * trusted)
+    return capped.ravel()
 
 
 REFIT = Phase(
@@ -152,5 +151,9 @@ REFIT = Phase(
     answer=_answer,
     reply=_reply,
     check=_check,
-    reduce=lambda replies: add_replies(replies, _contributions(replies)),
+    reduce=_reduce,
+    edge_share=lambda request: edge_share(request.spec),
+    skips_stragglers=True,
+    codec=lambda settings: settings.refit.compression,
+    lossy_arrays=(REFITTED,),
 )

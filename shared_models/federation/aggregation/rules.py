@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.config.settings import Rule, Settings
+from shared_models.config.settings import Rule, Settings, sample_size
 from shared_models.federation.aggregation import vectors
 from shared_models.federation.aggregation.vectors import Doubles, Vector
 from shared_models.util.errors import InputError
@@ -119,7 +119,7 @@ def refuse_unfit_rules(settings: Settings, edges_under: Mapping[str, int], at_cl
     faults = []
     for of_edges, parent, children in tiers:
         tier, key = settings.tier(of_edges=of_edges), "gateways" if of_edges else "cloud"
-        asked = settings.sample_size(children) if of_edges or not edges_under else children
+        asked = sample_size(settings.edge_share if of_edges or not edges_under else 1, children)
         if asked < (needed := RULES[tier.rule].fewest_children):
             sampled = f", of which edge_share draws {asked}" if asked < children else ""
             fitting = "median" if asked >= RULES["median"].fewest_children else "clip"

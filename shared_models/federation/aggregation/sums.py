@@ -1,7 +1,7 @@
-"""Adds up counts and gradients. A child that would outweigh its siblings counts for less.
+"""Adds up counts and sums. A child that would outweigh its siblings counts for less.
 
-To move a threshold or a gradient far, a child must claim errors or a loss where the others have
-few. So a limit on those contributions bounds every such attack, whatever its form.
+To move a threshold far, a child must claim errors where the others have few. So a limit on those
+contributions bounds every such attack, whatever its form.
 """
 
 from collections.abc import Iterable
@@ -30,8 +30,6 @@ class Contribution(NamedTuple):
     """Children by any number of measures."""
     allowance: float
     """What any child may report, whatever its siblings do."""
-    most_per_row: float = 2
-    """This holds even where there is no sibling to compare with."""
 
 
 def add_replies(replies: RoundReplies, limited: Iterable[Contribution] = ()) -> Reply:
@@ -42,16 +40,18 @@ def add_replies(replies: RoundReplies, limited: Iterable[Contribution] = ()) -> 
         # Sums during the rounds are only reported, so they stay as they are.
         if replies.limits_claims and replies.request.is_final:
             shares = shares * kept
-    rows, first = np.rint(shares * replies.claimed_rows), replies.replies[0]
+    rows = np.rint(shares * replies.claimed_rows)
 
     sums = {}
-    for name, like in first.arrays.items():
+    for name, like in replies.replies[0].arrays.items():
         arrays = replies.arrays(name)
         if like.dtype.kind == "f":
             sums[name] = weighted_sum(arrays, rows / replies.claimed_rows).astype(like.dtype)
         else:
-            per_row = int(like.sum()) // first.rows
-            parts = (rescale_counts(a, per_row * int(n)) for a, n in zip(arrays, rows, strict=True))
+            parts = (
+                rescale_counts(array, int(array.sum()) * int(kept) // reply.rows)
+                for array, kept, reply in zip(arrays, rows, replies.replies, strict=True)
+            )
             sums[name] = sum(parts, np.zeros_like(like))
     return Reply(int(rows.sum()), sums)
 
@@ -70,7 +70,6 @@ def errors_in(replies: RoundReplies, confusions: Doubles) -> Contribution:
 def _share_kept(replies: RoundReplies, contribution: Contribution, shares: Doubles) -> Doubles:
     """The part of each reply that may count, once it has been scaled by ``shares``."""
     sizes, rows = contribution.sizes.reshape(len(shares), -1) * shares[:, None], replies.rows
-    possible = 1 / np.maximum(sizes.max(axis=1) / (rows * contribution.most_per_row), 1)
     # A child with more rows than all its siblings is compared with them row for row.
     size_ratio = np.maximum(rows / np.maximum(rows.sum() - rows, 1), 1)
     rest = without_largest(sizes, replies.byzantine).sum(axis=0)
@@ -85,4 +84,4 @@ def _share_kept(replies: RoundReplies, contribution: Contribution, shares: Doubl
         is_part = rows.sum() < _NEARLY_ALL * replies.federation_rows()
         has_other_gateways = is_part and not replies.tier.at_cloud
         kept = np.full(len(kept), max(kept.min(), _KEPT_IN_A_TIE) if has_other_gateways else 1)
-    return kept.clip(max=possible**2)
+    return kept

@@ -3,12 +3,13 @@
 A child sends its update, and adds what the codec lost to its next one. A parent tracks the
 *reference weights*, which are those that its children have, and sends the step from there towards
 its own weights. A child that lacks the reference weights gets them whole, with the very same bits.
+The spec likewise goes only to a child that lacks it.
 """
 
 import hashlib
 from collections import deque
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,13 +19,15 @@ from shared_models.federation.compression.codecs import Floats, decode, encode
 from shared_models.federation.compression.error_feedback import ErrorFeedback
 from shared_models.federation.compression.payload import EXACT, is_compressed, pack, unpack
 from shared_models.federation.compression.replies import encode_reply
-from shared_models.federation.flower import RecordDict
-from shared_models.federation.messages import Reply, Request
+from shared_models.federation.flower import ConfigRecord, RecordDict
+from shared_models.federation.messages import SPEC, Reply, Request
 from shared_models.federation.phase import Phase
 from shared_models.model.weights import PARAMETERS, Arrays
 
-_REFERENCE, _STEPS, _REPLY_CODEC = "view", "steps", "reply-as"
+_REFERENCE, _SPEC_DIGEST, _STEPS, _REPLY_CODEC = "reference", "spec-digest", "steps", "reply-as"
 """Keys in a compressed request's header."""
+_KEEPS_NOTHING = "keeps-nothing"
+"""Marks the reply of a child that will have forgotten the request by the next one."""
 _STEPS_KEPT = 3
 """For children that missed rounds. More steps would be larger than the whole weights."""
 
@@ -37,43 +40,59 @@ class _Step(NamedTuple):
     parts: Arrays
 
 
+class _Held(NamedTuple):
+    """The digests of what a child has from earlier requests."""
+
+    spec: str | None = None
+    reference: str | None = None
+
+
 class ParentChannel:
     def __init__(self, folder: Path | None = None) -> None:
         self._references = ErrorFeedback(folder and folder / "down")
         self._steps: deque[_Step] = deque(maxlen=_STEPS_KEPT)
-        self._digest_held_by: dict[str, str] = {}
-        self._digest_sent: str | None = None
+        self._held_by: dict[str, _Held] = {}
+        self._sent = _Held()
 
     def encode(self, phase: Phase, request: Request, tier: Tier) -> Callable[[str], RecordDict]:
         """Returns a function that gives the message's content for each child."""
-        self._digest_sent = None
-        if not tier.compresses:
+        self._sent = _Held()
+        if not (tier.compresses or phase.codec):
             content = request.to_content()
             return lambda child: content
         header: dict[str, Any] = request.header() | {_REPLY_CODEC: tier.up}
-        exact, whole = dict(request.arrays), dict(request.arrays)
+        exact, reference = dict(request.arrays), None
+        codec = phase.codec(request.settings) if phase.codec else "none"
+        lossy = {name: encode(exact.pop(name), codec) for name in phase.lossy_arrays}
+        if SPEC in header:
+            header[_SPEC_DIGEST] = _digest_of_text(header[SPEC])
         if exact.pop(PARAMETERS, None) is not None:
-            whole[PARAMETERS] = self._next_reference(phase, request, tier.down)
-            self._digest_sent = header[_REFERENCE] = _digest(whole[PARAMETERS])
+            reference = self._next_reference(phase, request, tier.down)
+            header[_REFERENCE] = _digest(reference)
+        sent = self._sent = _Held(header.get(_SPEC_DIGEST), header.get(_REFERENCE))
 
         @cache
-        def content_from(held: str | None) -> RecordDict:
-            steps = self._steps_between(held, header[_REFERENCE]) if _REFERENCE in header else None
-            if steps is None:
-                return pack(header, {EXACT: whole})
+        def content_for(held: _Held) -> RecordDict:
+            own = {k: v for k, v in header.items() if k != SPEC or held.spec != sent.spec}
+            groups = {EXACT: exact} | lossy
+            if reference is None:
+                return pack(own, groups)
+            if (steps := self._steps_between(held.reference, header[_REFERENCE])) is None:
+                return pack(own, groups | {EXACT: exact | {PARAMETERS: reference}})
             numbered = {str(number): parts for number, parts in enumerate(steps)}
-            return pack(header | {_STEPS: len(steps)}, {EXACT: exact} | numbered)
+            return pack(own | {_STEPS: len(steps)}, groups | numbered)
 
-        return lambda child: content_from(self._digest_held_by.get(child))
+        return lambda child: content_for(self._held_by.get(child, _Held()))
 
-    def confirm(self, child: str) -> None:
-        """Notes that the child has answered the last request, and so has its weights."""
-        if self._digest_sent is not None:
-            self._digest_held_by[child] = self._digest_sent
+    def confirm(self, child: str, reply: RecordDict) -> None:
+        """Notes that the child has answered the last request, and so has what that carried."""
+        if _KEEPS_NOTHING not in reply:
+            sent, held = self._sent, self._held_by.get(child, _Held())
+            self._held_by[child] = _Held(sent.spec or held.spec, sent.reference or held.reference)
 
     def forget(self, child: str) -> None:
-        """The child's next request will carry whole weights."""
-        self._digest_held_by.pop(child, None)
+        """The child's next request will be complete."""
+        self._held_by.pop(child, None)
 
     def _next_reference(self, phase: Phase, request: Request, codec: Codec) -> Floats:
         """After the last round it is exact, since the threshold must be that of the saved model."""
@@ -107,9 +126,14 @@ class ParentChannel:
 class ChildChannel:
     """Compresses a reply only if the request was compressed, and as that request asks."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._residuals = ErrorFeedback(folder and folder / "up")
+    def __init__(self, folder: Path | None = None, *, is_long_lived: bool = True) -> None:
+        """A channel that lasts for one message says so, and its parent then leaves nothing out."""
+        self._residuals, self._is_long_lived = (
+            ErrorFeedback(folder and folder / "up"),
+            is_long_lived,
+        )
         self._reference: Floats | None = None
+        self._spec = ""
 
     def receive(
         self, phase: Phase, content: RecordDict
@@ -119,6 +143,13 @@ class ChildChannel:
             return Request.from_content(content), Reply.to_content
         header, groups = unpack(content)
         arrays = groups.get(EXACT, {})
+        arrays |= {
+            name: decode(groups[name], groups[name]["values"].size) for name in phase.lossy_arrays
+        }
+        if _SPEC_DIGEST in header:
+            self._spec = header.setdefault(SPEC, self._spec)
+            if _digest_of_text(self._spec) != header[_SPEC_DIGEST]:
+                raise ReplyError("lacks the run's spec", Cause.NO_REFERENCE)
         if _REFERENCE in header:
             reference = arrays.get(PARAMETERS, self._reference)
             for number in range(header.get(_STEPS, 0)):
@@ -134,7 +165,13 @@ class ChildChannel:
         def encode_update(update: Floats) -> Arrays:
             return self._with_error_feedback(request, update, codec)
 
-        return request, lambda reply: encode_reply(reply, phase, request, codec, encode_update)
+        def content_of(reply: Reply) -> RecordDict:
+            content = encode_reply(reply, phase, request, codec, encode_update)
+            if not self._is_long_lived:
+                content[_KEEPS_NOTHING] = ConfigRecord()
+            return content
+
+        return request, content_of
 
     def _with_error_feedback(self, request: Request, update: Floats, codec: Codec) -> Arrays:
         if codec == "none":
@@ -156,3 +193,8 @@ def _take_step(reference: Floats | None, parts: Arrays) -> Floats | None:
 
 def _digest(weights: Floats) -> str:
     return hashlib.sha256(weights.tobytes()).hexdigest()[:32]
+
+
+@lru_cache(maxsize=4)
+def _digest_of_text(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""Lossy codecs for arrays of floats. They leave many equal bytes, which deflating then removes."""
+"""Lossy codecs for arrays of floats. They leave many equal bytes, which the payload then packs."""
 
 import math
 from typing import Any
@@ -45,20 +45,6 @@ def decode(parts: Arrays, size: int) -> Floats:
     whole = np.zeros(size, np.float32)
     whole[np.unpackbits(parts["mask"], count=size).astype(np.bool_)] = values
     return whole
-
-
-def encode_series(arrays: NDArray[Any], codec: Codec) -> Arrays:
-    """Encodes similar arrays as differences. The first keeps more digits, as gradients cancel."""
-    first = {f"first-{name}": part for name, part in encode(arrays[0], "fp16").items()}
-    return first | encode(np.diff(arrays, axis=0), codec)
-
-
-def decode_series(parts: Arrays, shape: tuple[int, ...]) -> Floats:
-    first = {name: parts[f"first-{name}"] for name in ("values", "scales")}
-    size = math.prod(shape[1:])
-    changes = np.concatenate([decode(first, size), decode(parts, size * (shape[0] - 1))])
-    with np.errstate(over="ignore", invalid="ignore"):
-        return changes.reshape(shape).cumsum(axis=0)
 
 
 def encode_gram(matrices: NDArray[Any], codec: Codec) -> Arrays:

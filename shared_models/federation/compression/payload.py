@@ -1,21 +1,21 @@
-"""The content of a compressed message: a JSON header and groups of arrays, deflated together."""
+"""The content of a compressed message: a JSON header and groups of arrays, under Zstandard."""
 
 import json
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
+import zstandard
 
 from shared_models.federation.flower import ConfigRecord, RecordDict
 from shared_models.federation.wire import LARGEST_FRAME
 from shared_models.model.weights import Arrays
 
-PAYLOAD = "parcel"
+PAYLOAD = "compressed"
 EXACT = "exact"
 """The group of the arrays that no codec has touched."""
-_HEADER = "note"
+_HEADER = "header"
 
 
 def is_compressed(content: RecordDict) -> bool:
@@ -29,19 +29,16 @@ def pack(header: Mapping[str, Any], groups: Mapping[str, Arrays]) -> RecordDict:
         for name, array in members.items()
     }
     arrays[_HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-    return RecordDict(
-        {PAYLOAD: ConfigRecord({"zlib": zlib.compress(safetensors.numpy.save(arrays))})}
-    )
+    packed = zstandard.compress(safetensors.numpy.save(arrays))
+    return RecordDict({PAYLOAD: ConfigRecord({"zstd": packed})})
 
 
 def unpack(content: RecordDict) -> tuple[dict[str, Any], dict[str, Arrays]]:
-    packed, inflater = content.config_records[PAYLOAD]["zlib"], zlib.decompressobj()
-    if not isinstance(packed, bytes):
+    if not isinstance(packed := content.config_records[PAYLOAD]["zstd"], bytes):
         raise ValueError("a payload that is not bytes")
-    data = inflater.decompress(packed, LARGEST_FRAME)
-    if not inflater.eof:
-        raise ValueError(f"a payload that is cut short, or holds over {LARGEST_FRAME >> 20} MiB")
-    arrays = safetensors.numpy.load(data)
+    if not 0 <= zstandard.frame_content_size(packed) <= LARGEST_FRAME:
+        raise ValueError(f"a payload of no stated size, or of over {LARGEST_FRAME >> 20} MiB")
+    arrays = safetensors.numpy.load(zstandard.decompress(packed))
     header = json.loads(arrays.pop(_HEADER).tobytes())
     groups: dict[str, Arrays] = {}
     for key, array in arrays.items():

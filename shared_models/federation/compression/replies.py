@@ -12,9 +12,6 @@ from shared_models.federation.messages import Reply, Request
 from shared_models.federation.phase import Phase
 from shared_models.model.weights import Arrays
 
-_ENCODERS = {"gram": codecs.encode_gram, "gradients": codecs.encode_series}
-_DECODERS = {"gram": codecs.decode_gram, "gradients": codecs.decode_series}
-
 
 def encode_reply(
     reply: Reply,
@@ -29,8 +26,10 @@ def encode_reply(
     for name, spec in phase.reply(request).items():
         if spec.kind == "weights":
             groups[name] = encode_update(reply.arrays[name] - request.arrays[name])
-        elif spec.kind in _ENCODERS and codec != "none":
-            groups[name] = _ENCODERS[spec.kind](reply.arrays[name], dense_codec)
+        elif spec.kind == "gradients" and phase.codec:
+            groups[name] = codecs.encode(reply.arrays[name], phase.codec(request.settings))
+        elif spec.kind == "gram" and codec != "none":
+            groups[name] = codecs.encode_gram(reply.arrays[name], dense_codec)
     groups[EXACT] = {name: array for name, array in reply.arrays.items() if name not in groups}
     return pack(reply.header() | {"rows": reply.rows}, groups)
 
@@ -44,9 +43,10 @@ def decode_reply(content: RecordDict, phase: Phase, request: Request) -> Reply:
     specs, arrays = phase.reply(request), {}
     for name, parts in groups.items():
         shape, _, kind = specs[name]
-        if kind == "weights":
-            update = codecs.decode(parts, math.prod(shape)).reshape(shape)
-            arrays[name] = update + request.arrays[name]
+        if kind == "gram":
+            arrays[name] = codecs.decode_gram(parts, shape)
         else:
-            arrays[name] = _DECODERS[kind](parts, shape)
+            arrays[name] = codecs.decode(parts, math.prod(shape)).reshape(shape)
+        if kind == "weights":
+            arrays[name] += request.arrays[name]
     return replace(reply, arrays=reply.arrays | arrays)

@@ -97,6 +97,6 @@ TRAIN = Phase(
     answer=_answer,
     reply=_reply,
     reduce=merge_updates,
-    samples_edges=True,
+    edge_share=lambda request: request.settings.edge_share,
     has_gateway_rounds=True,
 )
