@@ -42,6 +42,7 @@ from shared_models.util.cancellation import cancelled_on
 from shared_models.util.errors import InputError
 
 _MIN_BACKOFF, _MAX_BACKOFF = 0.25, 5.0
+_CLOSE_SECONDS = 2
 _MAX_PENDING = 8
 """The limit on unanswered messages. An honest parent has at most one request and one model out."""
 
@@ -59,6 +60,13 @@ def _open_channel(target: str, parent: Parent, credentials: Credentials) -> grpc
         ("grpc.use_local_subchannel_pool", 1),  # or a new channel inherits the old one's back-off
     ]
     return grpc.secure_channel(target, tls, GRPC_OPTIONS + options)
+
+
+def _close_channel(channel: grpc.Channel) -> None:
+    """gRPC waits for a write in progress, which on a dead link lasts until TCP gives up."""
+    closing = threading.Thread(target=channel.close, daemon=True)
+    closing.start()
+    closing.join(_CLOSE_SECONDS)
 
 
 @dataclass
@@ -146,7 +154,7 @@ class Uplink:
         self._stopped.set()
         self._work.put(None)
         if self._channel is not None:
-            self._channel.close()
+            _close_channel(self._channel)
 
     def _answer(self, app: ClientApp, session: _Session, message_id: str) -> None:
         if not (work := session.pending.get(message_id)):
@@ -199,17 +207,18 @@ class Uplink:
             status=self._node.status().replace(problem=None),
         )
         session.outbox.put(frame(Kind.HELLO, hello.model_dump_json()))
+        channel = self._channel = _open_channel(grpc_target(endpoints), self._parent, credentials)
         try:
-            with _open_channel(grpc_target(endpoints), self._parent, credentials) as self._channel:
-                join = self._channel.stream_stream(f"/{SERVICE}/{METHOD}")
-                for kind, body in session.receive_frames(join(session.pieces_to_send())):
-                    self._handle_frame(session, kind, body)
+            join = channel.stream_stream(f"/{SERVICE}/{METHOD}")
+            for kind, body in session.receive_frames(join(session.pieces_to_send())):
+                self._handle_frame(session, kind, body)
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.PERMISSION_DENIED:
                 return f"refused by {self._parent.name}: {error.details():.400}"
             if not session.is_admitted and not self._stopped.is_set():
                 return diagnose(self._node.folder, self._parent, endpoints, credentials.authority)
         finally:
+            _close_channel(channel)
             session.end()
         return f"lost the connection to {self._parent.name}; reconnecting"
 
