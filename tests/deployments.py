@@ -14,7 +14,7 @@ import yaml
 import fedids
 from shared_models.config.presets import overlay
 from shared_models.util.processes import child_process, free_ports
-from tests.support import FEDIDS, READ_CSV, write_csv
+from tests.support import FEDIDS, READ_CSV, SHORT_REFIT, write_csv
 
 TREE = {"north": ["edge-1", "edge-2"], "south": ["edge-3", "edge-4"]}
 
@@ -37,7 +37,8 @@ def describe(tree=TREE, **changes):
 
     gateways = {name: server() | {"edges": dict.fromkeys(edges)} for name, edges in tree.items()}
     edges = {"metrics": None, "device": "cpu", "label": READ_CSV["label"], "benign": ["benign"]}
-    return overlay({"cloud": server(), "gateways": gateways, "edge_defaults": edges}, changes)
+    nodes = {"cloud": server(), "gateways": gateways, "edge_defaults": edges}
+    return overlay(nodes, {"training": SHORT_REFIT}, changes)
 
 
 def provision(folder, federation, **options):

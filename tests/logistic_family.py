@@ -64,8 +64,8 @@ class LogisticFamily:
             }
         return TrainedRound(TrainingState(weights, {}), total.stats)
 
-    def finish(self, ask, spec, weights):
-        return None
+    def refit_steps(self, spec):
+        return 0
 
     def logits(self, spec, weights, flows, wanted=None, *, cloud_round=None):
         def score(encoded, positions):

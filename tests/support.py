@@ -20,6 +20,9 @@ from shared_models.flows.table import NO_STRETCH, FlowTable, Label, Schema, Sour
 CLASSES = ("benign", "flood", "scan")
 READ_CSV = {"label": "kind", "benign": ("benign",)}
 READ_CSV_FLAGS = ("--label", "kind", "--benign", "benign")
+SHORT_REFIT = {"refit": {"round_trips": 4}}
+"""For tests of other things, since the default refit takes seconds even on a few rows."""
+SHORT_REFIT_FLAG = "--set=refit.round_trips=4"
 FEDIDS = (sys.executable, "-m", "fedids")
 
 
@@ -131,7 +134,7 @@ def federation(edges, gateways=None, folder=None):
         yield grid
 
 
-def train_federation(folder, edges, gateways=None, *, on_round=lambda record: None, **settings):
+def train_federation(folder, edges, gateways=None, *, on_round=None, on_refit=None, **settings):
     """Run the cloud's ServerApp to its end; gives the model and the history."""
     from cloud_server.cloud import HISTORY_FILE, Cloud
     from cloud_server.history import History
@@ -141,7 +144,10 @@ def train_federation(folder, edges, gateways=None, *, on_round=lambda record: No
 
     folder.mkdir(exist_ok=True)
     cloud = Cloud(
-        Settings(**{"rounds": 2, "local_epochs": 1} | settings), folder, on_round=on_round
+        Settings(**{"rounds": 2, "local_epochs": 1} | SHORT_REFIT | settings),
+        folder,
+        on_round=on_round or (lambda record: None),
+        on_refit=on_refit or (lambda record: None),
     )
     with federation(edges, gateways, folder) as grid:
         cloud.server_app()(grid, new_context())

@@ -17,7 +17,12 @@ EDGES = {"a": make_flows(300, seed=1), "b": make_flows(500, seed=2)}
 def test_three_tiers_equal_flat_fedavg_with_gateways_of_100_and_9900_rows(tmp_path):
     edges = {f"edge-{rows}": make_flows(rows, seed=rows) for rows in (30, 70, 2900, 7000)}
     gateways = {"small": ["edge-30", "edge-70"], "large": ["edge-2900", "edge-7000"]}
-    settings = {"rounds": 1, "validation_share": 0, "aggregator": "mean"}
+    settings = {
+        "rounds": 1,
+        "validation_share": 0,
+        "aggregator": "mean",
+        "refit": {"round_trips": 0},
+    }
     flat, _ = train_federation(tmp_path / "flat", edges, **settings)
     tiered, history = train_federation(tmp_path / "tiered", edges, gateways, **settings)
     initial = read_tensors(build_network(tiered.spec))

@@ -26,6 +26,7 @@ EDGES = {
 }
 SITE = {"site": list(EDGES)}
 QUICK = {"model": "ann", "rounds": 3, "local_epochs": 3, "alert": {"novelty": False}}
+QUICK |= {"refit": {"scope": "output"}}
 
 
 def away(message):

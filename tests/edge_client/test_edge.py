@@ -1,6 +1,8 @@
 import numpy as np
+import zstandard
 
 from shared_models.config.settings import Settings
+from shared_models.federation.compression.payload import PAYLOAD, is_compressed
 from shared_models.federation.flower import to_bytes
 from shared_models.federation.messages import Request
 from shared_models.federation.phases.survey import SURVEY
@@ -19,7 +21,9 @@ def test_no_value_or_category_of_a_row_leaves_an_edge(tmp_path):
 
     def tapped(message):
         future = deliver(message)
-        sent.append(to_bytes(future.result()))
+        content = future.result().content
+        packed = content[PAYLOAD]["zstd"] if is_compressed(content) else None
+        sent.append(zstandard.decompress(packed) if packed else to_bytes(future.result()))
         return future
 
     train_federation(tmp_path, {"edge": tapped})

@@ -6,10 +6,11 @@ import pytest
 from edge_client.file_edge import FileEdge
 from shared_models.config.settings import Settings
 from shared_models.deployment.node_config import EdgeOptions
-from shared_models.families.neural.refit import REFIT
+from shared_models.families.neural.refit import REFIT, REFITTED, GradientLimits
 from shared_models.families.plugins import Plugins
 from shared_models.families.registry import Families
 from shared_models.federation.messages import Request
+from shared_models.federation.phases.bins import BINS
 from shared_models.federation.phases.check import CHECK, check_arrays
 from shared_models.federation.phases.novelty import NOVELTY
 from shared_models.federation.phases.profile import PROFILE
@@ -20,7 +21,6 @@ from shared_models.federation.phases.validate import VALIDATE
 from shared_models.flows.survey import category_key
 from shared_models.model.novelty import draw_basis, fit_whitening, moments
 from shared_models.networks.building import build_network
-from shared_models.networks.output_layer import read_layer
 from shared_models.networks.weights import read_weights
 from simulations.evaluation import evaluate_model
 from tests.support import (
@@ -47,17 +47,18 @@ def spec_for(*, permitted=None, **settings):
 
 
 def replies(flows, spec, fewest_rows=FLOOR):
-    network, basis = build_network(spec), draw_basis(spec)
-    weights = read_weights(network)
-    layers = {"layers": np.float32([read_layer(network.output_layer())])}
+    weights, basis = read_weights(build_network(spec)), draw_basis(spec)
+    columns = np.arange(len(spec.encoder.numeric))
+    cuts = np.tile(np.linspace(-8, 8, 200, dtype=np.float32), (len(columns), 1))
     sample = spec.encoder.bind(make_flows(50))(np.arange(50))
     asked = {
         SURVEY: {},
+        BINS: {"columns": columns, "cuts": cuts},
         TRAIN: weights,
         VALIDATE: weights,
         THRESHOLD: weights,
         CHECK: weights | check_arrays(spec.classes, None),
-        REFIT: weights | layers | {"wants-curvature": np.array([True])},
+        REFIT: weights | {REFITTED: weights["parameters"], "limits": np.array(GradientLimits())},
         PROFILE: basis,
         NOVELTY: basis | {"whitening": fit_whitening(moments(basis, sample))},
     }
@@ -69,6 +70,10 @@ def assert_same(some, others):
     for phase, reply in some.items():
         assert (reply.rows, reply.header()) == (others[phase].rows, others[phase].header()), phase
         np.testing.assert_equal(reply.arrays, others[phase].arrays, phase.message_type)
+
+
+def test_these_tests_ask_for_every_phase():
+    assert set(replies(make_flows(550, label=COMMON), spec_for())) == set(Families().phases)
 
 
 @pytest.mark.parametrize("permitted", [("scan",), None])
@@ -104,13 +109,18 @@ def test_no_split_gives_a_reply_or_a_class_in_it_fewer_rows(settings):
     for rows in by_class:
         assert min(filter(None, rows)) >= FLOOR
     alone = replies(flows, spec_for(permitted=("benign",), **settings))
-    assert min(alone[phase].rows for phase in (TRAIN, REFIT, VALIDATE)) >= FLOOR
+    assert min(alone[phase].rows for phase in (BINS, TRAIN, REFIT, VALIDATE)) >= FLOOR
 
 
 def test_a_training_step_has_no_fewer_rows_either():
     flows = make_flows(550, label=COMMON, services=3)
     single, large = (replies(flows, spec_for(batch_size=n))[TRAIN] for n in (1, 2 * FLOOR - 1))
     np.testing.assert_equal(single.arrays, large.arrays)
+
+
+def test_a_gradient_has_no_fewer_rows_of_any_class():
+    flows = make_flows(550, label=COMMON, services=3)
+    assert replies(flows, spec_for(refit={"batch_size": 1}))[REFIT].stats.rows_trained >= 2 * FLOOR
 
 
 def test_a_rare_category_value_is_in_no_reply_even_if_the_parent_guesses_it():
@@ -140,7 +150,9 @@ def test_a_small_edge_validates_and_teaches_an_attack_of_a_few_dozen_flows(tmp_p
         "small": make_flows(96, seed=1, label=[0] * 60 + [1] * 36, services=600),
     }
     edges = {n: deliver_to(make_edge(n, own, fewest_rows=10).answer) for n, own in flows.items()}
-    model, history = train_federation(tmp_path, edges, model="ann", rounds=4, local_epochs=3)
+    model, history = train_federation(
+        tmp_path, edges, model="ann", rounds=4, local_epochs=3, refit={"round_trips": 20}
+    )
     assert history[-1].validation.rows == 60 + 10 + 10
     assert model.spec.encoder.categorical[1].keys == ()
     test = make_flows(600, seed=9, label=[0, 1] * 300)

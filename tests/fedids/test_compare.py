@@ -20,6 +20,8 @@ from tests.support import (
     FEDIDS,
     READ_CSV,
     READ_CSV_FLAGS,
+    SHORT_REFIT,
+    SHORT_REFIT_FLAG,
     opened_page,
     read_edges,
     read_until,
@@ -30,6 +32,7 @@ from tests.support import (
 
 AWKWARD = "=<b>$x_1$ & 5%"
 SMALL = {"edges": 3, "gateways": 2, "rounds": 4, "local_epochs": 1, "device": "cpu", **READ_CSV}
+SMALL |= SHORT_REFIT
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +47,7 @@ def comparison(data, tmp_path_factory):
     out = tmp_path_factory.mktemp("comparisons") / "arms"
     command = [*FEDIDS, "compare", "--data", data, "--out", out, *READ_CSV_FLAGS, "--seeds=2"]
     command += ["--edges=3", "--gateways=2", "--rounds=4", "--local-epochs=1", "--device=cpu"]
+    command += [SHORT_REFIT_FLAG]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as run:
         read_until(run.stderr, "Run 2/10")
         workers = psutil.Process(run.pid).children(recursive=True)
@@ -67,7 +71,8 @@ def test_all_arms_share_their_split_initial_weights_and_passes(comparison):
     arms = ["centralised", "local-only", "flat", "three-tier"]
     rows = [("stwga", arm) for arm in arms] + [("gbt", "centralised")]
     assert results.index.tolist() == [(*row, seed) for row in rows for seed in (0, 1)]
-    assert results.loc["stwga"].rows_trained.groupby("seed").nunique().tolist() == [1, 1]
+    trained = results.loc["stwga"].rows_trained.groupby("seed")
+    assert (trained.max() < 1.02 * trained.min()).all()  # each edge rounds its refit batches up
     assert len({outcome.test_set for outcome in comparison.outcomes}) == 2
     initial = [
         read_tensors(build_network(Model.load(folder).spec))
@@ -93,13 +98,14 @@ def test_the_three_tier_arm_is_the_run_that_simulate_makes(comparison, simulated
     )
 
 
-def test_tensorboard_gets_each_round(simulated):
+def test_tensorboard_gets_each_round_and_the_refit(simulated):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     events = EventAccumulator(str(simulated.folder / "tensorboard")).Reload()
     assert [event.value for event in events.Scalars("validation/macro_f1")] == pytest.approx(
         [record.validation.macro_f1 for record in simulated.history]
     )
+    assert [event.step for event in events.Scalars("refit-validation/macro_f1")] == [4]
 
 
 @pytest.mark.parametrize("width", [1200, 360])
@@ -185,7 +191,9 @@ def test_each_study_has_a_row_cap_that_the_user_can_lift(name):
     given = {"data": "a", "out": "out"} | ({"test": "b"} if study.crossed else {})
     jobs = plan_jobs(CompareOptions(), study, given)
     assert all(job.config.max_rows for job in jobs)
-    assert len({job.config.rounds * job.config.gateway_rounds for job in jobs}) == 1
+    # A variant without the refit has more rounds in its place.
+    passes = {(c.refit, c.rounds * c.gateway_rounds) for c in (job.config for job in jobs)}
+    assert len(passes) == len(dict(passes))
     lifted = plan_jobs(CompareOptions(), study, given | {"max_rows": 10**6})
     assert max(job.config.max_rows for job in lifted) == 10**6
 

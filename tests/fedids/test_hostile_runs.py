@@ -11,7 +11,15 @@ from shared_models.model.weights import ExportError
 from simulations.comparison.arms import JobRunner
 from simulations.comparison.plan import CompareOptions, load_study, plan_jobs
 from simulations.hostile import HostileEdge
-from tests.support import READ_CSV, READ_CSV_FLAGS, fedids, opened_page, write_csv
+from tests.support import (
+    READ_CSV,
+    READ_CSV_FLAGS,
+    SHORT_REFIT,
+    SHORT_REFIT_FLAG,
+    fedids,
+    opened_page,
+    write_csv,
+)
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +30,7 @@ def flows(tmp_path_factory):
 def test_a_run_under_attack_on_thin_links_learns_and_names_the_edge(flows, tmp_path):
     flags = ["--model=ann", "--edges=12", "--partition=iid", "--rounds=4", "--compression=top-k"]
     flags += ["--hostile-edges=1", "--attack=scale", "--set=network.edge.mbps=0.01"]
-    flags += ["--set=network.drop_share=0.2"]
+    flags += ["--set=network.drop_share=0.2", SHORT_REFIT_FLAG]
     done = fedids("simulate", "--data", flows, "--out", tmp_path, *READ_CSV_FLAGS, *flags)
     assert done.returncode == 0, done.stderr
     metrics = json.loads((tmp_path / "metrics.json").read_text())
@@ -46,7 +54,7 @@ def test_the_study_plots_each_rule_against_the_hostile_share(flows, tmp_path):
     del study["variants"]["trimmed-mean"]
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
     options = {"model": "ann", "rounds": 2, "local_epochs": 3, "seeds": 1, "attack": "noise"}
-    options["attack_strength"] = 1e5
+    options |= {"attack_strength": 1e5, "refit": {"round_trips": 20}}
     comparison = api.compare(
         data=flows, out=tmp_path / "out", study=str(tmp_path / "study.yaml"), **options, **READ_CSV
     )
@@ -65,6 +73,7 @@ def test_a_model_that_an_attack_has_wrecked_is_scored_even_if_it_cannot_be_expor
 
     monkeypatch.setattr("shared_models.families.neural.family.export_onnx", mismatch)
     options = {"model": "ann", "edges": 3, "rounds": 1, "hostile_edges": 1, "workers": 1}
+    options |= SHORT_REFIT
     assert api.simulate(data=flows_csv, out=tmp_path, **options, **READ_CSV).test.rows > 290
     assert not (tmp_path / "model" / "model.onnx").exists()
 

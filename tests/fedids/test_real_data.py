@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import fedids
+from tests.support import SHORT_REFIT
 
 
 def test_nsl_kdd_reaches_76_percent_on_its_test_file(real_data, tmp_path):
@@ -63,7 +64,9 @@ def test_shuffling_the_unsw_nb15_test_rows_does_not_move_ogg(real_data, tmp_path
     ],
 )
 def test_each_labelled_set_trains_as_it_ships(real_data, tmp_path, path):
-    run = fedids.simulate(data=real_data / path, out=tmp_path, rounds=1, local_epochs=1)
+    run = fedids.simulate(
+        data=real_data / path, out=tmp_path, rounds=1, local_epochs=1, **SHORT_REFIT
+    )
     assert len(run.test.per_class) >= 2
     assert run.test.roc_auc > 0.5
     assert not run.history[0].left_out

@@ -19,6 +19,8 @@ from tests.support import (
     FEDIDS,
     READ_CSV,
     READ_CSV_FLAGS,
+    SHORT_REFIT,
+    SHORT_REFIT_FLAG,
     as_frame,
     fedids,
     make_flows,
@@ -52,6 +54,7 @@ def command(flows_csv, test_csv):
         "--device=cpu",
         *READ_CSV_FLAGS,
         *FLAGS,
+        SHORT_REFIT_FLAG,
     ]
 
 
@@ -60,6 +63,7 @@ def run(command, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "first"
     done = fedids(*command, "--out", folder, "--workers", 2)
     assert done.returncode == 0, done.stderr
+    assert "Refit 4/4: validation macro-F1" in done.stderr
     assert done.stdout.index("Macro-F1") < done.stdout.index("Accuracy")
     assert str(folder / "report.html") in done.stdout
     return folder
@@ -158,7 +162,12 @@ def test_a_users_own_module_trains_and_is_not_imported_unasked(flows_csv, test_c
             super().__init__(*layers, torch.nn.Linear(16, classes))
 
     run = api.simulate(
-        data=flows_csv, test=test_csv, out=tmp_path, model=Mine, **READ_CSV, **SETTINGS
+        data=flows_csv,
+        test=test_csv,
+        out=tmp_path,
+        model=Mine,
+        **READ_CSV,
+        **SETTINGS | SHORT_REFIT,
     )
     assert run.test.accuracy > 0.75
     assert api.evaluate(tmp_path, test_csv, model=Mine) == run.test
@@ -221,6 +230,7 @@ def test_a_portable_model_scores_another_kind_of_file(tmp_path):
         max_rows=1000,
         rounds=1,
         edges=2,
+        **SHORT_REFIT,
     )
     assert api.evaluate(run.folder, log, device="cpu") == run.test
     columns = "IPV4_SRC_ADDR,L4_SRC_PORT,IPV4_DST_ADDR,L4_DST_PORT,PROTOCOL,L7_PROTO,IN_BYTES,"

@@ -13,7 +13,11 @@ import pandas as pd
 import pytest
 
 import fedids
+from shared_models.config.files import read_yaml
+from shared_models.config.presets import overlay
+from shared_models.model.folder import Model
 from shared_models.util.processes import child_process
+from simulations.config import merge_config
 from tests.deployments import wait_for
 from tests.release.archive import unpack_release
 from tests.sensors import SCANNER, START, append, benign, scan, zeek_header, zeek_lines
@@ -122,6 +126,16 @@ def test_an_interrupted_run_resumes_and_compares_with_a_finished_one(stored, tmp
     assert results.accuracy.tolist() == pytest.approx([released["accuracy"], resumed.test.accuracy])
 
 
+@pytest.mark.parametrize("given", [{}, {"model": "ogg"}])
+def test_a_runs_config_still_gives_its_own_recipe(stored, given):
+    released = read_yaml(stored / "finished" / "config.yaml")
+    config = merge_config(released, given)
+    assert (config.refit.scope, config.stwga.norm) == ("output", "batch")
+    assert overlay(config.model_dump(mode="json"), released, given) == config.model_dump(
+        mode="json"
+    )
+
+
 def test_a_comparison_keeps_its_finished_runs_and_makes_the_rest(stored):
     out = stored / "comparison"
     fedids.compare(out=out, resume=True)
@@ -134,6 +148,12 @@ def test_a_comparison_keeps_its_finished_runs_and_makes_the_rest(stored):
     columns = [*SCORES, "seconds"]
     pd.testing.assert_frame_equal(results.loc[kept, columns], released.loc[kept, columns])
     assert results.accuracy.tolist() == pytest.approx(released.accuracy.tolist(), abs=0.05)
+    made, old = (
+        Model.load(out / "runs" / f"ann-{arm}-seed-0").spec.settings
+        for arm in ("three-tier", "centralised")
+    )
+    assert (made.refit, made.encoding, made.batch_size) == (old.refit, old.encoding, old.batch_size)
+    assert (made.refit.scope, made.encoding.bins) == ("output", 0)
 
 
 def test_a_follower_sends_what_it_owed_and_goes_on_from_its_place(stored):

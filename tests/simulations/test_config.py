@@ -63,3 +63,47 @@ def test_a_wrong_file_is_explained(tmp_path, text, complaint):
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
     (tmp_path / "run.yaml").write_bytes("rounds: 3\r\nseed: 1\r\n".encode(encoding))
     assert read_yaml(tmp_path / "run.yaml") == {"rounds": 3, "seed": 1}
+
+
+def recipe_of(config):
+    """The settings whose defaults depend on the refit's scope."""
+    return {
+        "rounds": config.rounds,
+        "batch_size": config.batch_size,
+        "norm": config.stwga.norm,
+        "bins": config.encoding.bins,
+        **config.refit.model_dump(include={"scope", "round_trips", "balance"}),
+    }
+
+
+OUTPUT_RECIPE = {"rounds": 10, "batch_size": 128, "norm": "batch", "bins": 0}
+OUTPUT_RECIPE |= {"scope": "output", "round_trips": 16, "balance": 0.5}
+
+
+@pytest.mark.parametrize("given", [{}, {"model": "ogg"}, {"strategy": "fedprox"}])
+def test_a_releases_config_keeps_its_recipe(given):
+    released = {"preset": "default", "model": "stwga", "rounds": 10, "batch_size": 128}
+    released |= {"encoding": {"bins": 0}, "stwga": {"heads": 2}}
+    released |= {"refit": {"round_trips": 16, "balance": 0.5, "penalty": 0.1}}
+    assert recipe_of(merge_config(PATHS | released, given)) == OUTPUT_RECIPE
+
+
+def test_the_paper_preset_has_no_refit_bins_or_layer_norm():
+    paper = merge_config(PATHS, {"preset": "paper"})
+    assert recipe_of(paper) == OUTPUT_RECIPE | {"rounds": 20, "round_trips": 0}
+    stored = merge_config({}, PATHS).model_dump(mode="json")
+    assert merge_config(stored, {"preset": "paper"}) == paper
+
+
+@pytest.mark.parametrize(("old", "new"), [("network", "output"), ("output", "network")])
+def test_another_scope_on_a_runs_config_brings_its_own_defaults(old, new):
+    own = PATHS | {"seed": 3, "encoding": {"clip": 5}}
+    stored = merge_config(own, {"refit": {"scope": old}}).model_dump(mode="json")
+    switched = merge_config(stored, parse_assignments([f"refit.scope={new}"]))
+    assert switched == merge_config(own, {"refit": {"scope": new}})
+    assert (recipe_of(switched) == OUTPUT_RECIPE) == (new == "output")
+
+
+def test_without_a_refit_the_rounds_do_the_training():
+    config = merge_config(PATHS, {"refit": {"round_trips": 0}})
+    assert recipe_of(config) == OUTPUT_RECIPE | {"scope": "network", "round_trips": 0}

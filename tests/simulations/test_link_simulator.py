@@ -6,14 +6,13 @@ from functools import partial
 import numpy as np
 import pytest
 
-from shared_models.families.neural.refit import REFIT
+from shared_models.families.neural.refit import REFIT, REFITTED, GradientLimits
 from shared_models.families.registry import Families
 from shared_models.federation.apps import client_app
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.parent import Parent
 from shared_models.federation.phases.train import TRAIN
 from shared_models.networks.building import build_network
-from shared_models.networks.output_layer import read_layer
 from shared_models.networks.weights import read_weights
 from shared_models.util.errors import InputError
 from simulations.config import merge_config
@@ -29,7 +28,7 @@ MEGABIT = {"parameters": np.zeros(1_000_000 // 32, np.float32)}
 
 
 def config_of(**settings):
-    return merge_config({}, {"data": "unread", "out": "unwritten"} | settings)
+    return merge_config({}, {"data": "unread", "out": "unwritten", "rounds": 10} | settings)
 
 
 def one_round(number=1, gateways=GATEWAYS, **settings):
@@ -107,12 +106,9 @@ def test_an_attack_changes_both_updates_and_gradients(attack, factor):
     attack_plan = AttackPlan.of(config_of(hostile_edges=1, attack=attack), ROWS, GATEWAYS)
     honest.name = attack_plan.edges[0]
     hostile = attack_plan.make_edge(honest.name, flows, Families())
-    weights = read_weights(network := build_network(spec))
-    layers = {"layers": np.float32([read_layer(network.output_layer())])}
-    for phase, name, more in [
-        (TRAIN, "parameters", {}),
-        (REFIT, "gradient", layers | {"wants-curvature": np.array([False])}),
-    ]:
+    weights = read_weights(build_network(spec))
+    refitted = {REFITTED: weights["parameters"], "limits": np.array(GradientLimits())}
+    for phase, name, more in [(TRAIN, "parameters", {}), (REFIT, "gradient", refitted)]:
         request = Request(spec, weights | more, 1)
         true, false = (
             (edge.answer(phase, request).arrays[name] - weights.get(name, 0)).ravel()

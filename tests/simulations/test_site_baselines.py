@@ -1,5 +1,6 @@
 import fedids
 from tests.sensors import START, benign, in_order, write_zeek
+from tests.support import SHORT_REFIT
 
 
 def test_each_site_is_scored_by_its_own_normal(tmp_path):
@@ -14,6 +15,7 @@ def test_each_site_is_scored_by_its_own_normal(tmp_path):
 
     def novelty_of(partition):
         settings = {"features": "portable", "split": "time", "classes": ["Benign"], "gateways": 0}
+        settings |= SHORT_REFIT
         run = fedids.simulate(data=logs, out=tmp_path / partition, partition=partition, **settings)
         return run.test.with_novelty
 

@@ -14,16 +14,20 @@ import fedids as api
 from shared_models.federation.flower import QUIET_ENVIRONMENT
 from shared_models.util.processes import child_process
 from tests.deployments import namespace, wait_for
-from tests.support import FEDIDS, READ_CSV, fedids, read_until, weights_of
+from tests.support import FEDIDS, READ_CSV, SHORT_REFIT, fedids, read_until, weights_of
 
 SETTINGS = {"edges": 3, "gateways": 2, "rounds": 12, "local_epochs": 2, "device": "cpu"}
+SETTINGS |= SHORT_REFIT | {"train": {"learning_rate": 1e-4}}  # which leaves the refit work to do
 RAY_HEAD = "127.0.0.1:6379"
 
 
 @pytest.fixture(scope="module")
 def local(flows_csv, tmp_path_factory):
     out = tmp_path_factory.mktemp("local")
-    return api.simulate(data=flows_csv, out=out, **READ_CSV, **SETTINGS).folder
+    run = api.simulate(data=flows_csv, out=out, **READ_CSV, **SETTINGS)
+    # A discarded refit would leave no trace in the weights that the tests compare.
+    assert run.config.refit.scope == "network" and run.metrics.finish.refit_kept
+    return run.folder
 
 
 def test_the_deployed_engine_stops_if_a_node_dies_and_resumes_to_the_same_weights(local, tmp_path):

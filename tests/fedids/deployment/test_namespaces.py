@@ -7,7 +7,7 @@ import fedids
 from edge_client.ingest.store import save_table
 from simulations.scenario import build_scenario
 from tests.deployments import Deployment, as_root, describe, namespace, wait_for
-from tests.support import READ_CSV, need, weights_of
+from tests.support import READ_CSV, SHORT_REFIT, need, weights_of
 
 
 @contextmanager
@@ -57,6 +57,7 @@ def drop(site, host, packets):
 def test_packet_loss_changes_no_weight_and_a_cut_off_gateway_catches_up(flows_csv, tmp_path):
     need("ip", "nft")
     settings = {"edges": 4, "gateways": 2, "rounds": 3, "gateway_rounds": 2, "local_epochs": 1}
+    settings |= SHORT_REFIT
     run = fedids.simulate(
         data=flows_csv, out=tmp_path / "run", device="cpu", **settings, **READ_CSV
     )

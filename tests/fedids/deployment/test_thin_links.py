@@ -10,14 +10,14 @@ from cloud_server.history import History
 from cloud_server.stages import Traffic
 from tests.deployments import wait_for
 from tests.slow_links import deployed_behind_relays
-from tests.support import READ_CSV, fedids, weights_of
+from tests.support import READ_CSV, SHORT_REFIT, fedids, weights_of
 
 
 def test_a_restart_changes_no_weight_bytes_are_the_wires_and_status_names_the_edge(
     flows_csv, tmp_path
 ):
     settings = {"edges": 3, "gateways": 1, "rounds": 8, "local_epochs": 1, "compression": "top-k"}
-    settings |= {
+    settings |= SHORT_REFIT | {
         "partition": "iid",
         "hostile_edges": 1,
         "attack": "scale",

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from cloud_server.publish_check import ModelInUse, PublishCheck
 from edge_client.edge import Edge
 from gateway.gateway import Gateway
 from shared_models.config.settings import Settings
-from shared_models.families.plugins import Plugins
+from shared_models.families.plugins import FamilyEntry, Plugins
 from shared_models.families.registry import Families
 from shared_models.federation.apps import client_app
 from shared_models.federation.flower import from_bytes, new_context, to_bytes
@@ -23,9 +24,9 @@ from shared_models.federation.grid import NodeGrid
 from shared_models.federation.messages import Request
 from shared_models.federation.phases.train import TRAIN
 from shared_models.model.folder import Model
-from shared_models.util.errors import RunError
+from shared_models.util.errors import InputError, RunError
 from simulations.evaluation import evaluate_model
-from tests.logistic_family import LOGISTIC, MODEL
+from tests.logistic_family import GRADIENT, LOGISTIC, MODEL
 from tests.support import at_once, make_flows, make_spec, write_csv
 
 FAMILIES = Families(Plugins(families=(LOGISTIC,)))
@@ -100,6 +101,12 @@ def test_an_edge_refuses_a_phase_that_the_models_family_lacks():
     request = Request(make_spec(FLOWS["a"], model=MODEL), cloud_round=1)
     with pytest.raises(RunError, match=r"has no phase train\.default"):
         Edge("a", FLOWS["a"], FAMILIES).answer(TRAIN, request)
+
+
+def test_two_phases_with_one_message_type_are_refused():
+    clashing = replace(GRADIENT, message_type=TRAIN.message_type)
+    with pytest.raises(InputError, match=r"two phases have the message type train\.default"):
+        Families(Plugins(families=(FamilyEntry([MODEL], [clashing], LOGISTIC.load),)))
 
 
 if __name__ == "__main__":

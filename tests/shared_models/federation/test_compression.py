@@ -1,27 +1,22 @@
-import zlib
-
 import numpy as np
 import pytest
-import torch
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cloud_server.checkpoint import Checkpoint
 from cloud_server.cloud import CHECKPOINT_FILE
 from cloud_server.stages import Traffic
-from shared_models.config.settings import Settings
-from shared_models.families.neural.refit import REFIT
+from shared_models.families.neural.refit import REFIT, REFITTED, GradientLimits
 from shared_models.families.registry import Families
 from shared_models.federation.apps import client_app
 from shared_models.federation.compression import codecs
-from shared_models.federation.compression.payload import PAYLOAD, pack
-from shared_models.federation.compression.replies import decode_reply, encode_reply
+from shared_models.federation.compression.payload import PAYLOAD, pack, unpack
 from shared_models.federation.flower import ConfigRecord, Message, RecordDict, new_context
 from shared_models.federation.grid import NodeGrid
-from shared_models.federation.messages import Reply, Request
+from shared_models.federation.messages import SPEC, Reply, Request
 from shared_models.federation.parent import Parent
 from shared_models.federation.phases.train import TRAIN
-from shared_models.networks.output_layer import FrozenRows
 from simulations.evaluation import evaluate_model
 from tests.support import at_once, make_flows, make_spec, train_federation
 
@@ -51,21 +46,60 @@ def test_coded_products_stay_right_in_their_smallest_directions(rows, seed):
     np.testing.assert_allclose(*map(np.linalg.eigvalsh, (decoded, products)), rtol=0.1, atol=floor)
 
 
-@given(st.sampled_from(["fp16", "int8"]), st.floats(-4, 1), st.floats(-1, 1.5), st.integers(0, 999))
-def test_honest_gradients_pass_their_check_after_compression(codec, step, sureness, seed):
-    rng = np.random.default_rng(seed)
-    targets = rng.choice(3, 300, p=rng.dirichlet([0.3] * 3))
-    features = torch.tensor(rng.normal(size=(300, 9)) + 3 * np.eye(9)[targets]).float()
-    rows = FrozenRows(features, torch.tensor(targets), torch.ones(300), torch.zeros(3), 300)
-    steps = 10**step * np.array([0, 0.25, 0.5, 1, 2])[:, None, None] * rng.normal(size=(3, 9))
-    layers = np.float32(10**sureness * np.eye(3, 9) + steps)
-    asked = {"layers": layers, "wants-curvature": np.array([True])}
-    request = Request(Settings(compression=codec), asked)
-    packed = encode_reply(
-        Reply(300, rows.sums(layers, curvature=True)), REFIT, request, codec, None
-    )
-    REFIT.verify(request, reply := decode_reply(packed, REFIT, request))
-    assert reply.arrays["gradient"].shape == layers.shape
+class RefitHop:
+    """A parent and one child, which sends the refitted weights back as its gradient."""
+
+    def __init__(self, **settings):
+        self.spec, self.parent = make_spec(make_flows(100), **settings), Parent("parent")
+        self.carried_spec = []
+        self.restart_child()
+
+    def restart_child(self, **options):
+        def answer(phase, request):
+            assert request.spec == self.spec
+            arrays = {name: array.zeros() for name, array in REFIT.reply(request).items()}
+            return Reply(10, arrays | {"gradient": request.arrays[REFITTED]})
+
+        self.app = client_app(answer, [REFIT], reveal_errors=True, **options)
+
+    def trip(self):
+        def deliver(message):
+            self.carried_spec.append(SPEC in unpack(message.content)[0])
+            return at_once(self.app(message, new_context()))
+
+        arrays = {REFITTED: UPDATE, "limits": np.array(GradientLimits())}
+        request = Request(self.spec, arrays, 1, trip=1)
+        return self.parent.run_round(NodeGrid({"child": deliver}), REFIT, request)
+
+
+@pytest.mark.parametrize(("codec", "size", "error"), [("int8", 1, 0.04), ("none", 4, 0)])
+def test_the_refit_has_its_own_codec_in_both_directions(codec, size, error):
+    hop = RefitHop(compression="none", refit={"compression": codec})
+    hop.trip()
+    result = hop.trip()
+    assert np.abs(result.reply.arrays["gradient"] - UPDATE).max() <= error
+    assert max(result.bytes_down, result.bytes_up) < size * SIZE + 1000
+
+
+def test_the_spec_goes_only_to_a_child_that_lacks_it():
+    hop = RefitHop()
+    hop.trip()
+    hop.trip()
+    assert hop.carried_spec == [True, False]
+    hop.restart_child()
+    assert hop.trip().reply.rows == hop.trip().reply.rows == 10
+    assert hop.carried_spec[2:] == [False, True, False]
+    hop.spec = make_spec(make_flows(100), seed=1)
+    assert hop.trip().reply.rows == 10
+    assert hop.carried_spec[5:] == [True]
+
+
+def test_a_child_that_lasts_for_one_message_is_never_asked_twice():
+    hop = RefitHop()
+    for _ in range(3):
+        hop.restart_child(is_long_lived=False)
+        assert hop.trip().reply.rows == 10
+    assert hop.carried_spec == [True] * 3
 
 
 class Hop:
@@ -172,11 +206,14 @@ def test_a_damaged_memory_stops_no_round(tmp_path):
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
-        (RecordDict({PAYLOAD: ConfigRecord({"zlib": zlib.compress(bytes(65 << 20))})}), "64 MiB"),
-        (RecordDict({PAYLOAD: ConfigRecord({"zlib": b"not zlib"})}), "cannot be read"),
-        (RecordDict({PAYLOAD: ConfigRecord({"zlib": 5})}), "not bytes"),
+        (
+            RecordDict({PAYLOAD: ConfigRecord({"zstd": zstandard.compress(bytes(65 << 20))})}),
+            "64 MiB",
+        ),
+        (RecordDict({PAYLOAD: ConfigRecord({"zstd": b"not zstd"})}), "cannot be read"),
+        (RecordDict({PAYLOAD: ConfigRecord({"zstd": 5})}), "not bytes"),
         *(
-            (pack({"rows": 1, "totals": "{}"}, {"parameters": parts}), reason)
+            (pack({"rows": 1, "stats": "{}"}, {"parameters": parts}), reason)
             for parts, reason in [
                 (codecs.encode(UPDATE[:5], "int8"), "reshape"),
                 (codecs.encode(UPDATE, "int8") | {"scales": np.ones(1)}, "scales"),
@@ -199,7 +236,7 @@ def test_each_hop_and_direction_is_compressed_on_its_own_and_a_run_resumes(tmp_p
     monkeypatch.setattr(
         "shared_models.families.neural.family.export_onnx", lambda network, spec: None
     )
-    settings = {"model": "ann", "rounds": 4, "gateway_rounds": 2}
+    settings = {"model": "ann", "rounds": 4, "gateway_rounds": 2, "refit": {"scope": "output"}}
 
     def run(name, **more):
         model, history = train_federation(tmp_path / name, EDGES, TREE, **settings, **more)

@@ -15,6 +15,7 @@ from shared_models.federation.flower import Array, Message, new_context
 from shared_models.federation.grid import NodeGrid
 from shared_models.federation.messages import Reply, Request
 from shared_models.federation.parent import Parent
+from shared_models.federation.phase import Phase
 from shared_models.federation.phases.train import TRAIN
 from shared_models.federation.round import QuorumError
 from shared_models.networks.building import build_network
@@ -110,8 +111,18 @@ def test_a_mean_of_means_is_the_mean(rows, seed):
     np.testing.assert_allclose(tiered, np.average(values, axis=0, weights=rows), atol=1e-6)
 
 
+def test_a_phase_adds_up_counts_that_need_not_total_its_rows():
+    phase = Phase(message_type="query.counts", rows="training", answer=None, reply=None)
+    replies = {
+        "a": Reply(100, {"counts": np.array([3, 0, 4])}),
+        "b": Reply(70, {"counts": np.array([0, 500, 1])}),
+    }
+    total = phase.merge(REQUEST, REQUEST.settings.tier(of_edges=True), replies)
+    assert (total.rows, total.arrays["counts"].tolist()) == (170, [3, 500, 5])
+
+
 def test_the_mean_equals_flowers_fedavg_on_the_same_replies():
-    spec = make_spec(make_flows(500), aggregator="mean")
+    spec = make_spec(make_flows(500), aggregator="mean", stwga={"norm": "batch"})
     request = Request(spec, read_weights(build_network(spec)), cloud_round=1)
     replies = []
 

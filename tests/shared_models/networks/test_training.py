@@ -174,7 +174,7 @@ def test_a_windowed_model_cannot_use_the_order_of_rows_that_have_none(model):
 
 def test_weights_come_back_with_every_shape_and_dtype():
     flows = make_flows(300)
-    spec = make_spec(flows)
+    spec = make_spec(flows, stwga={"norm": "batch"}, batch_size=128)
     source, copy = trained(flows, spec), build_network(spec)
     write_weights(copy, read_weights(source))
     torch.testing.assert_close(copy.state_dict(), source.state_dict(), rtol=0, atol=0)
