@@ -8,11 +8,12 @@ import hashlib
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from shared_models.config.settings import CHANGEABLE_ON_RESUME
+from shared_models.config.settings import CHANGEABLE_ON_RESUME, RefitSettings
 from shared_models.federation.compression.codecs import Floats
 from shared_models.model.spec import ModelSpec
 from shared_models.util.atomic import write_atomically
@@ -23,6 +24,11 @@ Position = tuple[int, int]
 _FORMAT_VERSION = 1
 _ROUNDS_KEPT = 3
 """The cloud may ask for its round again after the next one's weights were validated."""
+_SETTINGS_SINCE_0_3 = {
+    "encoding": {"bin_passes"},
+    "stwga": {"norm"},
+    "refit": RefitSettings.model_fields.keys() - {"round_trips", "balance", "penalty"},
+}
 
 
 class ErrorFeedback:
@@ -66,5 +72,9 @@ class ErrorFeedback:
 
 
 def _run_key(spec: ModelSpec) -> str:
-    run = spec.model_dump_json(exclude={"settings": CHANGEABLE_ON_RESUME})
+    """A run that began before release 0.3 keeps its key, so that it still finds its files."""
+    excluded: dict[str, Any] = {"settings": dict.fromkeys(CHANGEABLE_ON_RESUME, True)}
+    if spec.edges is None:
+        excluded = {"edges": True, "settings": excluded["settings"] | _SETTINGS_SINCE_0_3}
+    run = spec.model_dump_json(exclude=excluded)
     return f"v{_FORMAT_VERSION}-{hashlib.sha256(run.encode()).hexdigest()[:16]}"
