@@ -74,8 +74,9 @@ def assert_same_rounds(run, *, released, stopped):
     assert [record["seconds"] for record in history[:STOPPED_AFTER]] == [
         record["seconds"] for record in stopped
     ], "the finished rounds were trained again"
+    # Attention rounds differently since the release. Lost state changes the last loss severalfold.
     for key in ("round", "edges", "rows_trained", "loss"):
-        assert [r[key] for r in history] == pytest.approx([r[key] for r in whole], rel=1e-5), key
+        assert [r[key] for r in history] == pytest.approx([r[key] for r in whole], rel=1e-3), key
 
 
 @contextmanager
