@@ -27,6 +27,7 @@ _HIGHEST_CUT_AS_A_SCORE = 20
 """Above these log-odds, a score is too near to 1 to be turned back into them."""
 _FEWEST_ROWS = 10
 _TOLERATED_FALSE_POSITIVE_RATE = 0.005
+_FALSE_POSITIVE_RATE_FOR_FEW, _LOWEST_CUT_FOR_FEW = 0.01, -3
 _SMOOTHING = np.array([1, 2, 3, 2, 1]) / 9
 
 
@@ -84,7 +85,7 @@ def choose_threshold(
         return None
     benign_rows = _benign_rows(scores[0], classes)
     attack_rows = scores[0].rows - benign_rows
-    if benign_rows < _FEWEST_ROWS or (attack_rows < _FEWEST_ROWS and false_positive_rate is None):
+    if benign_rows < _FEWEST_ROWS or (attack_rows == 0 and false_positive_rate is None):
         best = len(CUTS) // 2  # one kind of row alone would drive the threshold to an extreme
     elif false_positive_rate is not None:
         return (
@@ -92,6 +93,8 @@ def choose_threshold(
             or _search_high_cuts(false_positive_rate, scores_at)
             or OperatingPoint(float(CUTS[-1]), scores[-1])
         )
+    elif attack_rows < _FEWEST_ROWS:
+        best = _cut_by_benign_rows(scores)
     else:
         best = _best_cut(scores)
     return OperatingPoint(float(CUTS[best]), scores[best])
@@ -140,6 +143,13 @@ def _best_cut(scores: list[Scores]) -> int:
     ):
         best -= 1
     return best
+
+
+def _cut_by_benign_rows(scores: list[Scores]) -> int:
+    """Its index in `CUTS`. A few attack rows cannot place it, so it goes by its false alarms."""
+    rates = np.array([s.false_positive_rate or 0 for s in scores])
+    allowed = (rates <= _FALSE_POSITIVE_RATE_FOR_FEW) & (CUTS >= _LOWEST_CUT_FOR_FEW)
+    return int(allowed.argmax()) if allowed.any() else len(CUTS) // 2
 
 
 def _lowest_within(rate: float, cuts: Cuts, scores: list[Scores]) -> OperatingPoint | None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from shared_models.families.neural.refit import REFITTED
-from shared_models.families.neural.refit_batches import WeightedWindows, logit_offsets
+from shared_models.families.neural.refit_batches import WeightedWindows
 from shared_models.families.neural.refit_steps import take_steps
 from shared_models.families.neural.warm_start import add_classes, has_same_architecture
 from shared_models.families.plugins import Hardware
@@ -188,6 +188,7 @@ class NeuralFamily:
         self,
         request: Request,
         batch: Sequence[WeightedWindows],
+        offsets: NDArray[np.float64],
         encode: Callable[[Rows], Encoded],
         seed: int,
     ) -> tuple[NDArray[np.float32], float]:
@@ -203,7 +204,7 @@ class NeuralFamily:
             (Block(*encode_windows(part.positions, encode), part.targets), part.weights)
             for part in batch
         )
-        return weighted_gradient(network, tensors, blocks, logit_offsets(spec))
+        return weighted_gradient(network, tensors, blocks, offsets)
 
     def _build(self, spec: ModelSpec, weights: Arrays | None = None) -> Network:
         """A new network on the CPU."""

@@ -14,7 +14,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.families.neural.refit_batches import BatchSampler, WeightedWindows
+from shared_models.families.neural.refit_batches import (
+    BatchSampler,
+    WeightedWindows,
+    lone_attack_weight,
+)
 from shared_models.federation.aggregation.limits import row_cap
 from shared_models.federation.aggregation.replies import RoundReplies
 from shared_models.federation.aggregation.rules import assumed_byzantine
@@ -29,17 +33,21 @@ from shared_models.util.seeds import derive_rng
 
 REFITTED = "refitted"
 """The request's array of the parameters that the refit solves for."""
+_SIZE_SLACK = 3
+"""An edge that is over the cap on rows may have a gradient up to this many times as long."""
+_LENGTH_OF_A_LONE_ROW = 8
+"""About the length of the gradient of one row that the network gets wrong."""
 _GATEWAY_SLACK = 4
 """A gateway may report edges' gradients this many times as long as the other gateways do."""
 
 
 class GradientLimits(NamedTuple):
-    """Lengths of one edge's gradient."""
-
-    clip_at: float = np.inf
-    distrust_from: float = np.inf
+    usual_length: float = np.inf
+    """Of an edge's gradient. The others are multiples of it."""
+    clip_at: float = 1
+    distrust_from: float = 1
     """A gradient that is longer still counts for less, the longer it is."""
-    flag_from: float = np.inf
+    flag_from: float = 1
 
 
 class SummedGradient(NamedTuple):
@@ -54,6 +62,7 @@ class _ComputesGradients(Protocol):
         self,
         request: Request,
         batch: Sequence[WeightedWindows],
+        offsets: Doubles,
         encode: Callable[[Rows], Encoded],
         seed: int,
     ) -> tuple[NDArray[np.float32], float]:
@@ -90,7 +99,10 @@ def _answer(edge: EdgeContext[_ComputesGradients], request: Request) -> Reply:
         return Reply.of_edge(0, arrays)
     batch = sampler.draw(rng, scale=1 / edge_share(spec))
     seed = int(rng.integers(1 << 62))
-    arrays["gradient"], loss = edge.family.gradient(request, batch, edge.cache["encode"], seed)
+    arrays["gradient"], loss = edge.family.gradient(
+        request, batch, sampler.offsets, edge.cache["encode"], seed
+    )
+    arrays["lone-attack-weight"] += sampler.lone_attack_weight
     rows = sum(np.count_nonzero(part.weights) for part in batch)
     weight = sum(float(part.weights.sum()) for part in batch)
     mean_loss = loss / weight if weight and np.isfinite(loss) else 0
@@ -104,31 +116,43 @@ def _reply(request: Request) -> dict[str, ArraySpec]:
     return {
         "gradient": ArraySpec(request.arrays[REFITTED].shape, np.float32, "gradients"),
         "lengths": ArraySpec((lengths_kept(request.spec),), np.float64, "sums"),
+        "lone-attack-weight": ArraySpec((1,), np.float64, "sums"),
     }
 
 
 def _check(request: Request, reply: Reply) -> None:
-    if reply.arrays["lengths"].min() < 0:
-        raise ValueError("a negative length")
+    if min(reply.arrays["lengths"].min(), reply.arrays["lone-attack-weight"].min()) < 0:
+        raise ValueError("a negative length or weight")
 
 
 def _reduce(replies: RoundReplies) -> Reply:
+    spec, limits = replies.request.spec, GradientLimits(*replies.request.arrays["limits"])
     gradients = replies.arrays("gradient")
     lengths = np.array([np.linalg.norm(gradient.astype(np.float64)) for gradient in gradients])
     if replies.tier.of_edges:
-        of_edges, per_edge = lengths, lengths
+        sizes = np.minimum(replies.claimed_rows / replies.rows, _SIZE_SLACK)
+        of_edges = lengths / sizes
     else:
-        of_edges, per_edge = _reported_lengths(replies), lengths / _edges_under(replies)
-    limits = GradientLimits(*replies.request.arrays["limits"])
-    replies.flag(per_edge > limits.flag_from, "its gradients are far longer than the others'")
+        sizes, of_edges = _edges_under(replies), _reported_lengths(replies)
+    # An edge that alone has an attack has nearly all of the loss, until the attack is learned.
+    lone_weights = np.concatenate(replies.arrays("lone-attack-weight")) / edge_share(spec)
+    most_weight = lone_attack_weight(spec)
+    lone_weights = np.minimum(lone_weights, most_weight / edge_share(spec))
+    excess = lengths / (sizes * limits.usual_length + _LENGTH_OF_A_LONE_ROW * lone_weights)
+    replies.flag(excess > limits.flag_from, "its gradients are far longer than the others'")
     kept = np.ones(len(gradients))
     if replies.limits_claims:
-        kept /= np.maximum(per_edge / limits.clip_at, 1)
-        kept /= np.maximum(per_edge / limits.distrust_from, 1) ** 2
-    count = lengths_kept(replies.request.spec)
-    longest = np.sort(np.append(of_edges, np.zeros(count)))[::-1][:count]
-    total = weighted_sum(gradients, kept).astype(np.float32)
-    return Reply(int(replies.rows.sum()), {"gradient": total, "lengths": longest})
+        kept /= np.maximum(excess / limits.clip_at, 1)
+        kept /= np.maximum(excess / limits.distrust_from, 1) ** 2
+    count = lengths_kept(spec)
+    arrays: Arrays = {
+        "gradient": weighted_sum(gradients, kept).astype(np.float32),
+        "lengths": np.sort(np.append(of_edges, np.zeros(count)))[::-1][:count],
+        "lone-attack-weight": np.minimum(
+            lone_weights.sum(keepdims=True) * edge_share(spec), most_weight
+        ),
+    }
+    return Reply(int(replies.rows.sum()), arrays)
 
 
 def _edges_under(replies: RoundReplies) -> Doubles:
@@ -140,7 +164,8 @@ def _edges_under(replies: RoundReplies) -> Doubles:
 def _reported_lengths(replies: RoundReplies) -> Doubles:
     """A hostile gateway could otherwise raise the limit that it is held to."""
     reported = np.array(replies.arrays("lengths"))
-    trusted = np.sort(reported.max(axis=1))[-1 - replies.byzantine]
+    has_majority = len(reported) > 2
+    trusted = np.sort(reported.max(axis=1))[-1 - replies.byzantine * has_majority]
     capped: Doubles = np.minimum(reported, _GATEWAY_SLACK * trusted)
     return capped.ravel()
 

@@ -22,6 +22,12 @@ FEWEST_BATCH_ROWS = 64
 _CLASS_SIZE_POWER = 0.75
 """A class's share of a batch goes with its size to this power, so rare ones are in every batch."""
 _HIGHEST_RATE = 4
+_RARE_ATTACK_SHARE = 0.05
+"""One edge may teach an attack of up to this share of all rows."""
+_LONE_ATTACK_PRIOR = 0.1
+"""Such attacks together get this prior. By their own few rows, they would hardly be predicted."""
+_USUAL_SKEW = 4
+"""The log of how many times its vouched rows a class may have under honest label skew."""
 
 
 class WeightedWindows(NamedTuple):
@@ -35,6 +41,35 @@ class WeightedWindows(NamedTuple):
 
 def class_rates(spec: ModelSpec) -> NDArray[np.float64]:
     """The expected weight in a batch of one row of each class."""
+    rows, rates, is_lone = _class_rows(spec), _usual_rates(spec), _is_lone_attack(spec)
+    if is_lone.any():
+        rates[is_lone] *= max(_LONE_ATTACK_PRIOR * (rates @ rows) / (rates @ (rows * is_lone)), 1)
+    return np.minimum(rates, _HIGHEST_RATE)
+
+
+def lone_attack_weight(spec: ModelSpec, class_rows: NDArray[np.number] | None = None) -> float:
+    """The weight in a batch of rare attacks that one edge has. By default, over all edges."""
+    rows = _class_rows(spec) if class_rows is None else class_rows
+    return float(class_rates(spec) @ (rows * _is_lone_attack(spec)))
+
+
+def logit_offsets(spec: ModelSpec, own_rows: Rows) -> NDArray[np.float64]:
+    """What an edge adds to the logits, in the loss only (Menon et al., 2021).
+
+    This undoes the rates, and flattens the federation's prior by `refit.balance`. An edge also
+    overrates any class that it lacks and that one other edge may have invented. It then pushes
+    that class away from its own flows, however many such flows the other edge claims.
+    """
+    rows = _class_rows(spec)
+    offsets: NDArray[np.float64] = np.log(_usual_rates(spec) * rows**spec.settings.refit.balance)
+    is_exempt = (own_rows > 0) | _is_lone_attack(spec)
+    for index, member in enumerate(spec.classes.members):
+        if member.vouched_rows and not is_exempt[index]:
+            offsets[index] += max(math.log(rows[index] / member.vouched_rows) - _USUAL_SKEW, 0)
+    return offsets
+
+
+def _usual_rates(spec: ModelSpec) -> NDArray[np.float64]:
     rows = _class_rows(spec)
     shares = rows**_CLASS_SIZE_POWER / (rows**_CLASS_SIZE_POWER).sum()
     batch_size = min(spec.settings.refit.batch_size, rows.sum())
@@ -42,15 +77,12 @@ def class_rates(spec: ModelSpec) -> NDArray[np.float64]:
     return rates
 
 
-def logit_offsets(spec: ModelSpec) -> NDArray[np.float64]:
-    """Added to the logits in the loss only (Menon et al., 2021).
-
-    They undo the rates, and flatten the federation's prior by `refit.balance`.
-    """
-    offsets: NDArray[np.float64] = np.log(
-        class_rates(spec) * _class_rows(spec) ** spec.settings.refit.balance
-    )
-    return offsets
+def _is_lone_attack(spec: ModelSpec) -> NDArray[np.bool_]:
+    """Marks the rare attacks whose rows are nearly all on one edge."""
+    rows, members = _class_rows(spec), spec.classes.members
+    is_lone = np.array([m.vouched_rows is not None and not m.benign for m in members])
+    marked: NDArray[np.bool_] = is_lone & (rows <= _RARE_ATTACK_SHARE * rows.sum())
+    return marked
 
 
 def _class_rows(spec: ModelSpec) -> NDArray[np.float64]:
@@ -78,6 +110,11 @@ class BatchSampler:
     def __init__(self, spec: ModelSpec, flows: Selection, fewest_rows: int) -> None:
         self._targets, self._fewest_rows = spec.classes.targets(flows), fewest_rows
         self.rows = int(np.count_nonzero(self._targets != UNLABELLED))
+        own_rows = np.bincount(
+            self._targets[self._targets != UNLABELLED], minlength=len(spec.classes)
+        )
+        self.offsets = logit_offsets(spec, own_rows)
+        self.lone_attack_weight = lone_attack_weight(spec, own_rows)
         # Under a robust rule, the survey counted a very large edge for only so many rows.
         is_capped = spec.most_rows and any(RULES[t.rule].is_robust for t in spec.settings.tiers)
         self._surveyed_share = min((spec.most_rows or 0) / max(self.rows, 1), 1) if is_capped else 1

@@ -23,7 +23,7 @@ _USUAL_LENGTH_MEMORY = 0.8
 # As multiples of the usual length.
 _CLIP_AT, _DISTRUST_FROM, _FLAG_FROM = 1.5, 4, 12
 _SLACK_FOR_TWO_EDGES = 4
-_DISTRUST_AFTER = 0.4
+_DISTRUST_AFTER, _EARLY_SLACK = 0.4, 8
 """Early on, a long gradient may teach an attack that only one edge has. One that is still long
 after this share of the trips is one that the other edges contradict."""
 
@@ -97,6 +97,5 @@ def _limits(spec: ModelSpec, usual_length: float, progress: float) -> GradientLi
     if not usual_length:
         return GradientLimits()
     usual_length *= _SLACK_FOR_TWO_EDGES if spec.edges == 2 else 1
-    if progress < _DISTRUST_AFTER:
-        return GradientLimits(_CLIP_AT * usual_length)
-    return GradientLimits(*(usual_length * n for n in (_CLIP_AT, _DISTRUST_FROM, _FLAG_FROM)))
+    slack = _EARLY_SLACK if progress < _DISTRUST_AFTER else 1
+    return GradientLimits(usual_length, _CLIP_AT, slack * _DISTRUST_FROM, slack * _FLAG_FROM)
