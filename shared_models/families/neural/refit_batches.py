@@ -43,7 +43,8 @@ def class_rates(spec: ModelSpec) -> NDArray[np.float64]:
     """The expected weight in a batch of one row of each class."""
     rows, rates, is_lone = _class_rows(spec), _usual_rates(spec), _is_lone_attack(spec)
     if is_lone.any():
-        rates[is_lone] *= max(_LONE_ATTACK_PRIOR * (rates @ rows) / (rates @ (rows * is_lone)), 1)
+        share = float(rates @ (rows * is_lone) / (rates @ rows))
+        rates[is_lone] *= max(_LONE_ATTACK_PRIOR / share, 1)
     return np.minimum(rates, _HIGHEST_RATE)
 
 

@@ -21,7 +21,7 @@ _USUAL_LENGTH = "usual-length"
 """In the state: a running mean of the longest gradient that must be an honest edge's."""
 _USUAL_LENGTH_MEMORY = 0.8
 # As multiples of the usual length.
-_CLIP_AT, _DISTRUST_FROM, _FLAG_FROM = 1.5, 4, 12
+_CLIP_AT, _DISTRUST_FROM, _FLAG_FROM = 2, 3, 9
 _SLACK_FOR_TWO_EDGES = 4
 _DISTRUST_AFTER, _EARLY_SLACK = 0.4, 8
 """Early on, a long gradient may teach an attack that only one edge has. One that is still long
