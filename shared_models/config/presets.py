@@ -13,7 +13,7 @@ _OUTPUT_REFIT: Values = {
     "refit": {
         "round_trips": 16,
         "batch_size": 16_384,
-        "learning_rate": 0.1,
+        "learning_rate": 0.7,
         "weight_decay": 0,
         "balance": 0.5,
     },

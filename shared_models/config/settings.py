@@ -231,8 +231,9 @@ class RefitSettings(Section):
     batch_size: Count = 3072
     """The number of rows in a step, over all edges together."""
     learning_rate: Positive = 0.012
-    """The peak learning rate of the cloud's optimiser, SOAP."""
-    weight_decay: Share = 0.1
+    """The peak learning rate of the cloud's optimiser, SOAP. With the scope `network` and fewer than
+    100,000 training rows, it is multiplied by the square root of their share of that number."""
+    weight_decay: Annotated[float, Field(ge=0)] = 1.0
     """The decoupled weight decay of that optimiser."""
     balance: Share = 0.25
     """How strongly the refit favours rare classes; 1 weighs all classes equally."""

@@ -35,7 +35,7 @@ REFITTED = "refitted"
 """The request's array of the parameters that the refit solves for."""
 _SIZE_SLACK = 3
 """An edge that is over the cap on rows may have a gradient up to this many times as long."""
-_LENGTH_OF_A_LONE_ROW = 8
+LENGTH_OF_A_WRONG_ROW = 8
 """About the length of the gradient of one row that the network gets wrong."""
 _GATEWAY_SLACK = 4
 """A gateway may report edges' gradients this many times as long as the other gateways do."""
@@ -47,7 +47,7 @@ class GradientLimits(NamedTuple):
     clip_at: float = 1
     distrust_from: float = 1
     """A gradient that is longer still counts for less, the longer it is."""
-    flag_from: float = 1
+    flag_from: float = np.inf
 
 
 class SummedGradient(NamedTuple):
@@ -138,7 +138,7 @@ def _reduce(replies: RoundReplies) -> Reply:
     lone_weights = np.concatenate(replies.arrays("lone-attack-weight")) / edge_share(spec)
     most_weight = lone_attack_weight(spec)
     lone_weights = np.minimum(lone_weights, most_weight / edge_share(spec))
-    excess = lengths / (sizes * limits.usual_length + _LENGTH_OF_A_LONE_ROW * lone_weights)
+    excess = lengths / (sizes * limits.usual_length + LENGTH_OF_A_WRONG_ROW * lone_weights)
     replies.flag(excess > limits.flag_from, "its gradients are far longer than the others'")
     kept = np.ones(len(gradients))
     if replies.limits_claims:

@@ -24,7 +24,7 @@ _CLASS_SIZE_POWER = 0.75
 _HIGHEST_RATE = 4
 _RARE_ATTACK_SHARE = 0.05
 """One edge may teach an attack of up to this share of all rows."""
-_LONE_ATTACK_PRIOR = 0.1
+_LONE_ATTACK_PRIOR = 0.05
 """Such attacks together get this prior. By their own few rows, they would hardly be predicted."""
 _USUAL_SKEW = 4
 """The log of how many times its vouched rows a class may have under honest label skew."""

@@ -7,7 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shared_models.config.settings import RefitSettings
-from shared_models.families.neural.refit import GradientLimits, ask_for_gradient
+from shared_models.families.neural.refit import (
+    LENGTH_OF_A_WRONG_ROW,
+    GradientLimits,
+    ask_for_gradient,
+)
 from shared_models.families.neural.refit_batches import class_rates
 from shared_models.families.neural.soap import soap_direction
 from shared_models.federation.messages import RoundStats
@@ -16,6 +20,7 @@ from shared_models.model.spec import ModelSpec
 from shared_models.model.weights import Arrays
 
 _WARM_UP_SHARE, _DECAY_SHARE = 0.08, 0.6
+_ROWS_FOR_FULL_RATE = 100_000
 _LONGEST_MEAN_GRADIENT = 1
 _USUAL_LENGTH = "usual-length"
 """In the state: a running mean of the longest gradient that must be an honest edge's."""
@@ -26,6 +31,8 @@ _SLACK_FOR_TWO_EDGES = 4
 _DISTRUST_AFTER, _EARLY_SLACK = 0.4, 8
 """Early on, a long gradient may teach an attack that only one edge has. One that is still long
 after this share of the trips is one that the other edges contradict."""
+_FLAG_AFTER = 0.8
+"""Honest gradients have spikes until the learning rate has fallen."""
 
 
 def take_steps(
@@ -70,7 +77,7 @@ def take_steps(
             ]
         )
         direction += settings.weight_decay * current * (direction != 0)
-        current = current - np.float32(_learning_rate(settings, step)) * direction
+        current = current - np.float32(_learning_rate(settings, class_rows.sum(), step)) * direction
 
     state = {
         f"{index}.{name}": np.ascontiguousarray(array)
@@ -85,17 +92,22 @@ def _with_prefix(prefix: str, state: Arrays) -> Arrays:
     return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
 
 
-def _learning_rate(settings: RefitSettings, step: int) -> float:
+def _learning_rate(settings: RefitSettings, rows: int, step: int) -> float:
     """It rises, holds, and falls linearly to nearly zero."""
     total = settings.round_trips
     rising, falling = (step + 1) / (_WARM_UP_SHARE * total), (total - step) / (_DECAY_SHARE * total)
-    return settings.learning_rate * min(rising, 1, falling)
+    # At the full rate, a whole network would memorise a small data set.
+    for_size = min(math.sqrt(rows / _ROWS_FOR_FULL_RATE), 1) if settings.scope == "network" else 1
+    return settings.learning_rate * for_size * min(rising, 1, falling)
 
 
 def _limits(spec: ModelSpec, usual_length: float, progress: float) -> GradientLimits:
     """There are none on the first trip, whose step is small, or with only one edge."""
     if not usual_length:
         return GradientLimits()
+    # Once nearly all rows are right, a single wrong one would otherwise look like an attack.
+    usual_length = max(usual_length, LENGTH_OF_A_WRONG_ROW / 2)
     usual_length *= _SLACK_FOR_TWO_EDGES if spec.edges == 2 else 1
     slack = _EARLY_SLACK if progress < _DISTRUST_AFTER else 1
-    return GradientLimits(usual_length, _CLIP_AT, slack * _DISTRUST_FROM, slack * _FLAG_FROM)
+    flag_from = _FLAG_FROM if progress >= _FLAG_AFTER else np.inf
+    return GradientLimits(usual_length, _CLIP_AT, slack * _DISTRUST_FROM, flag_from)

@@ -13,7 +13,6 @@ from shared_models.model.weights import Arrays
 
 Floats = NDArray[np.floating[Any]]
 _FIRST_BETA, _SECOND_BETA = 0.85, 0.97
-_DAMPING = 0.0
 _EPSILON = 1e-8
 _LONGEST_SIDE = 1024
 """A longer side of a matrix is not rotated, since the cost is its length cubed."""
@@ -33,8 +32,7 @@ def soap_direction(gradient: Floats, state: Arrays, step: int) -> Floats:
         _update_bases(gradient, state, step)
     second = _average(state.get("second"), _rotate(gradient, state) ** 2, _SECOND_BETA)
     state["second"] = second
-    scale = np.sqrt(second / (1 - _SECOND_BETA**step))
-    scale += _DAMPING * scale.mean() + _EPSILON
+    scale = np.sqrt(second / (1 - _SECOND_BETA**step)) + _EPSILON
     direction = _rotate(_rotate(first, state) / scale, state, back=True) / (1 - _FIRST_BETA**step)
     moves = has_gradient.any(axis=1)[:, None] & has_gradient.any(axis=0)
     result: Floats = (direction * moves).reshape(shape)
