@@ -14,4 +14,4 @@ edge_defaults:
   data: /flows  # compose.yaml mounts each edge's own flows here.
 
 training:
-  rounds: 8
+  rounds: 2

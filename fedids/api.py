@@ -171,7 +171,7 @@ def demo(out: PathLike | None = None, *, progress: bool = False) -> Run:
     logs = folder / "synthetic-traffic"
     write_synthetic_logs(logs)
     run = simulate(
-        data=logs, out=folder, partition="file", rounds=8, local_epochs=1, progress=progress
+        data=logs, out=folder, partition="file", rounds=3, local_epochs=1, progress=progress
     )
     write_unlabelled_logs(folder / "unlabelled-traffic")  # for the operator's tutorial
     return run

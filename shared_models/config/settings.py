@@ -56,8 +56,9 @@ class EncodingSettings(Section):
     """How numeric features are scaled. `log-z` takes a signed logarithm, then a z-score."""
     clip: Positive = 8.0
     """Scaled values are clipped to plus or minus this."""
-    bins: Annotated[int, Field(ge=0, le=256)] = 32
-    """The number of piecewise-linear quantile bins for each numeric feature, or 0 for none."""
+    bins: Annotated[int, Field(ge=0, le=256)] | Literal["auto"] = "auto"
+    """The number of piecewise-linear quantile bins for each numeric feature, or 0 for none. `auto`
+    is one for every 1,000 training rows, and at most 32."""
     bin_passes: Annotated[int, Field(ge=0, le=8)] = 3
     """The round trips that locate the bins' edges. With 0 they are known only to within 3%."""
     one_hot_limit: Annotated[int, Field(ge=0)] = 16
@@ -68,6 +69,10 @@ class EncodingSettings(Section):
     """A feature keeps this many of its most frequent categories. The rest count as unknown."""
     host_seconds: Positive | None = None
     """Add per-host counts over this many past seconds. The flows need addresses and times."""
+
+    def bins_for(self, rows: int) -> int:
+        """Many bins would let a network memorise a small data set."""
+        return min(rows // 1000, 32) if self.bins == "auto" else self.bins
 
 
 class WindowSettings(Section):
@@ -231,8 +236,8 @@ class RefitSettings(Section):
     batch_size: Count = 3072
     """The number of rows in a step, over all edges together."""
     learning_rate: Positive = 0.012
-    """The peak learning rate of the cloud's optimiser, SOAP. With the scope `network` and fewer than
-    100,000 training rows, it is multiplied by the square root of their share of that number."""
+    """The peak learning rate of the cloud's optimiser, SOAP. With the scope `network`, it
+    falls to as little as a third on small data, and rises to at most twice in a short refit."""
     weight_decay: Annotated[float, Field(ge=0)] = 1.0
     """The decoupled weight decay of that optimiser."""
     balance: Share = 0.25

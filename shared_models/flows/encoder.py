@@ -99,7 +99,7 @@ class Encoder(Section):
         shared = survey.common_features
         numeric = [name for name in shared if survey.holds_numbers(name)]
         categorical = [n for n in shared if n in survey.categorical and n not in numeric]
-        usual_width = survey.usual_width
+        usual_width, bins = survey.usual_width, settings.bins_for(survey.rows)
         if len(shared) < _MIN_SHARE_OF_COMMON_FEATURES * usual_width or not (
             numeric or categorical
         ):
@@ -113,7 +113,7 @@ class Encoder(Section):
             host_seconds=settings.host_seconds,
             rows=survey.rows,
             numeric=tuple(
-                _fit_numeric(name, survey.units.get(name), survey.numeric[name], settings)
+                _fit_numeric(name, survey.units.get(name), survey.numeric[name], settings, bins)
                 for name in numeric
             ),
             categorical=tuple(
@@ -246,7 +246,7 @@ def signed_log(values: NDArray[_Float]) -> NDArray[_Float]:
 
 
 def _fit_numeric(
-    name: str, unit: str | None, histogram: Mapping[int, int], settings: EncodingSettings
+    name: str, unit: str | None, histogram: Mapping[int, int], settings: EncodingSettings, bins: int
 ) -> NumericFeature:
     cells = sorted(histogram)
     values = cell_values(cells)
@@ -268,7 +268,7 @@ def _fit_numeric(
         highest=highest,
         centre=centre,
         gain=gain,
-        bin_edges=_quantile_edges(scaled, counts, settings.bins),
+        bin_edges=_quantile_edges(scaled, counts, bins),
     )
 
 

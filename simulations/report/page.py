@@ -1,6 +1,7 @@
 """Renders a run's report. The templates escape every value, so a class name cannot inject HTML."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
@@ -9,6 +10,8 @@ from shared_models.model.spec import ModelSpec
 from simulations.report.charts import Curves, learning_chart
 from simulations.report.phrases import byte_size, describe_windows, duration, percent
 from simulations.results import Run
+
+_SOURCES_NAMED = 3
 
 
 def load_template(name: str) -> Template:
@@ -30,6 +33,7 @@ def render_report(run: Run, spec: ModelSpec) -> str:
     stages = [run.metrics.survey, *run.history, *filter(None, [run.metrics.finish])]
     return load_template("run.html.j2").render(
         config=run.config,
+        sources=[Path(path).name for path in run.config.data[:_SOURCES_NAMED]],
         metrics=run.metrics,
         test=run.test,
         audit=run.metrics.audit,

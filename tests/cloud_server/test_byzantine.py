@@ -11,6 +11,7 @@ from cloud_server.stages import flagged_nodes
 from shared_models.families.neural.refit import REFIT
 from shared_models.families.registry import Families
 from shared_models.federation.messages import RoundStats
+from shared_models.federation.phases.bins import BINS
 from shared_models.federation.phases.novelty import NOVELTY
 from shared_models.federation.phases.profile import PROFILE
 from shared_models.federation.phases.survey import SURVEY
@@ -22,7 +23,7 @@ from tests.support import deliver_to, make_edge, make_flows, train_federation
 
 EDGES = {f"e{n}": make_flows(900, seed=n) for n in range(6)}
 GATEWAYS = {"north": ["e0", "e1", "e2"], "south": ["e3", "e4", "e5"]}
-SETTINGS = {"model": "ann", "rounds": 3, "validation_share": 0.3, "refit": {"round_trips": 6}}
+SETTINGS = {"model": "ann", "rounds": 3, "validation_share": 0.3, "refit": {"round_trips": 15}}
 TEST = make_flows(2000, seed=99)
 MANY = 10**6
 
@@ -109,10 +110,16 @@ OTHERS = {
         TRAIN,
         lambda reply: replace(reply, stats=RoundStats(edges=1, rows_trained=1 << 53)),
     ),
-    "a huge loss": (REFIT, with_arrays(loss=lambda a: MANY * a, gradient=lambda a: MANY * a)),
+    "a huge gradient": (REFIT, with_arrays(gradient=lambda a: MANY * a)),
     "flipped gradients": (REFIT, with_arrays(gradient=lambda a: -50 * a)),
-    "negative curvature": (REFIT, with_arrays(curvature=lambda a: -10 * a)),
-    "huge curvature": (REFIT, with_arrays(curvature=lambda a: MANY * a)),
+    "an attack of its own": (
+        REFIT,
+        with_arrays(gradient=lambda a: -50 * a, **{"lone-attack-weight": lambda a: a + MANY}),
+    ),
+    "all values are the lowest": (
+        BINS,
+        with_arrays(counts=lambda a: np.eye(1, a.shape[1], dtype=np.int64) * a.sum(1)[:, None]),
+    ),
 }
 
 
@@ -146,7 +153,7 @@ def test_false_validation_counts_cannot_have_a_refit_refused(tmp_path):
 
     def after_the_refit(reply):
         asked.append(reply)
-        return all_in("confusion", (0, 1))(reply) if len(asked) == 3 else reply
+        return all_in("confusion", (0, 1))(reply) if len(asked) == 4 else reply
 
     for rule, is_kept in (("clip", True), ("mean", False)):
         asked.clear()

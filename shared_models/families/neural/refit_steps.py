@@ -20,7 +20,7 @@ from shared_models.model.spec import ModelSpec
 from shared_models.model.weights import Arrays
 
 _WARM_UP_SHARE, _DECAY_SHARE = 0.08, 0.6
-_ROWS_FOR_FULL_RATE = 100_000
+_ROWS_FOR_FULL_RATE, _LOWEST_SHARE_OF_RATE, _USUAL_STEPS = 100_000, 1 / 3, 80
 _LONGEST_MEAN_GRADIENT = 1
 _USUAL_LENGTH = "usual-length"
 """In the state: a running mean of the longest gradient that must be an honest edge's."""
@@ -96,9 +96,12 @@ def _learning_rate(settings: RefitSettings, rows: int, step: int) -> float:
     """It rises, holds, and falls linearly to nearly zero."""
     total = settings.round_trips
     rising, falling = (step + 1) / (_WARM_UP_SHARE * total), (total - step) / (_DECAY_SHARE * total)
-    # At the full rate, a whole network would memorise a small data set.
-    for_size = min(math.sqrt(rows / _ROWS_FOR_FULL_RATE), 1) if settings.scope == "network" else 1
-    return settings.learning_rate * for_size * min(rising, 1, falling)
+    peak = settings.learning_rate
+    if settings.scope == "network":
+        # At the full rate a network would memorise a small data set, unless it has few steps.
+        peak *= min(max(math.sqrt(rows / _ROWS_FOR_FULL_RATE), _LOWEST_SHARE_OF_RATE), 1)
+        peak = min(peak * max(_USUAL_STEPS / total, 1), 2 * settings.learning_rate)
+    return peak * min(rising, 1, falling)
 
 
 def _limits(spec: ModelSpec, usual_length: float, progress: float) -> GradientLimits:

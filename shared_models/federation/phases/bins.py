@@ -25,11 +25,12 @@ def refine_bins(send: SendRequest, spec: ModelSpec) -> ModelSpec:
     """The spec with its inner bin edges at the quantiles of all edges' rows."""
     settings, features = spec.settings.encoding, list(spec.encoder.numeric)
     columns = np.flatnonzero([len(feature.bin_edges) for feature in features])
-    size = (settings.bins - 1) * _CUTS_PER_QUANTILE
+    bins = settings.bins_for(spec.encoder.rows)
+    size = (bins - 1) * _CUTS_PER_QUANTILE
     if not (settings.bin_passes and spec.rounds and 0 < len(columns) * size <= _MOST_COUNTS):
         return spec
     lowest, highest = np.array([np.take(features[c].bin_edges, [0, -1]) for c in columns]).T
-    shares = np.arange(1, settings.bins) / settings.bins
+    shares = np.arange(1, bins) / bins
     wanted: NDArray[np.floating] = np.linspace(lowest, highest, size).T
     for _ in range(settings.bin_passes):
         cuts = np.sort(wanted).astype(np.float32)

@@ -1,5 +1,5 @@
 title: What skew costs
-about: The smaller alpha is, the more the edges' classes differ.
+about: The smaller alpha is, the more the edges' classes differ. Plain FedAvg has no refit, and gets more rounds instead.
 settings: {max_rows: 30000, partition: dirichlet, local_epochs: 1}
 variants:
   default: {}
