@@ -20,6 +20,9 @@ _OUTPUT_REFIT: Values = {
 }
 """Without a refit of the whole network the rounds must do the training, and bins do not pay."""
 
+_HIGHER_REFIT_RATE: Values = {"refit": {"learning_rate": 0.04}}
+"""For networks other than STWGA and OGG. Plain stacks of layers underfit at the usual rate."""
+
 _PAPER: Values = {
     "rounds": 20,
     "local_epochs": 1,
@@ -94,6 +97,7 @@ def apply_presets(given: Values) -> dict[str, Any]:
     refits_network = refit.get("scope") != "output" and "round_trips" not in refit
     return overlay(
         _BY_MODEL.get(model, {}),
+        {} if model in ("stwga", "ogg") else _HIGHER_REFIT_RATE,
         {} if refits_network else _OUTPUT_REFIT,
         *paper,
         _BY_STRATEGY.get(str(given.get("strategy")), {}),

@@ -189,6 +189,6 @@ def test_an_edge_that_alone_sees_an_attack_still_teaches_it(tmp_path):
     common = np.tile([0, 0, 1], 300)
     edges = {name: make_flows(900, seed=n, label=common) for n, name in enumerate(EDGES)}
     model, _ = train_federation(
-        tmp_path, edges | {"e0": EDGES["e0"]}, GATEWAYS, model="ann", rounds=5
+        tmp_path, edges | {"e0": EDGES["e0"]}, GATEWAYS, model="ann", refit={"round_trips": 40}
     )
     assert evaluate_model(model, TEST, Families()).scores.per_class["scan"].f1 > 0.8
