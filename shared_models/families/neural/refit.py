@@ -43,7 +43,7 @@ _GATEWAY_SLACK = 4
 
 class GradientLimits(NamedTuple):
     usual_length: float = np.inf
-    """Of an edge's gradient. The others are multiples of it."""
+    """The usual length of an edge's gradient. The other fields are multiples of it."""
     clip_at: float = 1
     distrust_from: float = 1
     """A gradient that is longer still counts for less, the longer it is."""
@@ -135,10 +135,10 @@ def _reduce(replies: RoundReplies) -> Reply:
     else:
         sizes, of_edges = _edges_under(replies), _reported_lengths(replies)
     # An edge that alone has an attack has nearly all of the loss, until the attack is learned.
-    lone_weights = np.concatenate(replies.arrays("lone-attack-weight")) / edge_share(spec)
     most_weight = lone_attack_weight(spec)
-    lone_weights = np.minimum(lone_weights, most_weight / edge_share(spec))
-    excess = lengths / (sizes * limits.usual_length + LENGTH_OF_A_WRONG_ROW * lone_weights)
+    lone_weights = np.minimum(np.concatenate(replies.arrays("lone-attack-weight")), most_weight)
+    for_lone_attack = LENGTH_OF_A_WRONG_ROW * lone_weights / edge_share(spec)
+    excess = lengths / (sizes * limits.usual_length + for_lone_attack)
     replies.flag(excess > limits.flag_from, "its gradients are far longer than the others'")
     kept = np.ones(len(gradients))
     if replies.limits_claims:
@@ -148,9 +148,7 @@ def _reduce(replies: RoundReplies) -> Reply:
     arrays: Arrays = {
         "gradient": weighted_sum(gradients, kept).astype(np.float32),
         "lengths": np.sort(np.append(of_edges, np.zeros(count)))[::-1][:count],
-        "lone-attack-weight": np.minimum(
-            lone_weights.sum(keepdims=True) * edge_share(spec), most_weight
-        ),
+        "lone-attack-weight": np.minimum(lone_weights.sum(keepdims=True), most_weight),
     }
     return Reply(int(replies.rows.sum()), arrays)
 

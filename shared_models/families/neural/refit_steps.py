@@ -54,10 +54,8 @@ def take_steps(
     tensor_states = [_with_prefix(f"{index}.", state) for index in range(len(shapes))]
     ends = np.cumsum([math.prod(shape) for shape in shapes])[:-1]
     class_rows = np.array([member.training_rows for member in spec.classes.members])
-    batch_weight, penalty = (
-        float(class_rates(spec) @ class_rows),
-        settings.penalty / class_rows.sum(),
-    )
+    batch_weight = float(class_rates(spec) @ class_rows)
+    penalty = settings.penalty / class_rows.sum()
     stats = []
     for step in steps:
         progress = step / settings.round_trips
