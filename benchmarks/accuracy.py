@@ -49,7 +49,6 @@ EXPERIMENTS = [
     Experiment("ddos", "CIC-DDoS2019", split_at_random("cic-ddos2019/combined_data.csv.gz")),
     Experiment("ustc", "USTC-TFC2016", split_at_random("ustc-tfc2016")),
 ]
-SKEWED = [EXPERIMENTS[0], Experiment("unsw", "UNSW-NB15", UNSW)]
 SHOWN_SCORES = ("accuracy", "macro_f1", "false_positive_rate")
 
 
@@ -86,19 +85,6 @@ def score_rows(runs):
             yield [title, row.name, *(format_points(row[score]) for score in SHOWN_SCORES)]
 
 
-def skew_rows(runs):
-    for experiment in SKEWED:
-        panel = runs.run_experiment(
-            f"{experiment.key}-skewed", experiment, "centralised,three-tier", alpha=0.1
-        )
-        central, federated = panel.rows[:2]
-        gap = panel.contrasts[0].difference
-        scores = (
-            format_points(row[score]) for row in (central, federated) for score in SHOWN_SCORES[1:]
-        )
-        yield [experiment.title, *scores, format_points(gap, "+")]
-
-
 def preset_rows(runs, rows, seeds):
     for experiment in EXPERIMENTS:
         cap = {} if rows is None else {"max_rows": rows}
@@ -128,14 +114,11 @@ def main():
     parser.add_argument(
         "--paper-rows", type=int, default=PAPER_ROWS, help="its row limit, or 0 for all rows"
     )
-    parser.add_argument(
-        "--skip", nargs="+", default=(), choices=["skew", "presets", "claims", "studies"]
-    )
+    parser.add_argument("--skip", nargs="+", default=(), choices=["presets", "claims", "studies"])
     args = parser.parse_args()
     runs = Runs(args.data, args.out, args.seeds)
     tables = {
         "scores": score_rows(runs),
-        "skew": skew_rows(runs),
         "presets": preset_rows(runs, args.paper_rows or None, args.paper_seeds),
         "claims": claim_rows(runs),
         "studies": study_rows(runs),

@@ -11,6 +11,7 @@ from tests.deployments import wait_for
 from tests.slow_links import deployed_behind_relays
 
 FEDERATION = {"edges": 2, "gateways": 2, "partition": "iid", "max_rows": 30_000, "rounds": 4}
+FEDERATION |= {"refit": {"scope": "output"}}
 """There are no more edges than cores, so that each edge has a core to itself."""
 THIN = {
     "edge": {"mbps": 1, "down_mbps": 4, "latency_ms": 40},

@@ -106,7 +106,7 @@ def time_to_score(args, peer):
     run, states = workload.run_peer(peer, args.out / "environments")
     scores = [workload.scores(state, "validation").macro_f1 for state in states]
     best_score, theirs = max(scores), run.round_ends[scores.index(max(scores))]
-    ours = workload.run_fedids(preset="default", rounds=10)
+    ours = workload.run_fedids(preset="default", rounds=2)
     curve = zip([*ours.round_ends, ours.seconds], ours.validation, strict=True)
     reached = next((moment for moment, score in curve if score >= best_score), None)
     outcome = f"ends at {100 * ours.validation[-1]:.1f}, after {ours.seconds:.0f} s"

@@ -129,7 +129,10 @@ def _described_kinds(
     kinds = dict.fromkeys(description.numbers, guessing.NUMBER)
     kinds |= dict.fromkeys(description.categories + description.cased_categories, guessing.CATEGORY)
     kinds |= {name: _NEVER_FEATURES[r] for r, name in roles.items() if r in _NEVER_FEATURES}
-    kinds |= description.dropped_columns
+    # A reason such as "category" must not be taken for that kind of column.
+    taken = (guessing.NUMBER, guessing.CATEGORY, guessing.BLANK, LABEL)
+    for column, reason in description.dropped_columns.items():
+        kinds[column] = f"dropped as {reason}" if reason in taken else reason
     for candidate in (*description.label, *description.flag):
         for part in candidate.split(" + "):
             if (name := _find_column(part, columns, description)) and name not in kinds:

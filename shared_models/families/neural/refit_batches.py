@@ -26,6 +26,8 @@ _RARE_ATTACK_SHARE = 0.05
 """One edge may teach an attack of up to this share of all rows."""
 _LONE_ATTACK_PRIOR = 0.05
 """Such attacks together get this prior. By their own few rows, they would hardly be predicted."""
+_COMMON_ATTACK_SHARE = 0.01
+"""A commoner attack on one edge lengthens that edge's limit by at most this share of a batch."""
 _USUAL_SKEW = 4
 """The log of how many times its vouched rows a class may have under honest label skew."""
 
@@ -41,7 +43,7 @@ class WeightedWindows(NamedTuple):
 
 def class_rates(spec: ModelSpec) -> NDArray[np.float64]:
     """The expected weight in a batch of one row of each class."""
-    rows, rates, is_lone = _class_rows(spec), _usual_rates(spec), _is_lone_attack(spec)
+    rows, rates, is_lone = _class_rows(spec), _usual_rates(spec), _is_rare_lone_attack(spec)
     if is_lone.any():
         share = float(rates @ (rows * is_lone) / (rates @ rows))
         rates[is_lone] *= max(_LONE_ATTACK_PRIOR / share, 1)
@@ -49,9 +51,12 @@ def class_rates(spec: ModelSpec) -> NDArray[np.float64]:
 
 
 def lone_attack_weight(spec: ModelSpec, class_rows: NDArray[np.number] | None = None) -> float:
-    """The weight in a batch of rare attacks that one edge has. By default, over all edges."""
-    rows = _class_rows(spec) if class_rows is None else class_rows
-    return float(class_rates(spec) @ (rows * _is_lone_attack(spec)))
+    """The weight in a batch of attacks that one edge has. By default, that over all edges."""
+    rates, all_rows = class_rates(spec), _class_rows(spec)
+    weights = rates * (all_rows if class_rows is None else class_rows)
+    is_rare = _is_rare_lone_attack(spec)
+    of_common = weights[_is_lone_attack(spec) & ~is_rare].sum()
+    return float(weights[is_rare].sum() + min(of_common, _COMMON_ATTACK_SHARE * (rates @ all_rows)))
 
 
 def logit_offsets(spec: ModelSpec, own_rows: Rows) -> NDArray[np.float64]:
@@ -63,7 +68,7 @@ def logit_offsets(spec: ModelSpec, own_rows: Rows) -> NDArray[np.float64]:
     """
     rows = _class_rows(spec)
     offsets: NDArray[np.float64] = np.log(_usual_rates(spec) * rows**spec.settings.refit.balance)
-    is_exempt = (own_rows > 0) | _is_lone_attack(spec)
+    is_exempt = (own_rows > 0) | _is_rare_lone_attack(spec)
     for index, member in enumerate(spec.classes.members):
         if member.vouched_rows and not is_exempt[index]:
             offsets[index] += max(math.log(rows[index] / member.vouched_rows) - _USUAL_SKEW, 0)
@@ -79,10 +84,13 @@ def _usual_rates(spec: ModelSpec) -> NDArray[np.float64]:
 
 
 def _is_lone_attack(spec: ModelSpec) -> NDArray[np.bool_]:
-    """Marks the rare attacks whose rows are nearly all on one edge."""
-    rows, members = _class_rows(spec), spec.classes.members
-    is_lone = np.array([m.vouched_rows is not None and not m.benign for m in members])
-    marked: NDArray[np.bool_] = is_lone & (rows <= _RARE_ATTACK_SHARE * rows.sum())
+    """Marks the attacks whose rows are nearly all on one edge."""
+    return np.array([m.vouched_rows is not None and not m.benign for m in spec.classes.members])
+
+
+def _is_rare_lone_attack(spec: ModelSpec) -> NDArray[np.bool_]:
+    rows = _class_rows(spec)
+    marked: NDArray[np.bool_] = _is_lone_attack(spec) & (rows <= _RARE_ATTACK_SHARE * rows.sum())
     return marked
 
 

@@ -97,7 +97,9 @@ def test_a_description_names_columns_classes_and_units(read_text, tmp_path):
     assert portable.numeric[0, :5].tolist() == [0.25, 2, 1, 100, 60]
 
 
-@pytest.mark.parametrize("reason", ["leaks", "not a measurement", "not a portable feature"])
+@pytest.mark.parametrize(
+    "reason", ["leaks", "not a measurement", "not a portable feature", "category"]
+)
 def test_a_dropped_column_is_tested_for_leaks_whatever_its_reason(reason, read_text, tmp_path):
     rows = [f"{n % 7},{n % 2},{n % 2},{'scan' if n % 2 else 'benign'}" for n in range(200)]
     own = write(tmp_path / "own.yaml", f"numbers: [size]\ndropped: {{{reason}: [rig]}}")
