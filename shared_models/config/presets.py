@@ -11,6 +11,7 @@ _OUTPUT_REFIT: Values = {
     "stwga": {"norm": "batch"},
     "encoding": {"bins": 0, "bin_passes": 0},
     "refit": {
+        "scope": "output",
         "round_trips": 16,
         "batch_size": 16_384,
         "learning_rate": 0.7,

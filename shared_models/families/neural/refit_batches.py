@@ -179,14 +179,24 @@ class BatchSampler:
         self, rng: np.random.Generator, scale: float
     ) -> Iterator[tuple[Rows, Rows, NDArray[np.float64]]]:
         """For each stratum, the drawn windows' starts and lengths, and the factor on their loss."""
-        expected_rows = sum(s.expected * s.lengths[0] for s in self._strata)
-        growth = max(scale * self._surveyed_share, FEWEST_BATCH_ROWS / expected_rows)
-        for stratum in self._strata:
+        for stratum, count in zip(self._strata, self._counts(scale), strict=True):
             size = len(stratum.starts)
-            count = min(math.ceil(growth * stratum.expected), size)
             spare = min(max(count, 4 * self._fewest_rows), size)
             order = rng.choice(size, spare, replace=False)
             needed = np.searchsorted(stratum.new_rows[order].cumsum(), self._fewest_rows) + 1
             chosen = order[: max(count, needed)]
             factor = np.full(len(chosen), scale * size / len(chosen))
             yield stratum.starts[chosen], stratum.lengths[chosen], factor
+
+    def _counts(self, scale: float) -> list[int]:
+        """How many windows to draw from each stratum."""
+        lengths = [int(stratum.lengths[0]) for stratum in self._strata]
+        expected_rows = sum(s.expected * n for s, n in zip(self._strata, lengths, strict=True))
+        growth = max(scale * self._surveyed_share, FEWEST_BATCH_ROWS / expected_rows)
+        counts = [min(math.ceil(growth * s.expected), len(s.starts)) for s in self._strata]
+        # A small stratum with a high rate runs out of rows, so the others make up the floor.
+        for index, stratum in enumerate(self._strata):
+            missing = max(FEWEST_BATCH_ROWS - int(np.dot(counts, lengths)), 0)
+            wanted = counts[index] + math.ceil(missing / lengths[index])
+            counts[index] = min(wanted, len(stratum.starts))
+        return counts

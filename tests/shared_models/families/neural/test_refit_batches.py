@@ -60,3 +60,14 @@ def test_a_batch_and_each_class_in_it_have_their_floor_of_rows(attacks, window, 
 def test_an_edge_without_labels_draws_nothing():
     sampler = BatchSampler(make_spec(FEDERATION), make_flows(99, label=[-1] * 99, ordered=True), 1)
     assert (sampler.rows, sampler.draw(np.random.default_rng(0), scale=1)) == (0, [])
+
+
+def test_a_parent_cannot_shrink_a_batch_by_the_class_sizes_that_it_sends():
+    flows = make_flows(1020, label=[0] * 1000 + [1] * 20)
+    spec = make_spec(flows)
+    rows = zip(spec.classes.members, (10**12, 1), strict=True)
+    members = tuple(member.model_copy(update={"training_rows": n}) for member, n in rows)
+    lone = (members[0], members[1].model_copy(update={"vouched_rows": 1}))
+    spec = spec.model_copy(update={"classes": spec.classes.model_copy(update={"members": lone})})
+    [batch] = BatchSampler(spec, flows, 10).draw(np.random.default_rng(0), scale=1)
+    assert np.count_nonzero(batch.weights) >= FEWEST_BATCH_ROWS
