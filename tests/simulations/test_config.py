@@ -106,4 +106,4 @@ def test_another_scope_on_a_runs_config_brings_its_own_defaults(old, new):
 
 def test_without_a_refit_the_rounds_do_the_training():
     config = merge_config(PATHS, {"refit": {"round_trips": 0}})
-    assert recipe_of(config) == OUTPUT_RECIPE | {"scope": "network", "round_trips": 0}
+    assert recipe_of(config) == OUTPUT_RECIPE | {"round_trips": 0}
