@@ -70,7 +70,7 @@ def main() -> None:
         )
         status = _fail(str(error), 2 if bad_path else 1)
     if status == 128 + signal.SIGINT:  # This is how typer reports Ctrl-C.
-        advice = " To continue a run from its last round, add --resume."
+        advice = " To continue a run from its checkpoint, add --resume."
         _fail(f"stopped.{advice if any(map(_can_resume, sys.argv[1:2])) else ''}", status)
     gc.freeze()  # Otherwise Python spends half a second collecting PyTorch's objects on exit.
     sys.exit(status)

@@ -135,6 +135,10 @@ def show_comparison(comparison: Comparison) -> None:
 def show_run(run: Run) -> None:
     show_scores(run.test)
     metrics = run.metrics
+    if metrics.finish and metrics.finish.refit_history and metrics.validation:
+        before, after = metrics.finish.macro_f1_before_refit, metrics.validation.macro_f1
+        change = f"took validation macro-F1 from {percent(before)} to {percent(after)}"
+        print(f"The refit {change if metrics.finish.refit_kept else 'was discarded as no better'}")
     if metrics.hostile_edges:
         print(f"Hostile ({run.config.attack}): {', '.join(metrics.hostile_edges)}")
     for node, how in list(metrics.stand_out.items())[:_MAX_NODES_LISTED]:
