@@ -4,7 +4,7 @@ import logging
 
 from shared_models.config.settings import Settings
 from shared_models.federation.aggregation.limits import row_cap
-from shared_models.federation.aggregation.rules import RULES, assumed_byzantine
+from shared_models.federation.aggregation.rules import assumed_byzantine, has_robust_rule
 from shared_models.federation.phase import SendRequest
 from shared_models.federation.phases.survey import ask_for_survey
 from shared_models.flows.survey import Survey
@@ -39,7 +39,7 @@ def survey_edges(
 
     sizes = [sum(held.values()) for held in survey.holdings.values()]
     rules = {tier.rule for tier in settings.tiers}
-    is_robust = any(RULES[rule].is_robust for rule in rules)
+    is_robust = has_robust_rule(settings)
     byzantine = max(assumed_byzantine(rule, settings, len(sizes)) for rule in rules)
     most_rows = row_cap(sizes, byzantine)
     spec = ModelSpec.from_survey(survey, settings, most_rows, byzantine * is_robust)

@@ -64,10 +64,9 @@ class Parent:
         deadline: float | None,
     ) -> RoundResult:
         tier, missed = self._tier(grid, request.settings), self._deadlines_missed
-        prompt = {node: name for node, name in children.items() if missed[name] < _PATIENCE}
         if not phase.skips_stragglers:
             missed.clear()
-            prompt = children
+        prompt = {node: name for node, name in children.items() if missed[name] < _PATIENCE}
         collected = collect_replies(grid, prompt, phase, request, tier, self._channel, deadline)
         for node, name in children.items():
             if node not in prompt:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shared_models.federation.aggregation.rules import RULES
+from shared_models.federation.aggregation.rules import has_robust_rule
 from shared_models.flows.selection import Selection
 from shared_models.flows.table import UNLABELLED, Rows
 from shared_models.flows.windows import cut_windows
@@ -125,7 +125,7 @@ class BatchSampler:
         self.offsets = logit_offsets(spec, own_rows)
         self.lone_attack_weight = lone_attack_weight(spec, own_rows)
         # Under a robust rule, the survey counted a very large edge for only so many rows.
-        is_capped = spec.most_rows and any(RULES[t.rule].is_robust for t in spec.settings.tiers)
+        is_capped = spec.most_rows and has_robust_rule(spec.settings)
         self._surveyed_share = min((spec.most_rows or 0) / max(self.rows, 1), 1) if is_capped else 1
         groups = [g for g in cut_windows(flows, spec.settings.window) if len(g.starts)]
         rates = np.append(class_rates(spec), 0)  # unlabelled rows index the last one

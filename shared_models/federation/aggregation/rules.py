@@ -101,6 +101,11 @@ RULES: Mapping[Rule, AggregationRule] = {
 FAR_TOO_LONG = 3 * _CLIP_AT
 
 
+def has_robust_rule(settings: Settings) -> bool:
+    """Whether either tier has one, and so the survey limits what an edge may claim."""
+    return any(RULES[tier.rule].is_robust for tier in settings.tiers)
+
+
 def assumed_byzantine(rule: Rule, settings: Settings, children: int) -> int:
     """How many of the children a parent treats as possibly Byzantine."""
     if children < 2:
